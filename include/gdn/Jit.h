@@ -1,0 +1,385 @@
+//===- Jit.h - Compiles programs at run time and runs them ----------------===//
+//
+// The public API. It needs C++17 and DLPack, and nothing of LLVM.
+//
+//   gdn::Jit jit;
+//   gdn::Program program = jit.compile(text, {.device = "cuda"});
+//   gdn::Sizes sizes = program.getSizes({x, weight});
+//   ... allocate y as sizes.resultShapes[0], and sizes.workspaceBytes ...
+//   program.run({x, weight}, {y}, {memory, sizes.workspaceBytes});
+//
+// Every function may be called from any number of threads at once, and reports
+// failure by throwing gdn::Error. Structs and enums only ever grow at their
+// end, so fill a struct by name and give a switch a default.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef GDN_JIT_H
+#define GDN_JIT_H
+
+#include <dlpack/dlpack.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#define GDN_API __attribute__((visibility("default")))
+
+namespace gdn {
+
+//===----------------------------------------------------------------------===//
+// Errors
+//===----------------------------------------------------------------------===//
+
+enum class ErrorKind : uint8_t {
+  /// The IR is malformed, or asks for what the target cannot do.
+  InvalidProgram,
+  /// A tensor, workspace, option or name is wrong. Nothing has been written.
+  InvalidArgument,
+  /// This machine lacks something: a driver, a suitable GPU, NVRTC, memory.
+  Unavailable,
+  /// The driver refused or failed, or the emulator found a fault.
+  Device,
+  /// A folder that the caller asked for could not be read or written.
+  Io,
+  /// A fault of this library.
+  Internal,
+};
+
+class GDN_API Error : public std::runtime_error {
+public:
+  Error(ErrorKind kind, const std::string &message)
+      : std::runtime_error(message), kind(kind) {}
+
+  ErrorKind getKind() const noexcept { return kind; }
+
+private:
+  ErrorKind kind;
+};
+
+//===----------------------------------------------------------------------===//
+// Tensors
+//===----------------------------------------------------------------------===//
+
+enum class DType : uint8_t { F32, BF16, F16, I32, I64 };
+
+/// "f32", "bf16", "f16", "i32" or "i64".
+GDN_API const char *getName(DType type);
+GDN_API size_t getByteSize(DType type);
+GDN_API DLDataType toDLPack(DType type);
+GDN_API std::optional<DType> fromDLPack(DLDataType type);
+
+/// A size that each call chooses.
+inline constexpr int64_t kDynamicSize = -1;
+
+/// One input or result of a program.
+struct TensorSpec {
+  std::string name;
+  DType dtype = DType::F32;
+  std::vector<int64_t> shape;
+  /// An `f32` argument. It is passed as a tensor of rank 0 in host memory,
+  /// whatever the device, and read before `run` returns.
+  bool isScalar = false;
+};
+
+/// Tensors that the caller owns, in the order of the program's signature. Like
+/// a string_view, it is meant for parameters.
+class Tensors {
+public:
+  Tensors() = default;
+  Tensors(const DLTensor *data, size_t size) : first(data), count(size) {}
+  Tensors(const std::vector<DLTensor> &list)
+      : Tensors(list.data(), list.size()) {}
+  Tensors(const std::initializer_list<DLTensor> &list)
+      : Tensors(list.begin(), list.size()) {}
+  template <size_t N>
+  Tensors(const std::array<DLTensor, N> &list) : Tensors(list.data(), N) {}
+
+  const DLTensor *data() const { return first; }
+  size_t size() const { return count; }
+
+private:
+  const DLTensor *first = nullptr;
+  size_t count = 0;
+};
+
+/// Results and workspaces start at a multiple of this many bytes.
+inline constexpr size_t kBufferAlignment = 16;
+
+/// Device memory that one run may overwrite. It keeps nothing between runs.
+struct Workspace {
+  void *data = nullptr;
+  size_t bytes = 0;
+};
+
+/// What the caller must allocate for given inputs.
+struct Sizes {
+  std::vector<std::vector<int64_t>> resultShapes;
+  size_t workspaceBytes = 0;
+};
+
+//===----------------------------------------------------------------------===//
+// Operators
+//===----------------------------------------------------------------------===//
+
+/// Overrides the compiler's table; see `#gdn.schedule`.
+struct Tiling {
+  /// "simd" or "mma".
+  std::string kind;
+  int64_t chunk = 0, slice = 0, stages = 0;
+};
+
+/// `gdn.causal_conv1d`, for any batch size, length and number of sequences. An
+/// optional tensor is present if its type is set.
+///
+/// Inputs: x [B, T, D], weight [D, W], bias [D], initial_state [N, D, S],
+/// cu_seqlens [N + 1]. Results: y [B, T, D], final_state [N, D, S].
+struct CausalConv1d {
+  int64_t channels = 0;
+  int64_t width = 4;
+  /// Of x and y.
+  DType dtype = DType::BF16;
+  /// Defaults to `dtype`.
+  std::optional<DType> weightType;
+  std::optional<DType> biasType;
+  std::optional<DType> initialStateType;
+  std::optional<DType> finalStateType;
+  std::optional<DType> cuSeqlensType;
+  /// S. Zero means `width - 1`.
+  int64_t stateLength = 0;
+  bool silu = false;
+  bool deterministic = true;
+  std::optional<Tiling> tiling;
+};
+
+/// `gdn.chunk_gated_delta_rule`, for any batch size, length and number of
+/// sequences. An optional tensor is present if its type is set.
+///
+/// Inputs: q and k [B, T, H, K], v [B, T, HV, V], g and beta [B, T, HV], scale,
+/// A_log and dt_bias [HV], initial_state [N, HV, K, V], cu_seqlens [N + 1].
+/// Results: o [B, T, HV, V], final_state [N, HV, K, V] in f32.
+struct ChunkGatedDeltaRule {
+  int64_t keyHeads = 0;
+  int64_t valueHeads = 0;
+  int64_t keySize = 0;
+  int64_t valueSize = 0;
+  /// Of q, k, v and o.
+  DType dtype = DType::BF16;
+  DType gateType = DType::F32;
+  /// Defaults to `dtype`.
+  std::optional<DType> betaType;
+  /// Whether `scale` is an input. If not, it is K^-1/2.
+  bool hasScale = false;
+  std::optional<DType> aLogType;
+  std::optional<DType> dtBiasType;
+  std::optional<DType> initialStateType;
+  std::optional<DType> cuSeqlensType;
+  bool hasFinalState = false;
+  bool qkL2Norm = false;
+  bool betaSigmoid = false;
+  bool allowNegEigval = false;
+  /// States are [N, HV, V, K].
+  bool stateVFirst = false;
+  bool deterministic = true;
+  std::optional<Tiling> tiling;
+};
+
+/// The IR text of a program that holds this one operator.
+GDN_API std::string toIR(const CausalConv1d &op);
+GDN_API std::string toIR(const ChunkGatedDeltaRule &op);
+
+//===----------------------------------------------------------------------===//
+// Programs
+//===----------------------------------------------------------------------===//
+
+enum class Origin : uint8_t { Compiled, MemoryCache, DiskCache };
+
+/// How one call of `Jit::compile` or `Jit::precompile` got its result.
+struct CompileInfo {
+  Origin origin = Origin::Compiled;
+  /// The whole call, without the time that the driver takes to start.
+  double milliseconds = 0;
+
+  bool isCacheHit() const { return origin != Origin::Compiled; }
+};
+
+/// What the emulator counted. These are counts, never timings.
+struct EmulatorCounters {
+  uint64_t launches = 0;
+  uint64_t globalBytesRead = 0;
+  uint64_t globalBytesWritten = 0;
+  /// Element `i` counts the threads' accesses of `1 << i` bytes.
+  std::array<uint64_t, 6> globalReadsByWidth = {};
+  std::array<uint64_t, 6> globalWritesByWidth = {};
+  uint64_t tensorCoreFlops = 0;
+  uint64_t bankConflicts = 0;
+  uint64_t barriers = 0;
+  uint64_t warpInstructions = 0;
+};
+
+/// A device ignores the options of the others.
+struct RunOptions {
+  /// CUDA: a CUstream or cudaStream_t of the device's primary context.
+  void *stream = nullptr;
+  /// CPU: zero means the Jit's number.
+  int threads = 0;
+  /// Emulator: zero runs blocks and warps in order, and any other value
+  /// shuffles them.
+  uint64_t emulatorSeed = 0;
+  /// Emulator: receives the counts of this run.
+  EmulatorCounters *emulatorCounters = nullptr;
+  /// If false, boundaries in host memory go unchecked, as those on a GPU always
+  /// do, and bad ones turn the results into NaN.
+  bool checkBoundaries = true;
+};
+
+/// A compiled function, loaded on one device. Copies share it, and it may
+/// outlive its Jit.
+class GDN_API Program {
+public:
+  const std::string &getName() const;
+  const std::vector<TensorSpec> &getInputs() const;
+  const std::vector<TensorSpec> &getResults() const;
+
+  /// Never "auto": "cpu", "cpu:MODEL", "cuda:N" or "emu:TARGET".
+  const std::string &getDevice() const;
+  /// Where its tensors must be. The emulator works on host memory.
+  DLDevice getDLDevice() const;
+  CompileInfo getCompileInfo() const;
+
+  /// Checks the inputs' types and sizes but reads no tensor, so `data` may be
+  /// null. Inputs with a last stride other than 1, or with misaligned rows,
+  /// need a variant of the program, which is compiled here or in `run`.
+  Sizes getSizes(Tensors inputs) const;
+
+  /// Checks all arguments, and only then launches. Inputs may have any strides
+  /// and are never written. Results are dense, and overlap neither each other,
+  /// nor an input, nor the workspace. On a GPU the work is only queued; on the
+  /// CPU and the emulator it is done on return.
+  void run(Tensors inputs, Tensors results, Workspace workspace = {},
+           const RunOptions &options = {}) const;
+
+  class Impl;
+
+private:
+  friend class Jit;
+  Program(std::shared_ptr<Impl> impl, CompileInfo info);
+
+  std::shared_ptr<Impl> impl;
+  CompileInfo info;
+};
+
+/// A program's machine code, which no device has loaded.
+struct Precompiled {
+  /// A cubin, or an object file for a CPU.
+  std::string code;
+  /// Empty for a CPU.
+  std::string ptx;
+  CompileInfo info;
+};
+
+//===----------------------------------------------------------------------===//
+// The compiler and its cache
+//===----------------------------------------------------------------------===//
+
+enum class CacheMode : uint8_t { ReadWrite, ReadOnly, Off };
+enum class LogLevel : uint8_t { Info, Warning };
+
+/// The environment is read once, when the Jit is made.
+struct JitOptions {
+  /// Empty means GDN_CACHE_DIR, else $XDG_CACHE_HOME/gdn, else
+  /// $HOME/.cache/gdn.
+  std::string cacheFolder;
+  /// Of the cache on disk. Programs are always kept in memory.
+  CacheMode cacheMode = CacheMode::ReadWrite;
+  uint64_t cacheBoundBytes = uint64_t(1) << 30;
+  /// Receives the text of every stage. Empty means GDN_DUMP_DIR, else nowhere.
+  /// Stages must run to be dumped, so this turns off reading the disk cache.
+  std::string dumpFolder;
+  /// For CPU programs. Zero means GDN_NUM_THREADS, else all usable cores.
+  int threads = 0;
+  /// Hears why a lookup missed, and of trouble with the cache. Any thread may
+  /// call it, for as long as the Jit or one of its programs lives.
+  std::function<void(LogLevel, std::string_view)> log;
+};
+
+struct CompileOptions {
+  /// "auto" (the first GPU if it can be used, else the CPU), "cpu",
+  /// "cpu:MODEL", "cuda", "cuda:N" or "emu:TARGET".
+  std::string device = "auto";
+  /// A family of schedules, such as "mma". Empty means the target's default.
+  std::string schedule;
+  /// What diagnostics call the text.
+  std::string fileName = "<string>";
+};
+
+/// Counts since the Jit was made, variants for strided inputs included.
+struct CacheCounters {
+  /// Those that succeeded.
+  uint64_t compiles = 0;
+  uint64_t memoryHits = 0;
+  uint64_t diskHits = 0;
+  uint64_t diskWrites = 0;
+  /// Entries that were damaged, or could not be read, written or loaded.
+  uint64_t diskFailures = 0;
+};
+
+struct CacheEntry {
+  std::string path;
+  uint64_t bytes = 0;
+  /// When it was last written or used, in seconds since 1970.
+  int64_t lastUsed = 0;
+  /// Empty if the entry has a problem.
+  std::string program, target;
+  /// Why the entry cannot be used, or empty.
+  std::string problem;
+};
+
+/// Copies share one cache.
+class GDN_API Jit {
+public:
+  Jit();
+  explicit Jit(JitOptions options);
+
+  /// `ir` is `gdn` or `tile` text with exactly one `func.func`.
+  Program compile(std::string_view ir,
+                  const CompileOptions &options = {}) const;
+  Program compile(const CausalConv1d &op,
+                  const CompileOptions &options = {}) const;
+  Program compile(const ChunkGatedDeltaRule &op,
+                  const CompileOptions &options = {}) const;
+
+  /// Compiles into the cache with no device, and ignores `options.device`.
+  /// `target` is "cpu", "cpu:MODEL", or a GPU's such as "sm_90a".
+  Precompiled precompile(std::string_view ir, std::string_view target,
+                         const CompileOptions &options = {}) const;
+
+  /// The options, with the environment and the defaults filled in. The cache
+  /// folder stays empty if nothing names one.
+  const JitOptions &getOptions() const;
+
+  CacheCounters getCacheCounters() const;
+  /// The entries on disk, most recently used first.
+  std::vector<CacheEntry> listCache() const;
+  /// Those entries that have a problem.
+  std::vector<CacheEntry> verifyCache() const;
+  /// Deletes the entries on disk, and no other file. Returns how many.
+  size_t clearCache() const;
+
+  class Impl;
+
+private:
+  std::shared_ptr<Impl> impl;
+};
+
+} // namespace gdn
+
+#endif // GDN_JIT_H
