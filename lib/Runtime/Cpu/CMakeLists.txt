@@ -1,0 +1,4 @@
+gdn_add_library(GdnCpuRuntime
+  CpuModule.cpp
+  ThreadPool.cpp
+  LINK GdnTarget LLVMOrcJIT Threads::Threads)

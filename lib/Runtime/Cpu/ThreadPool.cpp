@@ -1,0 +1,212 @@
+// A launch borrows idle workers, offers each the same job, and works on it too.
+//
+// llvm::ThreadPool does not fit: its caller only waits, every task costs a
+// wake-up through the kernel, and it hangs in the child of a fork.
+
+#include "gdn/Runtime/Cpu/ThreadPool.h"
+
+#include "KernelFloatMode.h"
+
+#include "llvm/ADT/SmallVector.h"
+#include "llvm/Support/Threading.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <new>
+#include <pthread.h>
+#include <system_error>
+#include <thread>
+
+using namespace llvm;
+using namespace gdn;
+
+namespace {
+
+constexpr size_t kCacheLine = 64;
+/// How long a thread polls before it sleeps: enough to bridge the gap between
+/// a program's launches, too short to take a core from the caller's other work.
+constexpr std::chrono::microseconds kPollTime(100);
+/// Programs are claimed in batches, about this many for each thread, so that
+/// tiny programs do not fight over the counter.
+constexpr int64_t kBatchesPerThread = 64;
+
+/// A thread's scratch. It only grows, so later launches allocate nothing.
+class Scratch {
+public:
+  [[nodiscard]] bool reserve(size_t bytes) {
+    if (bytes <= capacity)
+      return true;
+    memory.reset(new (std::nothrow) Line[(bytes - 1) / sizeof(Line) + 1]);
+    capacity = memory ? bytes : 0;
+    return memory != nullptr;
+  }
+  void *get() const { return memory.get(); }
+
+private:
+  struct alignas(kCacheLine) Line {
+    char bytes[kCacheLine];
+  };
+  std::unique_ptr<Line[]> memory;
+  size_t capacity = 0;
+};
+
+struct Job {
+  function_ref<void(int64_t, void *)> body;
+  uint64_t programs;
+  uint64_t batch;
+  alignas(kCacheLine) std::atomic<uint64_t> next = 0;
+
+  /// Runs programs until none is left to claim.
+  void work(const Scratch &scratch) {
+    KernelFloatMode mode;
+    for (uint64_t first = 0; (first = next.fetch_add(batch)) < programs;)
+      for (uint64_t p = first; p < std::min(first + batch, programs); ++p)
+        body(static_cast<int64_t>(p), scratch.get());
+  }
+};
+
+/// A thread that serves one borrower at a time.
+class alignas(kCacheLine) Worker {
+public:
+  /// Null if the system has no thread to give. A worker lives as long as the
+  /// process: joining threads in static destructors invites deadlock.
+  static Worker *start() {
+    auto worker = std::make_unique<Worker>();
+    try {
+      std::thread(&Worker::serve, worker.get()).detach();
+    } catch (const std::system_error &) {
+      return nullptr;
+    }
+    return worker.release();
+  }
+
+  /// A worker that cannot get its scratch leaves the job to the others.
+  void offer(Job &offered, size_t scratchBytes) {
+    if (!scratch.reserve(scratchBytes))
+      return;
+    job = &offered;
+    announce(State::Offered);
+  }
+
+  /// Returns once the worker no longer uses the job. One that has yet to wake
+  /// is not waited for.
+  void withdraw() {
+    if (!change(State::Offered, State::Idle))
+      await(State::Idle);
+  }
+
+private:
+  enum class State : uint8_t { Idle, Offered, Working };
+
+  [[noreturn]] void serve() {
+    set_thread_name("gdn-worker");
+    while (true) {
+      await(State::Offered);
+      if (!change(State::Offered, State::Working))
+        continue;
+      job->work(scratch);
+      announce(State::Idle);
+    }
+  }
+
+  bool change(State from, State to) {
+    return state.compare_exchange_strong(from, to);
+  }
+
+  void announce(State next) {
+    {
+      std::scoped_lock lock(mutex);
+      state = next;
+    }
+    changed.notify_all();
+  }
+
+  void await(State wanted) {
+    auto deadline = std::chrono::steady_clock::now() + kPollTime;
+    while (std::chrono::steady_clock::now() < deadline) {
+      if (state == wanted)
+        return;
+      std::this_thread::yield();
+    }
+    std::unique_lock lock(mutex);
+    changed.wait(lock, [&] { return state == wanted; });
+  }
+
+  std::atomic<State> state = State::Idle;
+  /// These two are the borrower's to write while the state is Idle.
+  Job *job = nullptr;
+  Scratch scratch;
+  std::mutex mutex;
+  std::condition_variable changed;
+};
+
+/// Holds as many workers as the widest launch has asked for, however many
+/// launches run at once.
+class Pool {
+public:
+  static Pool &get() {
+    // A fork copies neither the threads nor a usable mutex, so the child
+    // abandons its parent's pool.
+    static Pool *pool = [] {
+      pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+      return new Pool;
+    }();
+    return *pool;
+  }
+
+  /// Gives fewer than `wanted` if other launches hold the rest.
+  SmallVector<Worker *> borrow(size_t wanted) {
+    std::scoped_lock lock(mutex);
+    for (; started < wanted; ++started) {
+      Worker *worker = Worker::start();
+      if (!worker)
+        break;
+      idle.push_back(worker);
+    }
+    // The last to return are the likeliest to be awake.
+    size_t kept = idle.size() - std::min(wanted, idle.size());
+    SmallVector<Worker *> workers(idle.begin() + kept, idle.end());
+    idle.truncate(kept);
+    return workers;
+  }
+
+  void giveBack(ArrayRef<Worker *> workers) {
+    std::scoped_lock lock(mutex);
+    idle.append(workers.begin(), workers.end());
+  }
+
+private:
+  std::mutex mutex;
+  SmallVector<Worker *> idle;
+  size_t started = 0;
+};
+
+} // namespace
+
+Error gdn::runPrograms(int64_t programs, int threads, size_t scratchBytes,
+                       function_ref<void(int64_t, void *)> body) {
+  if (programs <= 0)
+    return Error::success();
+  static thread_local Scratch scratch;
+  if (!scratch.reserve(scratchBytes))
+    return createStringError(
+        std::errc::not_enough_memory,
+        "cannot allocate %zu bytes of scratch for a kernel", scratchBytes);
+
+  int64_t team = std::clamp<int64_t>(threads, 1, programs);
+  Job job{body, static_cast<uint64_t>(programs),
+          std::max<uint64_t>(1, programs / (team * kBatchesPerThread))};
+  Pool &pool = Pool::get();
+  SmallVector<Worker *> workers = pool.borrow(team - 1);
+  for (Worker *worker : workers)
+    worker->offer(job, scratchBytes);
+  job.work(scratch);
+  for (Worker *worker : workers)
+    worker->withdraw();
+  pool.giveBack(workers);
+  return Error::success();
+}
