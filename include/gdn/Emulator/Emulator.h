@@ -29,6 +29,8 @@
 namespace gdn::emu {
 
 struct Dim3 {
+  bool operator==(const Dim3 &) const = default;
+
   uint32_t x = 1, y = 1, z = 1;
 };
 
@@ -95,7 +97,7 @@ enum class BufferKind : uint8_t {
   Uninitialized,
 };
 
-struct Buffer;
+class AddressSpace;
 
 /// The host ranges that kernels may touch; a host address is its own global
 /// address. Keep one object for all launches of a run: it remembers which bytes
@@ -123,7 +125,7 @@ public:
 
 private:
   friend class Module;
-  std::vector<Buffer> buffers;
+  std::unique_ptr<AddressSpace> space;
 };
 
 struct LaunchConfig {

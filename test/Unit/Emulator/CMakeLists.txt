@@ -1,0 +1,4 @@
+# Loaded by test/python/emulator. Triton brings its own LLVM, so ours is hidden.
+add_library(GdnEmulatorBridge MODULE PythonBridge.cpp)
+target_link_libraries(GdnEmulatorBridge PRIVATE GdnEmulator)
+target_link_options(GdnEmulatorBridge PRIVATE LINKER:--exclude-libs,ALL)

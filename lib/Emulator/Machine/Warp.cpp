@@ -1,0 +1,180 @@
+//===- Warp.cpp - 32 threads that run together ----------------------------===//
+
+#include "Machine/Warp.h"
+
+#include "Machine/Block.h"
+
+namespace gdn::emu {
+
+Warp::Warp(Block &block, unsigned index)
+    : block(block), clock(index),
+      localMemory(size_t(block.kernel.info.localBytes) * warpSize),
+      kernel(block.kernel) {
+  Lanes poison;
+  poison.fill(poisonWord);
+  registers.assign(kernel.numSlots, poison);
+  for (auto [slot, value] : kernel.constants) {
+    registers[slot].fill(uint32_t(value));
+    registers[slot + 1].fill(uint32_t(value >> 32));
+  }
+}
+
+void Warp::reset() {
+  unsigned index = getIndex();
+  live = allLanes >>
+         (warpSize - std::min(warpSize, block.numThreads - index * warpSize));
+  runnable = {{0, live}};
+  clock = WarpClock(index);
+  copies.pending.clear();
+  copies.committedGroups = {};
+  numExecuted = 0;
+  // All ones is a NaN in every float type.
+  std::ranges::fill(localMemory, std::byte(0xff));
+  for (unsigned lane : EachLane(live)) {
+    ThreadPosition position = block.getThreadPosition(index, lane);
+    for (auto [slot, getValue] : kernel.specialRegisters)
+      registers[slot][lane] = getValue(position);
+  }
+}
+
+void Warp::blend(Slot slot, const Lanes &value, LaneMask lanes) {
+  Lanes merged = registers[slot];
+  for (unsigned lane = 0; lane < warpSize; ++lane) {
+    uint32_t taken = toPredicate(lanes & laneBits[lane]);
+    merged[lane] = (value[lane] & taken) | (merged[lane] & ~taken);
+  }
+  registers[slot] = merged;
+}
+
+Error Warp::blame(unsigned lane, Error fault) const {
+  Dim3 thread = block.getThreadPosition(getIndex(), lane).thread;
+  return addContext(std::move(fault), "thread " + toString(thread) + " ");
+}
+
+inline Error Warp::execute(uint32_t pc, LaneMask lanes) {
+  instruction = &kernel.instructions[pc];
+  for (uint32_t i = instruction->firstStep; i != instruction->endStep; ++i)
+    if (Error error = kernel.steps[i].run(*this, kernel.steps[i], lanes))
+      return error;
+  return Error::success();
+}
+
+void Warp::addPath(llvm::SmallVectorImpl<Path> &paths, Path path) {
+  if (path.lanes == 0)
+    return;
+  auto *next =
+      std::ranges::find_if(paths, [&](Path old) { return old.pc <= path.pc; });
+  if (next != paths.end() && next->pc == path.pc)
+    next->lanes |= path.lanes;
+  else
+    paths.insert(next, path);
+}
+
+bool Warp::canMeet(uint32_t pc, uint32_t otherPc) const {
+  const Instruction &a = kernel.instructions[pc];
+  const Instruction &b = kernel.instructions[otherPc];
+  return pc == otherPc ||
+         (a.flow == Flow::Rendezvous && b.flow == Flow::Rendezvous &&
+          kernel.steps[a.firstStep].run == kernel.steps[b.firstStep].run);
+}
+
+/// The lanes that a parked path needs. Lanes that have exited are excused.
+LaneMask Warp::getAwaitedLanes(Path path) const {
+  const Lanes &members = registers[kernel.instructions[path.pc].members];
+  LaneMask awaited = path.lanes;
+  for (unsigned lane : EachLane(path.lanes))
+    awaited |= members[lane];
+  return awaited & live;
+}
+
+Error Warp::resumeParkedPaths() {
+  for (size_t i = 0; i < parked.size();) {
+    Path path = parked[i];
+    LaneMask awaited = getAwaitedLanes(path), present = 0;
+    for (Path other : parked)
+      if (canMeet(path.pc, other.pc))
+        present |= other.lanes & awaited;
+    if (present != awaited) {
+      ++i;
+      continue;
+    }
+    if (Error error = execute(path.pc, present))
+      return error;
+    for (Path &other : parked) {
+      addPath(runnable, {other.pc + 1, other.lanes & present});
+      other.lanes &= ~present;
+    }
+    parked.erase(std::remove_if(parked.begin(), parked.end(),
+                                [](Path other) { return other.lanes == 0; }),
+                 parked.end());
+    i = 0;
+  }
+  return Error::success();
+}
+
+Error Warp::explainDivergence() {
+  Path path = parked.back();
+  instruction = &kernel.instructions[path.pc];
+  unsigned missing = getFirstLane(getAwaitedLanes(path) & ~path.lanes);
+  const Path *other = std::ranges::find_if(
+      parked, [&](Path other) { return other.lanes & getLaneBit(missing); });
+  return blame(
+      getFirstLane(path.lanes),
+      makeFault(FaultKind::Divergence,
+                "waits for lane " + Twine(missing) +
+                    " of its warp, which has diverged and waits at "
+                    "PTX line " +
+                    Twine(kernel.instructions[other->pc].line.number)));
+}
+
+inline Error Warp::step() {
+  auto [pc, here] = runnable.back();
+  instruction = &kernel.instructions[pc];
+  LaneMask lanes = here;
+  if (instruction->isGuarded)
+    lanes &= toMask(registers[instruction->guard]) ^
+             toPredicate(instruction->isGuardNegated);
+
+  Flow flow = instruction->flow;
+  if (lanes == live && flow != Flow::Branch && flow != Flow::Exit) {
+    ++runnable.back().pc;
+    return execute(pc, lanes);
+  }
+
+  runnable.pop_back();
+  addPath(runnable, {pc + 1, flow == Flow::Next ? here : here & ~lanes});
+  if (lanes == 0)
+    return Error::success();
+  switch (flow) {
+  case Flow::Next:
+    return execute(pc, lanes);
+  case Flow::Branch:
+    addPath(runnable, {instruction->target, lanes});
+    return Error::success();
+  case Flow::Exit:
+    live &= ~lanes;
+    break;
+  case Flow::Converge:
+  case Flow::Rendezvous:
+    addPath(parked, {pc, lanes});
+    break;
+  }
+  return resumeParkedPaths();
+}
+
+Error Warp::run(unsigned budget) {
+  unsigned count = 0;
+  for (; count < budget && isRunnable(); ++count)
+    if (Error error = runnable.empty() ? explainDivergence() : step())
+      return error;
+  block.counters.warpInstructions += count;
+  numExecuted += count;
+  if (numExecuted > block.config.maxWarpInstructions && !isDone())
+    return makeFault(FaultKind::Deadlock,
+                     "warp " + Twine(getIndex()) + " has run more than " +
+                         Twine(block.config.maxWarpInstructions) +
+                         " instructions: a deadlock or an endless loop");
+  return Error::success();
+}
+
+} // namespace gdn::emu
