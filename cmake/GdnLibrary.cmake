@@ -46,3 +46,19 @@ function(gdn_add_unit_test name)
   set_target_properties(${name} PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/unit)
 endfunction()
+
+# gdn_tablegen(file.td output "flags" [output "flags"]...) generates files
+# beside the place that file.td has under include/.
+function(gdn_tablegen source)
+  set(LLVM_TARGET_DEFINITIONS ${source})
+  get_filename_component(folder ${source} DIRECTORY)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+  while(ARGN)
+    list(POP_FRONT ARGN output flags)
+    separate_arguments(flags)
+    mlir_tablegen(${folder}/${output} ${flags})
+  endwhile()
+  string(MAKE_C_IDENTIFIER "Generate/${source}" target)
+  add_custom_target(${target} DEPENDS ${TABLEGEN_OUTPUT})
+  add_dependencies(GdnGenerated ${target})
+endfunction()

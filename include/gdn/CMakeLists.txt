@@ -1,0 +1,26 @@
+function(gdn_dialect Name name)
+  set(outputs)
+  foreach(part IN ITEMS Dialect Ops ${ARGN})
+    set(generator_Dialect "-dialect=${name} -gen-dialect")
+    set(generator_Ops "-gen-op")
+    set(generator_Enums "-gen-enum")
+    set(generator_Attrs "-attrdefs-dialect=${name} -gen-attrdef")
+    set(generator_Types "-typedefs-dialect=${name} -gen-typedef")
+    set(generator_Interfaces "-gen-op-interface")
+    list(APPEND outputs ${Name}${part}.h.inc "${generator_${part}}-decls"
+                        ${Name}${part}.cpp.inc "${generator_${part}}-defs")
+  endforeach()
+  gdn_tablegen(Dialect/${Name}/IR/${Name}Ops.td ${outputs})
+endfunction()
+
+# gdn_passes(folder Name) generates folder/Passes.h.inc, with registerNamePasses.
+function(gdn_passes folder name)
+  gdn_tablegen(${folder}/Passes.td Passes.h.inc "-gen-pass-decls -name ${name}")
+endfunction()
+
+gdn_dialect(Gdn gdn Enums Attrs)
+gdn_dialect(Tile tile Enums Interfaces)
+gdn_passes(Conversion/TileToVector TileToVector)
+gdn_passes(Target/Cpu CpuTarget)
+
+gdn_passes(Target/Host Host)

@@ -1,0 +1,19 @@
+// The gdn dialect. GdnOps.td documents it.
+
+#ifndef GDN_DIALECT_GDN_IR_GDN_H
+#define GDN_DIALECT_GDN_IR_GDN_H
+
+#include "gdn/Dialect/Tile/IR/Tile.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+#include "gdn/Dialect/Gdn/IR/GdnDialect.h.inc"
+#include "gdn/Dialect/Gdn/IR/GdnEnums.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "gdn/Dialect/Gdn/IR/GdnAttrs.h.inc"
+
+#define GET_OP_CLASSES
+#include "gdn/Dialect/Gdn/IR/GdnOps.h.inc"
+
+#endif // GDN_DIALECT_GDN_IR_GDN_H

@@ -1,0 +1,39 @@
+// The kernels of one program, as a back end hands them to the runtime.
+
+#ifndef GDN_RUNTIME_BINARY_H
+#define GDN_RUNTIME_BINARY_H
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace gdn {
+
+/// How to call one kernel. Its arguments are the 8-byte slots that tile.kernel
+/// describes.
+///
+/// CPU: `void symbol(const int64_t *slots, int64_t program, void *scratch)`,
+/// with scratch aligned to 64 bytes.
+/// CUDA: one parameter for each slot, and then the number of the program that
+/// block 0 runs, so that a grid too large for the driver can go in pieces.
+struct KernelInfo {
+  /// Made by the back end, so it is a plain C identifier whatever the IR held.
+  std::string symbol;
+  /// CUDA: threads in a block.
+  int64_t threads = 0;
+  /// CPU: scratch for each thread. CUDA: dynamic shared memory for each block.
+  int64_t scratchBytes = 0;
+};
+
+struct Binary {
+  /// In the order of the module's tile.kernel ops.
+  std::vector<KernelInfo> kernels;
+  /// An object file or a cubin.
+  std::string code;
+  /// CUDA: the PTX that the cubin was made from.
+  std::string ptx;
+};
+
+} // namespace gdn
+
+#endif // GDN_RUNTIME_BINARY_H

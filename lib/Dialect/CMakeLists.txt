@@ -1,0 +1,2 @@
+add_subdirectory(Gdn)
+add_subdirectory(Tile)
