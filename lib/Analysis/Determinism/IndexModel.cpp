@@ -144,6 +144,8 @@ Linear IndexModel::getSize(Value memory, int64_t dim) {
   auto type = cast<MemRefType>(memory.getType());
   if (!type.isDynamicDim(dim))
     return type.getDimSize(dim);
+  if (auto workspace = memory.getDefiningOp<tile::WorkspaceOp>())
+    return evaluate(workspace.getSizes()[type.getDynamicDimIndex(dim)]);
   return apply("size", {identify(memory), dim},
                [&](const Linear &size) { add(atMost(0, size)); });
 }

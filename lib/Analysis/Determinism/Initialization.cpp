@@ -12,12 +12,11 @@ namespace gdn::determinism {
 
 /// Whether `memory` is workspace of which no view in `written` holds a part.
 static bool isUntouched(Value memory, ArrayRef<Value> written) {
-  auto type = dyn_cast<MemRefType>(memory.getType());
-  if (!type || llvm::is_contained(type.getShape(), 0))
+  if (!getBuffer(memory).getDefiningOp<tile::WorkspaceOp>() ||
+      llvm::is_contained(written, memory))
     return false;
-  return getBuffer(memory).getDefiningOp<tile::WorkspaceOp>() &&
-         llvm::none_of(written,
-                       [&](Value view) { return mayAlias(view, memory); });
+  auto touches = [&](Value view) { return mayAlias(view, memory); };
+  return llvm::none_of(written, touches) && /*not empty*/ touches(memory);
 }
 
 /// Checks that each read of untouched workspace follows a store of its program.

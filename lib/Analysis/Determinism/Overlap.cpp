@@ -190,8 +190,6 @@ static Position pickInBuffer(IndexModel &model, Value memory) {
 bool mayAlias(Value first, Value second) {
   if (getBuffer(first) != getBuffer(second))
     return false;
-  if (first == second)
-    return true;
   IndexModel model(Launch{}, /*scope=*/nullptr);
   Position a = pickInBuffer(model, first);
   Position b = pickInBuffer(model, second);

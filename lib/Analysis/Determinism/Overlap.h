@@ -24,7 +24,8 @@ bool mayOverlapAcrossIterations(Launch launch, mlir::scf::ForOp loop,
 bool mayOverlapInProgram(Launch launch, mlir::Operation *first,
                          mlir::Operation *second);
 
-/// Whether two of the host's memrefs may share an element.
+/// Whether two of the host's memrefs may share an element. An empty one shares
+/// none, even with itself.
 bool mayAlias(mlir::Value first, mlir::Value second);
 
 /// Whether the host's views or static strides may give two elements of

@@ -11,6 +11,11 @@ using namespace gdn::tile;
 #define GET_OP_CLASSES
 #include "gdn/Dialect/Tile/IR/TileOps.cpp.inc"
 
+bool gdn::tile::isStorable(Type element) {
+  return isa<Float32Type, BFloat16Type, Float16Type>(element) ||
+         element.isSignlessInteger(32) || element.isSignlessInteger(64);
+}
+
 bool gdn::tile::hasTileShape(Type type) {
   return llvm::all_of(cast<ShapedType>(type).getShape(), [](int64_t size) {
     return size > 0 && size % kSizeMultiple == 0;
@@ -104,10 +109,8 @@ static bool isKernelArgument(Type type) {
   auto memory = dyn_cast<MemRefType>(type);
   if (!memory)
     return type.isIndex() || type.isF32();
-  Type element = memory.getElementType();
   return memory.isStrided() && !memory.getMemorySpace() &&
-         (isa<Float32Type, BFloat16Type, Float16Type>(element) ||
-          element.isSignlessInteger(32) || element.isSignlessInteger(64));
+         isStorable(memory.getElementType());
 }
 
 LogicalResult KernelOp::verify() {

@@ -1,0 +1,7 @@
+// Every op's description has an example, and it parses and verifies.
+
+// RUN: %python %S/../../Inputs/check_examples.py %S/../../../../include/gdn/Dialect/Tile/IR/TileOps.td | FileCheck %s
+
+// CHECK: tile.workspace
+// CHECK: tile.kernel
+// CHECK: tile.iota
