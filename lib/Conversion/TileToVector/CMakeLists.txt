@@ -1,0 +1,14 @@
+gdn_add_library(GdnTileToVector MLIR
+  ConvertTileToVector.cpp
+  Elementwise.cpp
+  Emitter.cpp
+  Fusion.cpp
+  KernelLowering.cpp
+  LowerDot.cpp
+  LowerMemory.cpp
+  LowerSums.cpp
+  LowerTranspose.cpp
+  PlanScratch.cpp
+  Scratch.cpp
+  WidenDots.cpp
+  LINK GdnTileDialect MLIRLLVMDialect MLIRPass MLIRVectorDialect)

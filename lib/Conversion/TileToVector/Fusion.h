@@ -1,0 +1,40 @@
+// Which tiles of a kernel are stored, and which are fused into their reader.
+
+#ifndef GDN_LIB_CONVERSION_TILETOVECTOR_FUSION_H
+#define GDN_LIB_CONVERSION_TILETOVECTOR_FUSION_H
+
+#include "gdn/Dialect/Tile/IR/Tile.h"
+
+#include "llvm/ADT/SetVector.h"
+
+namespace gdn::cpu {
+
+/// The `arith.extf` that is the only user of `load`, if there is one. The two
+/// run as one op, so the narrow tile is never stored.
+mlir::arith::ExtFOp getWidening(tile::LoadOp load);
+
+/// Fuses a tile whenever that computes none of its elements twice, or they cost
+/// no more than a load.
+class Fusion {
+public:
+  using Readers = llvm::SmallSetVector<mlir::Operation *, 2>;
+
+  explicit Fusion(tile::KernelOp kernel);
+
+  bool isFused(mlir::Operation *op) const { return fused.contains(op); }
+
+  /// The ops that fetch elements of `tile` as they run: its users, with each
+  /// fused one replaced by its own readers.
+  Readers getReaders(mlir::Value tile) const;
+
+private:
+  bool needsBuffer(mlir::OpOperand &use) const;
+  bool canFuse(mlir::Operation *op) const;
+
+  /// The readers of each fused op.
+  llvm::DenseMap<mlir::Operation *, Readers> fused;
+};
+
+} // namespace gdn::cpu
+
+#endif // GDN_LIB_CONVERSION_TILETOVECTOR_FUSION_H

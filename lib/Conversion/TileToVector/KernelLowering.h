@@ -1,0 +1,94 @@
+// Writes the function of one planned kernel.
+
+#ifndef GDN_LIB_CONVERSION_TILETOVECTOR_KERNELLOWERING_H
+#define GDN_LIB_CONVERSION_TILETOVECTOR_KERNELLOWERING_H
+
+#include "Emitter.h"
+#include "Scratch.h"
+
+#include "gdn/Dialect/Tile/IR/Tile.h"
+
+#include "mlir/IR/IRMapping.h"
+
+namespace gdn::cpu {
+
+/// Walks the kernel in order. A scalar op is copied, an op with a stored result
+/// or an effect becomes a loop nest, and a fused op waits for `read`.
+class KernelLowering {
+public:
+  /// `lanes` is the number of `f32` in a vector register.
+  KernelLowering(tile::KernelOp kernel, int64_t lanes)
+      : kernel(kernel), lanes(lanes), emit(kernel.getLoc(), kernel) {}
+
+  /// Puts the function before the kernel, which stays as it is.
+  mlir::func::FuncOp run(llvm::StringRef symbol);
+
+private:
+  /// A memref argument. Strides count elements.
+  struct Memory {
+    mlir::Value address;
+    Values sizes, strides;
+  };
+  /// The valid part of one row of a load or store.
+  struct Row;
+  /// The vectors already computed at one position.
+  using Computed = llvm::SmallDenseMap<mlir::Value, mlir::Value>;
+
+  // KernelLowering.cpp: control flow, scalars and fused expressions.
+  void lowerBlock(mlir::Block &block);
+  void lowerOp(mlir::Operation *op);
+  void lower(mlir::scf::ForOp loop);
+  void lower(mlir::scf::IfOp branch);
+  void lowerExpression(mlir::Operation *op);
+  void copyYieldedTiles(mlir::scf::ForOp loop);
+  /// `count` neighbouring elements of a row of any tile, stored or fused.
+  mlir::Value read(mlir::Value tile, Position at, int64_t count);
+  mlir::Value read(mlir::Value tile, Position at, int64_t count,
+                   Computed &computed);
+  mlir::Value compute(mlir::Operation *op, Position at, int64_t count,
+                      Computed &computed);
+  /// One element of a stored tile or of its transpose.
+  mlir::Value readScalar(mlir::Value tile, Position at);
+
+  // LowerMemory.cpp
+  void unpackArguments(mlir::Value slots, mlir::Value program);
+  mlir::Value getAddress(mlir::Value memory, mlir::ValueRange indices);
+  Values getValidExtents(tile::AccessOpInterface access);
+  void forEachValidRow(tile::AccessOpInterface access,
+                       llvm::function_ref<void(const Row &)> body);
+  void lower(mlir::memref::LoadOp load);
+  void lower(mlir::memref::DimOp dim);
+  void lower(tile::LoadOp load);
+  void lower(tile::StoreOp store);
+  void lower(tile::AtomicAddOp add);
+
+  // LowerDot.cpp
+  void lower(tile::DotOp dot);
+  void emitDotBlock(tile::DotOp dot, Position corner, int64_t rows,
+                    int64_t columns);
+
+  // LowerSums.cpp
+  void lower(tile::ReduceOp reduce);
+  void reduceColumns(tile::ReduceOp reduce);
+  mlir::Value reduceRow(tile::ReduceOp reduce, mlir::Value row);
+  void lower(tile::CumsumOp cumsum);
+  void lower(tile::TriInverseOp inverse);
+
+  // LowerTranspose.cpp
+  void lower(tile::TransposeOp transpose);
+
+  tile::KernelOp kernel;
+  int64_t lanes;
+  Emitter emit;
+
+  mlir::Value scratch;
+  Values programIds;
+  // From the kernel's values to the function's.
+  mlir::IRMapping scalars;
+  llvm::DenseMap<mlir::Value, mlir::Value> buffers;
+  llvm::DenseMap<mlir::Value, Memory> memories;
+};
+
+} // namespace gdn::cpu
+
+#endif // GDN_LIB_CONVERSION_TILETOVECTOR_KERNELLOWERING_H

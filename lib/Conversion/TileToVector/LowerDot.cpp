@@ -1,0 +1,93 @@
+// tile.dot as loops round a block of accumulators that stay in registers.
+//
+// Lanes run along the result's columns, so each element is one chain of fused
+// multiply-adds in ascending k, whatever the vector width and the block.
+
+#include "KernelLowering.h"
+
+using namespace mlir;
+using namespace gdn;
+using namespace gdn::cpu;
+
+/// A block is this many registers wide. Narrow blocks leave a strip of the
+/// right operand in the first-level cache for the blocks below.
+static constexpr int64_t kBlockVectors = 2;
+/// Steps of k in one iteration.
+static constexpr int64_t kUnroll = 2;
+
+/// The accumulators and three operands must fit in AVX2's 16 registers. The
+/// other widths have 32.
+static int64_t getBlockRows(int64_t lanes) { return lanes == 8 ? 6 : 8; }
+
+/// Cuts `extent` into pieces of `size`, and one smaller piece if need be.
+static void forEachPiece(Emitter &emit, int64_t extent, int64_t size,
+                         function_ref<void(Value start, int64_t size)> body) {
+  int64_t rest = extent % size;
+  if (extent > rest)
+    emit.loop(0, extent - rest, size, [&](Value start) { body(start, size); });
+  if (rest != 0)
+    body(emit.index(extent - rest), rest);
+}
+
+/// Reads the accumulator once, through whatever is fused into it, and writes
+/// the result once. So the two may share a buffer.
+void KernelLowering::emitDotBlock(tile::DotOp dot, Position corner,
+                                  int64_t rows, int64_t columns) {
+  Values rowAt, columnAt;
+  for (int64_t row = 0; row < rows; ++row)
+    rowAt.push_back(emit.add(corner.row, row));
+  for (int64_t column = 0; column < columns; column += lanes)
+    columnAt.push_back(emit.add(corner.column, column));
+
+  SmallVector<Position> places;
+  Values initial;
+  for (Value row : rowAt) {
+    for (Value column : columnAt) {
+      places.push_back({row, column});
+      initial.push_back(read(dot.getAccumulator(), places.back(), lanes));
+    }
+  }
+
+  auto addOuterProduct = [&](Value k, Values &sums) {
+    Values rhs;
+    for (Value column : columnAt)
+      rhs.push_back(read(dot.getRhs(), {k, column}, lanes));
+    for (auto [i, row] : enumerate(rowAt)) {
+      Value lhs = emit.splat(readScalar(dot.getLhs(), {row, k}), lanes);
+      for (auto [j, vector] : enumerate(rhs)) {
+        Value &sum = sums[i * rhs.size() + j];
+        sum = math::FmaOp::create(emit, lhs, vector, sum);
+      }
+    }
+  };
+  Values block = emit.loop(0, getShape(dot.getRhs()).front(), kUnroll, initial,
+                           [&](Value k, Values &sums) {
+                             for (int64_t step = 0; step < kUnroll; ++step)
+                               addOuterProduct(emit.add(k, step), sums);
+                           });
+  for (auto [sum, place] : zip(block, places))
+    emit.store(sum, buffers.at(dot), place);
+}
+
+void KernelLowering::lower(tile::DotOp dot) {
+  int64_t height = getShape(dot)[0], width = getShape(dot)[1];
+  auto forEachRows = [&](auto body) {
+    forEachPiece(emit, height, getBlockRows(lanes), body);
+  };
+  auto forEachColumns = [&](auto body) {
+    forEachPiece(emit, width, kBlockVectors * lanes, body);
+  };
+  // The outer loop passes once over the larger operand.
+  if (height >= width)
+    forEachRows([&](Value row, int64_t rows) {
+      forEachColumns([&](Value column, int64_t columns) {
+        emitDotBlock(dot, {row, column}, rows, columns);
+      });
+    });
+  else
+    forEachColumns([&](Value column, int64_t columns) {
+      forEachRows([&](Value row, int64_t rows) {
+        emitDotBlock(dot, {row, column}, rows, columns);
+      });
+    });
+}

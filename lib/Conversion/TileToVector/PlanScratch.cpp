@@ -1,0 +1,161 @@
+// The plan-scratch pass: live intervals and first fit.
+
+#include "Fusion.h"
+#include "Scratch.h"
+
+#include "gdn/Conversion/TileToVector/Passes.h"
+
+namespace gdn::cpu {
+#define GEN_PASS_DEF_PLANSCRATCHPASS
+#include "gdn/Conversion/TileToVector/Passes.h.inc"
+} // namespace gdn::cpu
+
+using namespace mlir;
+using namespace gdn;
+using namespace gdn::cpu;
+
+namespace {
+
+/// Steps of the kernel's text, both ends included.
+struct Interval {
+  int64_t first, last;
+
+  bool overlaps(Interval other) const {
+    return first <= other.last && other.first <= last;
+  }
+};
+
+struct Buffer {
+  Interval live;
+  int64_t bytes;
+  int64_t offset = 0;
+};
+
+class Planner {
+public:
+  explicit Planner(tile::KernelOp kernel) : kernel(kernel), fusion(kernel) {}
+
+  void run() {
+    number(kernel);
+    kernel.walk<WalkOrder::PreOrder>([&](Operation *op) { addBuffers(op); });
+    int64_t bytes = place();
+    kernel.walk([&](Operation *op) { record(op); });
+    kernel->setAttr(kScratchBytesAttr,
+                    Builder(kernel).getI64IntegerAttr(bytes));
+  }
+
+private:
+  void number(Operation *op) {
+    int64_t first = clock++;
+    for (Region &region : op->getRegions())
+      for (Operation &nested : region.getOps())
+        number(&nested);
+    steps[op] = {first, clock - 1};
+  }
+
+  /// A read inside a loop may come again, so it lasts until that loop ends.
+  Interval getLiveInterval(OpResult tile) const {
+    Interval live = steps.at(tile.getOwner());
+    for (Operation *reader : fusion.getReaders(tile)) {
+      Operation *outer = tile.getParentBlock()->findAncestorOpInBlock(*reader);
+      Interval read = steps.at(outer);
+      live.last = std::max(live.last, outer == reader ? read.first : read.last);
+    }
+    return live;
+  }
+
+  /// Whether `op` reads each element of `old` only to compute the same element
+  /// of its result.
+  bool readsInStep(Operation *op, Value old) const {
+    auto dot = dyn_cast<tile::DotOp>(op);
+    if (!dot)
+      return op->hasTrait<OpTrait::Elementwise>();
+    auto transpose = dot.getLhs().getDefiningOp<tile::TransposeOp>();
+    return dot.getLhs() != old && dot.getRhs() != old &&
+           !(transpose && transpose.getInput() == old);
+  }
+
+  /// Whether `next` can be computed into the buffer of the loop argument `old`.
+  bool canOverwrite(BlockArgument old, Value next) const {
+    Operation *writer = next.getDefiningOp();
+    if (!writer || writer->getBlock() != old.getOwner() ||
+        isa<scf::ForOp>(writer) || bufferOf.contains(next))
+      return false;
+    return llvm::all_of(fusion.getReaders(old), [&](Operation *reader) {
+      return reader == writer ? readsInStep(writer, old)
+                              : steps.at(reader).first < steps.at(writer).first;
+    });
+  }
+
+  void addBuffers(Operation *op) {
+    if (fusion.isFused(op))
+      return;
+    for (OpResult tile : llvm::make_filter_range(op->getResults(), isTile)) {
+      if (!bufferOf.try_emplace(tile, buffers.size()).second)
+        continue;
+      if (auto loop = dyn_cast<scf::ForOp>(op)) {
+        unsigned index = tile.getResultNumber();
+        Value next = loop.getYieldedValues()[index];
+        if (canOverwrite(loop.getRegionIterArg(index), next))
+          bufferOf[next] = buffers.size();
+      }
+      buffers.push_back(
+          {getLiveInterval(tile), getBufferBytes(tile.getType())});
+    }
+  }
+
+  /// Gives each buffer the lowest free offset, which keeps the kernel in few
+  /// cache lines. Returns the bytes used.
+  int64_t place() {
+    int64_t total = 0;
+    SmallVector<const Buffer *> byOffset;
+    for (Buffer &buffer : buffers) {
+      for (const Buffer *other : byOffset)
+        if (other->live.overlaps(buffer.live) &&
+            other->offset < buffer.offset + buffer.bytes)
+          buffer.offset = std::max(buffer.offset, other->offset + other->bytes);
+      byOffset.insert(llvm::partition_point(byOffset,
+                                            [&](const Buffer *other) {
+                                              return other->offset <=
+                                                     buffer.offset;
+                                            }),
+                      &buffer);
+      total = std::max(total, buffer.offset + buffer.bytes);
+    }
+    return total;
+  }
+
+  void record(Operation *op) const {
+    op->removeAttr(kScratchAttr);
+    if (fusion.isFused(op) || llvm::none_of(op->getResults(), isTile))
+      return;
+    SmallVector<int64_t> offsets;
+    for (Value result : op->getResults())
+      offsets.push_back(isTile(result) ? buffers[bufferOf.at(result)].offset
+                                       : kNotStored);
+    op->setAttr(kScratchAttr, Builder(op).getDenseI64ArrayAttr(offsets));
+  }
+
+  tile::KernelOp kernel;
+  Fusion fusion;
+  int64_t clock = 0;
+  /// From an op to the last op nested in it.
+  DenseMap<Operation *, Interval> steps;
+  SmallVector<Buffer> buffers;
+  DenseMap<Value, size_t> bufferOf;
+};
+
+struct PlanScratch : cpu::impl::PlanScratchPassBase<PlanScratch> {
+  void runOnOperation() override {
+    for (auto kernel : getOperation().getOps<tile::KernelOp>()) {
+      SmallVector<tile::LoadOp> loads;
+      kernel.walk([&](tile::LoadOp load) { loads.push_back(load); });
+      for (tile::LoadOp load : loads)
+        if (arith::ExtFOp widening = getWidening(load))
+          widening->moveAfter(load);
+      Planner(kernel).run();
+    }
+  }
+};
+
+} // namespace
