@@ -1,0 +1,8 @@
+gdn_add_library(GdnReference MLIR
+  ArgumentShapes.cpp
+  Environment.cpp
+  Operators.cpp
+  RandomInputs.cpp
+  Reference.cpp
+  View.cpp
+  LINK GdnDialect GdnTensors)

@@ -1,0 +1,5 @@
+gdn_add_library(GdnTensors
+  HostTensor.cpp
+  Npy.cpp
+  Safetensors.cpp
+  LINK LLVMSupport)
