@@ -1,0 +1,14 @@
+gdn_add_library(GdnCli
+  CacheCommand.cpp
+  Cli.cpp
+  CommandLine.cpp
+  DoctorCommand.cpp
+  Files.cpp
+  InputFiles.cpp
+  Invocation.cpp
+  ProgramText.cpp
+  Report.cpp
+  RunCommand.cpp
+  LINK GdnCompiler GdnJit GdnReference GdnRuntime MLIRParser Boost::program_options)
+add_dependencies(GdnCli GdnGenerated)
+target_compile_definitions(GdnCli PRIVATE GDN_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,211 @@
+// `gdn doctor`: what this machine has, and whether the kernels work on it.
+
+#include "CommandLine.h"
+#include "Invocation.h"
+#include "ProgramText.h"
+#include "Report.h"
+
+#include "gdn/Target/Cuda/Nvrtc.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace gdn;
+using namespace gdn::cli;
+using llvm::formatv;
+
+static constexpr const char *kHelp = R"(Usage: gdn doctor [options]
+
+Reports the CUDA driver, NVRTC and the GPUs. Then runs both operators, in each
+type, on packed and on batched sequences, and compares them with the reference.
+Exits 1 if a check fails, or if there are GPUs and none can be used.
+)";
+
+namespace {
+struct KernelCheck {
+  std::string label, ir;
+  std::vector<int64_t> lengths;
+};
+} // namespace
+
+/// Packed sequences get the fused options and batches the plain ones, so that
+/// the two cover both sides of each.
+static std::vector<KernelCheck> getKernelChecks() {
+  std::vector<KernelCheck> checks;
+  for (DType type : {DType::BF16, DType::F16, DType::F32}) {
+    for (bool packed : {true, false}) {
+      auto ifPacked = [&](DType present) {
+        return packed ? std::optional(present) : std::nullopt;
+      };
+      auto add = [&](llvm::StringRef op, std::string ir) {
+        checks.push_back({formatv("{0,-22} {1,-4} {2,-6}", op, getName(type),
+                                  packed ? "packed" : "batch"),
+                          std::move(ir),
+                          packed ? std::vector<int64_t>{63, 0, 1, 64, 65, 200}
+                                 : std::vector<int64_t>{130, 130}});
+      };
+      add("causal_conv1d",
+          toIR(CausalConv1d{.channels = 320,
+                            .dtype = type,
+                            .biasType = ifPacked(type),
+                            .initialStateType = type,
+                            .finalStateType = type,
+                            .cuSeqlensType = ifPacked(DType::I32),
+                            .silu = packed}));
+      add("chunk_gated_delta_rule",
+          toIR(ChunkGatedDeltaRule{.keyHeads = 1,
+                                   .valueHeads = 2,
+                                   .keySize = 128,
+                                   .valueSize = 128,
+                                   .dtype = type,
+                                   .hasScale = !packed,
+                                   .aLogType = ifPacked(DType::F32),
+                                   .dtBiasType = ifPacked(DType::F32),
+                                   .initialStateType = DType::F32,
+                                   .cuSeqlensType = ifPacked(DType::I32),
+                                   .hasFinalState = true,
+                                   .qkL2Norm = packed,
+                                   .betaSigmoid = packed}));
+    }
+  }
+  return checks;
+}
+
+static bool haveSameBits(const HostTensor &a, const HostTensor &b) {
+  return std::memcmp(a.getData(), b.getData(), a.getNumBytes()) == 0;
+}
+
+/// Prints one line, and returns whether the check passed.
+static bool runCheck(const KernelCheck &check, const Jit &jit,
+                     const CompileOptions &options) {
+  ProgramText source(options.fileName, check.ir);
+  Program program = jit.compile(check.ir, options);
+  std::vector<HostTensor> inputs = source.makeRandomInputs(check.lengths, 0);
+  Invocation invocation(program, inputs);
+  invocation.run({});
+  std::vector<HostTensor> results = invocation.download();
+  invocation.run({.emulatorSeed = 1});
+  bool repeats = llvm::equal(results, invocation.download(), haveSameBits);
+
+  std::vector<reference::Comparison> comparisons =
+      source.check(inputs, results);
+  auto worst = llvm::max_element(comparisons, [](const auto &a, const auto &b) {
+    return std::pair(!a.passes(), a.error) < std::pair(!b.passes(), b.error);
+  });
+  bool passed = worst->passes() && repeats;
+  printLine(passed ? "ok" : "FAILED",
+            check.label + "  " + formatComparison(*worst) +
+                (repeats ? "" : ", and a second run gave other bits"));
+  return passed;
+}
+
+/// Returns how many checks failed.
+static int checkDevice(const Jit &jit, const CompileOptions &options) {
+  llvm::outs() << "\nChecking the kernels on " << options.device << "\n";
+  std::vector<KernelCheck> checks = getKernelChecks();
+  int failures = 0;
+  for (const KernelCheck &check : checks) {
+    try {
+      failures += !runCheck(check, jit, options);
+    } catch (const Error &error) {
+      // Anything else would fail each of the remaining checks alike.
+      if (error.getKind() != ErrorKind::Device &&
+          error.getKind() != ErrorKind::Internal)
+        throw;
+      printLine("FAILED", check.label + "  " + error.what());
+      ++failures;
+    }
+  }
+  llvm::outs() << formatv("{0} of {1} checks passed\n",
+                          checks.size() - failures, checks.size());
+  return failures;
+}
+
+static void reportCpu() {
+  Target target = valueOrThrow(Target::parse("cpu"));
+  printLine("cpu", formatv("{0}, {1}, vectors of {2} bits", target.triple,
+                           target.cpu, target.vectorBits));
+}
+
+static void reportNvrtc() {
+  llvm::Expected<const Nvrtc &> nvrtc = Nvrtc::get();
+  printLine("nvrtc",
+            nvrtc ? nvrtc->getVersion() + ", " + valueOrThrow(Nvrtc::getPath())
+                  : toString(nvrtc.takeError()));
+}
+
+static std::vector<GpuInfo> reportDriver() {
+  llvm::Expected<DriverInfo> driver = describeDriver();
+  if (!driver) {
+    printLine("driver", toString(driver.takeError()));
+    return {};
+  }
+  printLine("driver", formatv("CUDA {0}.{1}, {2}", driver->version / 1000,
+                              driver->version % 1000 / 10, driver->path));
+  return driver->gpus;
+}
+
+/// Returns the devices that can be used.
+static std::vector<std::string> reportGpus(llvm::ArrayRef<GpuInfo> gpus) {
+  if (gpus.empty())
+    printLine("gpu", "none");
+  std::vector<std::string> usable;
+  for (auto [index, gpu] : llvm::enumerate(gpus)) {
+    std::string device = formatv("cuda:{0}", index);
+    printLine("gpu",
+              formatv("{0}: {1}, compute capability {2}.{3}, {4} SMs, {5}",
+                      device, gpu.name, gpu.capability / 10,
+                      gpu.capability % 10, gpu.multiprocessors,
+                      formatBytes(gpu.memoryBytes)));
+    if (gpu.target.empty()) {
+      printLine("", "cannot be used: " + gpu.refusal);
+      continue;
+    }
+    printLine("", "runs the " + llvm::Twine(gpu.usesPtx ? "PTX" : "cubin") +
+                      " for " + gpu.target);
+    usable.push_back(device);
+  }
+  return usable;
+}
+
+ExitCode cli::doctorCommand(Arguments arguments) {
+  CompileOptions options{.fileName = "<doctor>"};
+  CommandLine line(kHelp);
+  auto add = line.addOptions();
+  add("device", po::value(&options.device)->value_name("DEVICE"),
+      "check on cpu, cuda[:N] or emu:TARGET (default: every GPU)");
+  add("schedule", po::value(&options.schedule)->value_name("NAME"),
+      "check this family of schedules");
+  if (!line.parse(arguments))
+    return kSuccess;
+  if (!line.getOperands().empty())
+    failUsage("'gdn doctor' takes no file, got '" + line.getOperands().front() +
+              "'");
+
+  Jit jit(line.getJitOptions());
+  const std::string &folder = jit.getOptions().cacheFolder;
+  printLine("gdn", GDN_VERSION);
+  printLine("cache", folder.empty() ? "in memory only" : folder);
+  reportCpu();
+  reportNvrtc();
+  std::vector<GpuInfo> gpus = reportDriver();
+  std::vector<std::string> devices = reportGpus(gpus);
+
+  if (options.device != "auto") {
+    devices = {valueOrThrow(Device::get(options.device))->getName()};
+  } else if (gpus.empty()) {
+    llvm::outs() << "\nThere is no GPU, so no kernel was checked. --device cpu "
+                    "or --device emu:sm_80\nruns the checks without one.\n";
+  } else if (devices.empty()) {
+    throw Error(ErrorKind::Unavailable,
+                "no GPU can be used: " + gpus.front().refusal);
+  }
+
+  int failures = 0;
+  for (const std::string &device : devices) {
+    options.device = device;
+    failures += checkDevice(jit, options);
+  }
+  if (failures > 0)
+    throw Error(ErrorKind::Device, formatv("{0} checks failed", failures));
+  return kSuccess;
+}

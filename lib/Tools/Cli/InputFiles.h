@@ -1,0 +1,42 @@
+// The tensors of --inputs and --input.
+
+#ifndef GDN_LIB_TOOLS_CLI_INPUTFILES_H
+#define GDN_LIB_TOOLS_CLI_INPUTFILES_H
+
+#include "gdn/Jit.h"
+#include "gdn/Tensors/Safetensors.h"
+
+namespace gdn::cli {
+
+class InputFiles {
+public:
+  /// `bindings` are NAME=X.npy, and win over the safetensors file, whose path
+  /// may be empty. Opens all files, so that a bad one costs no compile.
+  InputFiles(std::string safetensorsPath, llvm::ArrayRef<std::string> bindings);
+
+  std::vector<std::string> getPaths() const;
+
+  /// One tensor for each of `specs`. With `cast`, converts those whose type
+  /// differs; otherwise refuses them.
+  std::vector<HostTensor> take(llvm::ArrayRef<TensorSpec> specs, bool cast) &&;
+
+private:
+  struct Loaded {
+    std::string path;
+    HostTensor tensor;
+  };
+
+  void checkNames(llvm::ArrayRef<TensorSpec> specs) const;
+  Loaded load(const std::string &name);
+
+  std::string safetensorsPath;
+  std::optional<SafetensorsFile> safetensors;
+  std::map<std::string, Loaded> bound;
+};
+
+/// The element type of files and the reference for one of the API.
+Element toElement(DType type);
+
+} // namespace gdn::cli
+
+#endif // GDN_LIB_TOOLS_CLI_INPUTFILES_H

@@ -1,0 +1,43 @@
+// One call of a program, with the device memory that it needs.
+
+#ifndef GDN_LIB_TOOLS_CLI_INVOCATION_H
+#define GDN_LIB_TOOLS_CLI_INVOCATION_H
+
+#include "gdn/Runtime/Device.h"
+#include "gdn/Tensors/HostTensor.h"
+
+namespace gdn::cli {
+
+/// Every device gets copies, as a GPU must, so all of them take one path.
+class Invocation {
+public:
+  /// Checks the inputs, boundaries included, and allocates nothing yet.
+  /// `inputs` must have the program's types and outlive the invocation.
+  Invocation(Program program, llvm::ArrayRef<HostTensor> inputs);
+
+  const Sizes &getSizes() const { return sizes; }
+
+  /// Returns the milliseconds on the device. The first call uploads the inputs,
+  /// outside that time.
+  double run(const RunOptions &options);
+
+  /// The results of the last run.
+  std::vector<HostTensor> download() const;
+
+private:
+  void *allocate(size_t bytes);
+  void *upload(const HostTensor &tensor);
+  void prepareDevice();
+
+  Program program;
+  llvm::ArrayRef<HostTensor> hostInputs;
+  Sizes sizes;
+  std::shared_ptr<Device> device;
+  std::vector<DeviceBuffer> buffers;
+  std::vector<DLTensor> inputs, results;
+  Workspace workspace;
+};
+
+} // namespace gdn::cli
+
+#endif // GDN_LIB_TOOLS_CLI_INVOCATION_H

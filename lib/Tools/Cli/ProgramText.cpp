@@ -1,0 +1,80 @@
+#include "ProgramText.h"
+
+#include "Files.h"
+
+#include "gdn/Compiler/Compiler.h"
+#include "gdn/Reference/RandomInputs.h"
+#include "gdn/Runtime/Failure.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/Support/ConvertUTF.h"
+
+using namespace gdn;
+using namespace gdn::cli;
+
+struct ProgramText::Parsed {
+  mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
+  mlir::OwningOpRef<mlir::ModuleOp> module;
+};
+
+ProgramText::ProgramText(std::string name, std::string text)
+    : name(std::move(name)), text(std::move(text)) {}
+
+ProgramText::~ProgramText() = default;
+
+ProgramText ProgramText::read(const std::string &path) {
+  std::unique_ptr<llvm::MemoryBuffer> file = readFile(path);
+  llvm::StringRef text = file->getBuffer();
+  // Windows PowerShell's `>` writes UTF-16.
+  std::string converted;
+  llvm::ArrayRef<char> bytes(text.data(), text.size());
+  if (llvm::hasUTF16ByteOrderMark(bytes) &&
+      llvm::convertUTF16ToUTF8String(bytes, converted))
+    text = converted;
+  text.consume_front("\xEF\xBB\xBF");
+  return {file->getBufferIdentifier().str(), text.str()};
+}
+
+mlir::func::FuncOp ProgramText::getFunction() {
+  if (!parsed) {
+    parsed = std::make_unique<Parsed>();
+    mlir::DialectRegistry registry;
+    registerDialects(registry);
+    parsed->context.appendDialectRegistry(registry);
+    parsed->module =
+        mlir::parseSourceString<mlir::ModuleOp>(text, &parsed->context, name);
+  }
+  if (!parsed->module || parsed->module->getOps<mlir::func::FuncOp>().empty())
+    throw Error(ErrorKind::InvalidProgram, name + " holds no function");
+  return *parsed->module->getOps<mlir::func::FuncOp>().begin();
+}
+
+bool ProgramText::hasReference() {
+  return reference::canEvaluate(getFunction());
+}
+
+std::vector<HostTensor>
+ProgramText::makeRandomInputs(llvm::ArrayRef<int64_t> lengths, uint64_t seed) {
+  return valueOrBlame(
+      "--random and --seq-lens",
+      reference::makeRandomInputs(getFunction(), lengths, seed));
+}
+
+std::vector<reference::Comparison>
+ProgramText::check(llvm::ArrayRef<HostTensor> inputs,
+                   llvm::ArrayRef<HostTensor> results) {
+  std::vector<reference::Result> expected = valueOrBlame(
+      "the reference of " + name, reference::evaluate(getFunction(), inputs));
+  std::vector<reference::Comparison> comparisons;
+  for (auto [got, want] : llvm::zip_equal(results, expected)) {
+    if (got.getShape() != want.values.getShape())
+      throw Error(ErrorKind::Internal, "a result is " +
+                                           formatShape(got.getShape()) +
+                                           ", but the reference's is " +
+                                           formatShape(want.values.getShape()));
+    comparisons.push_back(reference::compare(got, want));
+  }
+  return comparisons;
+}
