@@ -37,7 +37,7 @@ void Decoder::decode() {
         use({Operand::Name, false, syntax.guard->name}, types::pred);
   }
 
-  std::optional<Type> type = peekLastType();
+  std::optional<Type> type = peekType();
   DecodeFunction function = findOpcode(opcode, type && type->isFloat());
   if (!function)
     return refuse();
@@ -113,8 +113,8 @@ Type Decoder::takeType() {
   return types::b32;
 }
 
-std::optional<Type> Decoder::peekLastType() const {
-  for (StringRef modifier : llvm::reverse(modifiers))
+std::optional<Type> Decoder::peekType() const {
+  for (StringRef modifier : modifiers)
     if (std::optional<Type> type = Type::parse(modifier))
       return type;
   return std::nullopt;

@@ -51,8 +51,7 @@ public:
   void dropHints(std::initializer_list<StringRef> hints);
   /// The first type that is left.
   Type takeType();
-  /// The type that the opcode ends with, if any.
-  std::optional<Type> peekLastType() const;
+  std::optional<Type> peekType() const;
   /// The first space that is left, or `Generic`.
   Space takeSpace();
   /// @}

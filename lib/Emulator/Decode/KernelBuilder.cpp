@@ -13,6 +13,7 @@ static constexpr uint32_t maxLocalBytes = 512 * 1024;
 static constexpr uint32_t maxParamBytes = 32764;
 /// Inlining can multiply a kernel's size.
 static constexpr size_t maxInstructions = size_t(1) << 22;
+static constexpr size_t maxCallDepth = 32;
 
 void KernelBuilder::fail(FaultKind kind, const Twine &message) {
   if (!error)
@@ -71,6 +72,9 @@ Symbol KernelBuilder::makeVariable(const ptx::Variable &variable) {
         getConstant(reserve(kernel.info.localBytes, variable, maxLocalBytes))};
   case Space::Shared: {
     if (variable.length == 0) {
+      if (device.maxSharedBytes % variable.alignment != 0)
+        fail(FaultKind::Unsupported,
+             "the alignment of '" + variable.name + "' is too large");
       dynamicSharedAlignment =
           std::max(dynamicSharedAlignment, variable.alignment);
       return {Space::Shared, type, dynamicSharedSlot};
@@ -230,6 +234,9 @@ void KernelBuilder::inlineCall(StringRef name,
   if (std::ranges::count(frames, &*callee, &Frame::function) != 0)
     return fail(FaultKind::Unsupported,
                 "the emulator does not implement recursion");
+  if (frames.size() == maxCallDepth)
+    return fail(FaultKind::Unsupported,
+                "calls are nested more than " + Twine(maxCallDepth) + " deep");
   if (results.size() != callee->results.size() ||
       arguments.size() != callee->params.size())
     return fail(FaultKind::InvalidPtx,

@@ -76,17 +76,16 @@ static void decodeGridDependency(Decoder &d) {
   d.expectOneOf({"wait", "launch_dependents"});
 }
 
-/// Slots: the members.
-static Error runWarpBarrier(Warp &warp, const Step &step, LaneMask lanes) {
-  const Lanes &members = warp[step.slots[0]];
+static Error runWarpBarrier(Warp &warp, const Step &, LaneMask lanes) {
   // Several groups may arrive together, each with its own mask.
   while (lanes != 0) {
     unsigned lane = getFirstLane(lanes);
-    LaneMask group = (members[lane] | getLaneBit(lane)) & lanes;
-    if (group == warp.getLiveLanes() && members[lane] == allLanes)
+    LaneMask members = warp.getMembers(lane);
+    LaneMask group = (members | getLaneBit(lane)) & lanes;
+    if (group == warp.getLiveLanes() && members == allLanes)
       warp.clock.syncWholeWarp();
     else
-      warp.clock.syncLanes(group | (members[lane] & ~warp.getLiveLanes()));
+      warp.clock.syncLanes(group | (members & ~warp.getLiveLanes()));
     lanes &= ~group;
   }
   return Error::success();
@@ -138,9 +137,8 @@ static void decodeBarrierReduction(Decoder &d) {
 
 static void decodeBarrier(Decoder &d) {
   if (d.takeSequence({"warp", "sync"})) {
-    Slot members = d.use(0, b32);
-    d.waitForLanes(members, Flow::Rendezvous);
-    d.addStep(runWarpBarrier, members);
+    d.waitForLanes(d.use(0, b32), Flow::Rendezvous);
+    d.addStep(runWarpBarrier, {});
     return;
   }
   d.take("cta");

@@ -44,6 +44,16 @@ using Operation = llvm::function_ref<Slot(Type, llvm::ArrayRef<Slot>)>;
 static void decodeArithmetic(Decoder &d, unsigned numSources,
                              Operation operation) {
   Type type = takeArithmeticType(d), element = type.getElement();
+  // In the mixed forms, such as `fma.rn.f32.bf16`, all sources but the last
+  // have the second type.
+  Type leadingType = type;
+  if (d.peekType()) {
+    leadingType = d.takeType();
+    d.require(type == types::f32 && leadingType.isHalf() &&
+              leadingType.count == 1 &&
+              llvm::is_contained({"add", "sub", "fma"}, d.getOpcode()));
+    d.requireArchitecture(100);
+  }
   Type wide = type == types::f64 ? type : types::f32;
   Rounding rounding = takeRounding(d).value_or(Rounding::Nearest);
   bool isDirected = rounding != Rounding::Nearest;
@@ -53,7 +63,8 @@ static void decodeArithmetic(Decoder &d, unsigned numSources,
   defineElements(d, type, [&](unsigned index) {
     llvm::SmallVector<Slot, 3> sources;
     for (unsigned i = 1; i <= numSources; ++i)
-      sources.push_back(useFloat(d, i, type, index, flushes));
+      sources.push_back(
+          useFloat(d, i, i < numSources ? leadingType : type, index, flushes));
     if (isDirected)
       d.addStep(setHostRounding, d.getConstant(uint8_t(rounding)));
     Slot result = operation(wide, sources);
@@ -86,7 +97,7 @@ static void decodeBinary(Decoder &d, Function) {
 }
 
 static void requireSm90ForBf16(Decoder &d) {
-  if (d.peekLastType().value_or(Type()).kind == Type::BFloat)
+  if (d.peekType().value_or(Type()).kind == Type::BFloat)
     d.requireArchitecture(90);
 }
 
@@ -148,7 +159,7 @@ static void decodeHalfFma(Decoder &d) {
 }
 
 static void decodeFma(Decoder &d) {
-  if (d.peekLastType().value_or(Type()).isHalf())
+  if (d.peekType().value_or(Type()).isHalf())
     return decodeHalfFma(d);
   decodeArithmetic(d, 3, [&](Type type, llvm::ArrayRef<Slot> in) {
     if (type == types::f32)
@@ -163,11 +174,7 @@ static void decodeMinOrMax(Decoder &d) {
   bool keepsNan = d.take("NaN");
   bool xorsSigns = d.take("xorsign"), usesMagnitudes = d.take("abs");
   auto choose = []<class T>(T a, T b, bool keepsNan) {
-    // Unlike in a comparison, -0 is less than +0.
-    bool isLess = a < b || (a == b && std::signbit(a));
-    if (std::isnan(a) || std::isnan(b))
-      return canonicalize(std::isnan(a) == keepsNan ? a : b);
-    return isLess == IsMax ? b : a;
+    return chooseExtreme<IsMax>(a, b, keepsNan);
   };
   auto abs = []<class T>(T a) { return std::abs(a); };
   auto xorSigns = []<class T>(T value, T a, T b) {

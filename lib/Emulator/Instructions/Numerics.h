@@ -32,6 +32,15 @@ T flushSubnormal(T value) {
              : value;
 }
 
+/// `max` or `min`. Unlike in a comparison, -0 is less than +0.
+template <bool IsMax, typename T>
+T chooseExtreme(T a, T b, bool keepsNan) {
+  if (std::isnan(a) || std::isnan(b))
+    return canonicalize(std::isnan(a) == keepsNan ? a : b);
+  bool isLess = a < b || (a == b && std::signbit(a));
+  return isLess == IsMax ? b : a;
+}
+
 inline float widenBf16(uint16_t bits) {
   return std::bit_cast<float>(uint32_t(bits) << 16);
 }

@@ -1,6 +1,6 @@
 //===- WarpWide.cpp - Shuffles, votes and other exchanges among lanes -----===//
 
-#include "Decode/Decoder.h"
+#include "Instructions/Numerics.h"
 #include "Instructions/Opcodes.h"
 
 namespace gdn::emu {
@@ -19,7 +19,7 @@ static Error checkMembership(Warp &warp, const Step &step, LaneMask lanes) {
   return Error::success();
 }
 
-/// Takes `.sync` and the member mask, which is the last operand.
+/// Takes `.sync` and the member mask in operand `index`.
 static Slot useMembers(Decoder &d, unsigned index) {
   d.require(d.take("sync"));
   Slot members = d.use(index, b32);
@@ -126,7 +126,9 @@ static Error runRedux(Warp &warp, const Step &step, LaneMask lanes) {
   Lanes result = values;
   for (unsigned lane : EachLane(lanes))
     for (unsigned other : EachLane(lanes & members[lane] & ~getLaneBit(lane)))
-      result[lane] = Combine()(T(result[lane]), T(values[other]));
+      setLane<T>(
+          &result, lane,
+          Combine()(getLane<T>(&result, lane), getLane<T>(&values, other)));
   warp.write(step.slots[0], result, lanes);
   return Error::success();
 }
@@ -142,8 +144,34 @@ static Handler getReduxHandler(Decoder &d) {
   return handlers[d.expectOneOf({"add", "min", "max", "and", "or", "xor"})];
 }
 
+namespace {
+template <bool IsMax, bool KeepsNan>
+struct Extreme {
+  float operator()(float a, float b) const {
+    return chooseExtreme<IsMax>(a, b, KeepsNan);
+  }
+};
+} // namespace
+
+static void decodeFloatRedux(Decoder &d) {
+  static constexpr Handler handlers[2][2] = {
+      {runRedux<float, Extreme<false, false>>,
+       runRedux<float, Extreme<false, true>>},
+      {runRedux<float, Extreme<true, false>>,
+       runRedux<float, Extreme<true, true>>}};
+  d.requireArchitecture(100);
+  Slot members = useMembers(d, 2), value = d.use(1, types::f32);
+  if (d.take("abs"))
+    value = d.apply([](float a) { return std::abs(a); }, value);
+  Handler run = handlers[d.expectOneOf({"min", "max"})][d.take("NaN")];
+  d.define(0, types::f32, d.compute(run, 1, {value, members}));
+}
+
 static void decodeRedux(Decoder &d) {
   Type type = d.takeType();
+  if (type == types::f32)
+    return decodeFloatRedux(d);
+
   d.require(type.isInteger() && type.getBits() == 32);
   d.requireArchitecture(80);
   Slot members = useMembers(d, 2);

@@ -70,6 +70,20 @@ void Warp::addPath(llvm::SmallVectorImpl<Path> &paths, Path path) {
     paths.insert(next, path);
 }
 
+const Warp::Path *Warp::findParkedPath(unsigned lane) const {
+  for (const Path &path : parked)
+    if (path.lanes & getLaneBit(lane))
+      return &path;
+  return nullptr;
+}
+
+LaneMask Warp::getMembers(unsigned lane) const {
+  // In a rendezvous the lane may stand at another instruction.
+  const Path *path = findParkedPath(lane);
+  const Instruction &own = path ? kernel.instructions[path->pc] : *instruction;
+  return registers[own.members][lane];
+}
+
 bool Warp::canMeet(uint32_t pc, uint32_t otherPc) const {
   const Instruction &a = kernel.instructions[pc];
   const Instruction &b = kernel.instructions[otherPc];
@@ -98,7 +112,9 @@ Error Warp::resumeParkedPaths() {
       ++i;
       continue;
     }
-    if (Error error = execute(path.pc, present))
+    // Steps read uniform operands from the first lane, so run its instruction.
+    if (Error error =
+            execute(findParkedPath(getFirstLane(present))->pc, present))
       return error;
     for (Path &other : parked) {
       addPath(runnable, {other.pc + 1, other.lanes & present});
@@ -116,8 +132,7 @@ Error Warp::explainDivergence() {
   Path path = parked.back();
   instruction = &kernel.instructions[path.pc];
   unsigned missing = getFirstLane(getAwaitedLanes(path) & ~path.lanes);
-  const Path *other = std::ranges::find_if(
-      parked, [&](Path other) { return other.lanes & getLaneBit(missing); });
+  const Path *other = findParkedPath(missing);
   return blame(
       getFirstLane(path.lanes),
       makeFault(FaultKind::Divergence,

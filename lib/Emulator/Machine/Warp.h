@@ -42,6 +42,8 @@ public:
   bool isRunnable() const { return !isDone() && !blockedOn; }
   unsigned getIndex() const { return clock.getWarp(); }
   LaneMask getLiveLanes() const { return live; }
+  /// The member mask that `lane` brought to the running instruction.
+  LaneMask getMembers(unsigned lane) const;
   /// The instruction that is running, or ran last.
   const Instruction &getInstruction() const { return *instruction; }
 
@@ -82,6 +84,7 @@ private:
   Error step();
   Error execute(uint32_t pc, LaneMask lanes);
   static void addPath(llvm::SmallVectorImpl<Path> &paths, Path path);
+  const Path *findParkedPath(unsigned lane) const;
   bool canMeet(uint32_t pc, uint32_t otherPc) const;
   LaneMask getAwaitedLanes(Path path) const;
   Error resumeParkedPaths();

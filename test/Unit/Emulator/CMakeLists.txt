@@ -1,3 +1,12 @@
+gdn_add_unit_test(EmulatorTests
+  Harness.cpp
+  LaunchTest.cpp
+  LoadTest.cpp
+  MemoryTest.cpp
+  ScalarTest.cpp
+  SynchronizationTest.cpp
+  LINK GdnEmulator Threads::Threads)
+
 # Loaded by test/python/emulator. Triton brings its own LLVM, so ours is hidden.
 add_library(GdnEmulatorBridge MODULE PythonBridge.cpp)
 target_link_libraries(GdnEmulatorBridge PRIVATE GdnEmulator)
