@@ -24,3 +24,6 @@ gdn_passes(Conversion/TileToVector TileToVector)
 gdn_passes(Target/Cpu CpuTarget)
 
 gdn_passes(Target/Host Host)
+gdn_passes(Conversion/GdnToTile GdnToTile)
+gdn_passes(Dialect/Gdn/Transforms Gdn)
+gdn_passes(Dialect/Tile/Transforms Tile)

@@ -260,6 +260,10 @@ public:
   /// need a variant of the program, which is compiled here or in `run`.
   Sizes getSizes(Tensors inputs) const;
 
+  /// Makes the checks of `run` on inputs in host memory, whatever the device.
+  /// Bad boundaries can so be refused before they are copied to a GPU.
+  void checkHostInputs(Tensors inputs) const;
+
   /// Checks all arguments, and only then launches. Inputs may have any strides
   /// and are never written. Results are dense, and overlap neither each other,
   /// nor an input, nor the workspace. On a GPU the work is only queued; on the

@@ -1,2 +1,23 @@
 gdn_add_library(GdnTarget Target.cpp LINK LLVMSupport LLVMTargetParser)
 add_subdirectory(Cpu)
+
+gdn_add_library(GdnRuntime
+  Cache/BuildId.cpp
+  Cache/CacheFolder.cpp
+  Cache/Entry.cpp
+  Cache/Key.cpp
+  Cache/ProgramCache.cpp
+  Call.cpp
+  CpuDevice.cpp
+  Cuda/CudaModule.cpp
+  Cuda/Driver.cpp
+  Cuda/EmulatedDriver.cpp
+  Cuda/SelectTarget.cpp
+  DType.cpp
+  Device.cpp
+  EmulatedDevice.cpp
+  Failure.cpp
+  GpuDevice.cpp
+  LaunchPlan.cpp
+  Operand.cpp
+  LINK GdnCpuRuntime GdnEmulator GdnTarget LLVMSupport ${CMAKE_DL_LIBS})

@@ -1,1 +1,5 @@
 add_subdirectory(Emulator)
+add_subdirectory(Cpu)
+add_subdirectory(Reference)
+add_subdirectory(Runtime)
+add_subdirectory(Support)

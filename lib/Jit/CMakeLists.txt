@@ -1,0 +1,11 @@
+gdn_add_library(GdnJit MLIR
+  Dump.cpp
+  Engine.cpp
+  Jit.cpp
+  Operators.cpp
+  Options.cpp
+  Pipeline.cpp
+  Program.cpp
+  Source.cpp
+  Toolchain.cpp
+  LINK GdnCompiler GdnHostPlan GdnRuntime MLIRParser)

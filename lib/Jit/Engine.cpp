@@ -1,0 +1,80 @@
+// From a program's text to loaded kernels, by way of the cache.
+
+#include "Engine.h"
+
+#include "Pipeline.h"
+
+using namespace gdn;
+
+namespace {
+/// A parsed request. All that a cache hit costs is to make one.
+struct Job {
+  static llvm::Expected<Job> make(const Request &request,
+                                  const llvm::SmallBitVector &strided,
+                                  const JitOptions &jitOptions) {
+    auto source = Source::parse(request, strided);
+    if (!source)
+      return source.takeError();
+    llvm::Expected<Toolchain> toolchain = getToolchain(request.options.target);
+    if (!toolchain)
+      return toolchain.takeError();
+    CacheKey key = makeCacheKey((*source)->getCanonicalText(), request.options,
+                                *toolchain);
+    return Job{std::move(*source), request.options, jitOptions.dumpFolder, key};
+  }
+
+  /// Lowers `source` in place, so it can be called once.
+  llvm::Expected<CompiledProgram> operator()() const {
+    Dump dump(dumpFolder, source->getFunctionName(), options.target, key);
+    return runPipeline(*source, options, dump);
+  }
+
+  std::unique_ptr<Source> source;
+  const CompilerOptions &options;
+  llvm::StringRef dumpFolder;
+  CacheKey key;
+};
+} // namespace
+
+llvm::Expected<ProgramCache::Found> Engine::compile(const Request &request) {
+  llvm::Expected<Job> job = Job::make(request, {}, cache.getOptions());
+  if (!job)
+    return job.takeError();
+  return cache.get(job->key, *job);
+}
+
+static llvm::Expected<std::shared_ptr<LoadedProgram>>
+loadOn(Device &device, const std::shared_ptr<const CompiledProgram> &compiled) {
+  auto executable = device.load(compiled->binary);
+  if (!executable)
+    return executable.takeError();
+  return std::make_shared<LoadedProgram>(
+      LoadedProgram{compiled, std::move(*executable)});
+}
+
+llvm::Expected<Engine::Loaded> Engine::load(const Request &request,
+                                            const llvm::SmallBitVector &strided,
+                                            Device &device) {
+  llvm::Expected<Job> job = Job::make(request, strided, cache.getOptions());
+  if (!job)
+    return job.takeError();
+  llvm::Expected<ProgramCache::Found> found = cache.get(job->key, *job);
+  if (!found)
+    return found.takeError();
+
+  auto program =
+      loaded.get({job->key, device.getName()},
+                 [&]() -> llvm::Expected<std::shared_ptr<LoadedProgram>> {
+                   auto first = loadOn(device, found->program);
+                   if (first || !found->cameFromDisk)
+                     return first;
+                   std::string refusal = llvm::toString(first.takeError());
+                   found = cache.replace(job->key, refusal, *job);
+                   if (!found)
+                     return found.takeError();
+                   return loadOn(device, found->program);
+                 });
+  if (!program)
+    return program.takeError();
+  return Loaded{std::move(*program), found->origin};
+}

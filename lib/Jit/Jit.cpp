@@ -1,0 +1,173 @@
+// gdn::Jit: chooses a device, and hands the text to the Engine.
+
+#include "Operators.h"
+#include "Options.h"
+#include "ProgramImpl.h"
+
+using namespace gdn;
+
+namespace {
+class Stopwatch {
+public:
+  double getMilliseconds() const {
+    return std::chrono::duration<double, std::milli>(Clock::now() - start)
+        .count();
+  }
+
+private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start = Clock::now();
+};
+} // namespace
+
+class Jit::Impl {
+public:
+  explicit Impl(JitOptions options)
+      : engine(std::make_shared<Engine>(std::move(options))) {}
+
+  ProgramCache &getCache() const { return engine->getCache(); }
+
+  llvm::Expected<Program> compile(std::string_view text,
+                                  const CompileOptions &options);
+
+  template <typename Operator>
+  llvm::Expected<Program> compileOperator(const Operator &op,
+                                          const CompileOptions &options) {
+    Stopwatch watch;
+    std::optional<CompileInfo> info;
+    auto known =
+        operators.get({getSignature(op), options.device, options.schedule},
+                      [&]() -> llvm::Expected<std::shared_ptr<Program::Impl>> {
+                        llvm::Expected<Program> program =
+                            compile(toIR(op), options);
+                        if (!program)
+                          return program.takeError();
+                        info = program->info;
+                        return program->impl;
+                      });
+    if (!known)
+      return known.takeError();
+    if (info)
+      return Program(std::move(*known), *info);
+    getCache().countMemoryHit();
+    return Program(std::move(*known),
+                   {Origin::MemoryCache, watch.getMilliseconds()});
+  }
+
+  llvm::Expected<Precompiled> precompile(std::string_view text,
+                                         std::string_view targetName,
+                                         const CompileOptions &options);
+
+private:
+  llvm::Expected<std::shared_ptr<Device>> chooseDevice() const;
+
+  std::shared_ptr<Engine> engine;
+  /// By the names that callers use.
+  OnceMap<std::string, Device> devices;
+  /// By description, device and schedule.
+  OnceMap<std::tuple<OperatorSignature, std::string, std::string>,
+          Program::Impl>
+      operators;
+};
+
+llvm::Expected<std::shared_ptr<Device>> Jit::Impl::chooseDevice() const {
+  llvm::Expected<std::shared_ptr<Device>> gpu = Device::get("cuda");
+  bool hasGpu = static_cast<bool>(gpu);
+  llvm::Error obstacle =
+      hasGpu ? getToolchain((*gpu)->getTarget()).takeError() : gpu.takeError();
+  if (!obstacle)
+    return gpu;
+  getCache().log(hasGpu ? LogLevel::Warning : LogLevel::Info,
+                 "using the CPU: " + llvm::toString(std::move(obstacle)));
+  return Device::get("cpu");
+}
+
+llvm::Expected<Program> Jit::Impl::compile(std::string_view text,
+                                           const CompileOptions &options) {
+  auto device = devices.get(options.device, [&] {
+    return options.device == "auto" ? chooseDevice()
+                                    : Device::get(options.device);
+  });
+  if (!device)
+    return device.takeError();
+
+  Stopwatch watch;
+  Request request{
+      std::string(text), options.fileName,
+      resolveCompilerOptions((*device)->getTarget(), options.schedule)};
+  llvm::Expected<Engine::Loaded> loaded = engine->load(request, {}, **device);
+  if (!loaded)
+    return loaded.takeError();
+  return Program(std::make_shared<Program::Impl>(engine, std::move(request),
+                                                 *device, loaded->program),
+                 {loaded->origin, watch.getMilliseconds()});
+}
+
+llvm::Expected<Precompiled>
+Jit::Impl::precompile(std::string_view text, std::string_view targetName,
+                      const CompileOptions &options) {
+  Stopwatch watch;
+  llvm::Expected<Target> target = Target::parse(targetName);
+  if (!target)
+    return withKind(ErrorKind::InvalidArgument, target.takeError());
+  llvm::Expected<ProgramCache::Found> found =
+      engine->compile({std::string(text), options.fileName,
+                       resolveCompilerOptions(*target, options.schedule)});
+  if (!found)
+    return found.takeError();
+  const Binary &binary = found->program->binary;
+  return Precompiled{
+      binary.code, binary.ptx, {found->origin, watch.getMilliseconds()}};
+}
+
+//===----------------------------------------------------------------------===//
+// The API's edge
+//===----------------------------------------------------------------------===//
+
+Jit::Jit() : Jit(JitOptions()) {}
+
+Jit::Jit(JitOptions options)
+    : impl(std::make_shared<Impl>(
+          valueOrThrow(resolveOptions(std::move(options))))) {}
+
+Program Jit::compile(std::string_view ir, const CompileOptions &options) const {
+  return valueOrThrow(impl->compile(ir, options));
+}
+
+Program Jit::compile(const CausalConv1d &op,
+                     const CompileOptions &options) const {
+  return valueOrThrow(impl->compileOperator(op, options));
+}
+
+Program Jit::compile(const ChunkGatedDeltaRule &op,
+                     const CompileOptions &options) const {
+  return valueOrThrow(impl->compileOperator(op, options));
+}
+
+Precompiled Jit::precompile(std::string_view ir, std::string_view target,
+                            const CompileOptions &options) const {
+  return valueOrThrow(impl->precompile(ir, target, options));
+}
+
+const JitOptions &Jit::getOptions() const {
+  return impl->getCache().getOptions();
+}
+
+CacheCounters Jit::getCacheCounters() const {
+  return impl->getCache().getCounters();
+}
+
+std::vector<CacheEntry> Jit::listCache() const {
+  return valueOrThrow(impl->getCache().getFolder().list());
+}
+
+std::vector<CacheEntry> Jit::verifyCache() const {
+  std::vector<CacheEntry> entries = listCache();
+  std::erase_if(entries,
+                [](const CacheEntry &entry) { return entry.problem.empty(); });
+  return entries;
+}
+
+size_t Jit::clearCache() const {
+  return valueOrThrow(impl->getCache().getFolder().clear());
+}

@@ -1,0 +1,25 @@
+// Operators that are described by a struct.
+
+#ifndef GDN_LIB_JIT_OPERATORS_H
+#define GDN_LIB_JIT_OPERATORS_H
+
+#include "gdn/Jit.h"
+
+namespace gdn {
+
+/// Equal for two descriptions exactly if all their members are. It lets a warm
+/// call find its program without making or hashing any text.
+struct OperatorSignature {
+  auto operator<=>(const OperatorSignature &) const = default;
+
+  /// The first says which operator it is.
+  std::array<int64_t, 24> numbers = {};
+  std::optional<std::string> tilingKind;
+};
+
+OperatorSignature getSignature(const CausalConv1d &op);
+OperatorSignature getSignature(const ChunkGatedDeltaRule &op);
+
+} // namespace gdn
+
+#endif // GDN_LIB_JIT_OPERATORS_H

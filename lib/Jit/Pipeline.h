@@ -1,0 +1,17 @@
+// What a cache miss runs: the passes, the plan builder and a back end.
+
+#ifndef GDN_LIB_JIT_PIPELINE_H
+#define GDN_LIB_JIT_PIPELINE_H
+
+#include "Dump.h"
+#include "Source.h"
+
+namespace gdn {
+
+/// Lowers `source` in place.
+llvm::Expected<CompiledProgram>
+runPipeline(Source &source, const CompilerOptions &options, Dump &dump);
+
+} // namespace gdn
+
+#endif // GDN_LIB_JIT_PIPELINE_H

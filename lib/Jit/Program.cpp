@@ -1,0 +1,138 @@
+// Runs a program, choosing the variant that suits its inputs' strides.
+
+#include "ProgramImpl.h"
+
+using namespace gdn;
+
+static constexpr DLDevice kHost = {kDLCPU, 0};
+
+Program::Impl::Impl(std::shared_ptr<Engine> engine, Request request,
+                    std::shared_ptr<Device> device,
+                    std::shared_ptr<const LoadedProgram> normal)
+    : engine(std::move(engine)), request(std::move(request)),
+      device(std::move(device)), normal(std::move(normal)) {
+  for (const plan::Input &input : getPlan().inputs)
+    inputs.push_back(input.spec);
+  for (const plan::Result &result : getPlan().results)
+    results.push_back(result.spec);
+}
+
+const LoadedProgram *
+Program::Impl::findVariant(const llvm::SmallBitVector &strided) const {
+  for (const Variant &variant : variants)
+    if (variant.strided == strided)
+      return variant.program.get();
+  return nullptr;
+}
+
+llvm::Expected<const LoadedProgram &>
+Program::Impl::select(Tensors tensors, std::optional<DLDevice> place) {
+  Call call(getPlan(), tensors);
+  if (llvm::Error error = call.checkInputTypes())
+    return error;
+  if (place)
+    if (llvm::Error error = call.checkInputData(*place))
+      return error;
+
+  llvm::SmallBitVector strided = call.findStridedInputs();
+  if (strided.none())
+    return *normal;
+  {
+    std::shared_lock lock(variantsMutex);
+    if (const LoadedProgram *known = findVariant(strided))
+      return *known;
+  }
+  llvm::Expected<Engine::Loaded> loaded =
+      engine->load(request, strided, *device);
+  if (!loaded)
+    return loaded.takeError();
+  std::unique_lock lock(variantsMutex);
+  if (const LoadedProgram *known = findVariant(strided))
+    return *known;
+  variants.push_back({strided, loaded->program});
+  return *loaded->program;
+}
+
+llvm::Expected<Sizes> Program::Impl::getSizes(Tensors tensors) {
+  llvm::Expected<const LoadedProgram &> program = select(tensors, std::nullopt);
+  if (!program)
+    return program.takeError();
+  Call call(program->compiled->plan, tensors);
+  if (llvm::Error error = call.evaluate())
+    return error;
+  return call.getSizes();
+}
+
+llvm::Error Program::Impl::checkHostInputs(Tensors tensors) {
+  llvm::Expected<const LoadedProgram &> program = select(tensors, kHost);
+  if (!program)
+    return program.takeError();
+  Call call(program->compiled->plan, tensors);
+  if (llvm::Error error = call.evaluate())
+    return error;
+  return call.checkBoundaries();
+}
+
+llvm::Error Program::Impl::run(Tensors tensors, Tensors outputs,
+                               Workspace workspace, RunOptions options) {
+  if (options.threads < 0)
+    return makeFailure(ErrorKind::InvalidArgument,
+                       "the number of threads cannot be negative, but is {0}",
+                       options.threads);
+  if (options.threads == 0)
+    options.threads = engine->getCache().getOptions().threads;
+
+  DLDevice place = device->getDLDevice();
+  llvm::Expected<const LoadedProgram &> program = select(tensors, place);
+  if (!program)
+    return program.takeError();
+  Call call(program->compiled->plan, tensors);
+  if (llvm::Error error = call.evaluate())
+    return error;
+  if (llvm::Error error = call.bindOutputs(outputs, workspace, place))
+    return error;
+  if (options.checkBoundaries && place.device_type == kDLCPU)
+    if (llvm::Error error = call.checkBoundaries())
+      return error;
+  return program->executable->run(call, options);
+}
+
+//===----------------------------------------------------------------------===//
+// The API's edge
+//===----------------------------------------------------------------------===//
+
+Program::Program(std::shared_ptr<Impl> impl, CompileInfo info)
+    : impl(std::move(impl)), info(info) {}
+
+const std::string &Program::getName() const { return impl->getPlan().name; }
+
+const std::vector<TensorSpec> &Program::getInputs() const {
+  return impl->getInputs();
+}
+
+const std::vector<TensorSpec> &Program::getResults() const {
+  return impl->getResults();
+}
+
+const std::string &Program::getDevice() const {
+  return impl->getDevice().getName();
+}
+
+DLDevice Program::getDLDevice() const {
+  return impl->getDevice().getDLDevice();
+}
+
+CompileInfo Program::getCompileInfo() const { return info; }
+
+Sizes Program::getSizes(Tensors inputs) const {
+  return valueOrThrow(impl->getSizes(inputs));
+}
+
+void Program::checkHostInputs(Tensors inputs) const {
+  throwIfFailed(impl->checkHostInputs(inputs));
+}
+
+void Program::run(Tensors inputs, Tensors results, Workspace workspace,
+                  const RunOptions &options) const {
+  throwIfFailed(impl->run(inputs, results, workspace, options));
+}

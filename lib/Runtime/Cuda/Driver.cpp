@@ -1,0 +1,83 @@
+// Finds the CUDA driver at run time.
+
+#include "gdn/Runtime/Cuda/Driver.h"
+
+#include <dlfcn.h>
+#include <variant>
+
+using namespace gdn;
+using namespace gdn::cuda;
+
+static constexpr const char *kLibrary = "libcuda.so.1";
+
+llvm::Error LaunchTable::check(Status status, const llvm::Twine &action) const {
+  if (status == Status::Success)
+    return llvm::Error::success();
+  const char *name = nullptr, *text = nullptr;
+  getErrorName(status, &name);
+  getErrorString(status, &text);
+  return makeFailure(status == Status::OutOfMemory ? ErrorKind::Unavailable
+                                                   : ErrorKind::Device,
+                     "cannot {0}: {1} ({2})", action.str(),
+                     text ? text : "unknown error",
+                     name ? name : std::to_string(static_cast<int>(status)));
+}
+
+static llvm::Error findFunctions(Driver &driver) {
+  // Never closed: the driver leaves threads and exit handlers behind.
+  void *library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);
+  if (!library)
+    return makeFailure(ErrorKind::Unavailable,
+                       "no NVIDIA driver was found ({0}); the devices 'cpu' "
+                       "and 'emu:sm_80' need none",
+                       dlerror());
+
+  const char *missing = nullptr;
+  auto find = [&]<typename Pointer>(Pointer &member, const char *symbol) {
+    member = reinterpret_cast<Pointer>(dlsym(library, symbol));
+    if (!member)
+      missing = symbol;
+  };
+#define FIND(member, symbol, parameters) find(driver.member, #symbol);
+  GDN_CUDA_LAUNCH_FUNCTIONS(FIND)
+  GDN_CUDA_DEVICE_FUNCTIONS(FIND)
+#undef FIND
+  if (missing)
+    return makeFailure(ErrorKind::Unavailable,
+                       "the NVIDIA driver is too old: {0} has no {1}", kLibrary,
+                       missing);
+
+  Dl_info info;
+  driver.path = dladdr(reinterpret_cast<void *>(driver.init), &info)
+                    ? info.dli_fname
+                    : kLibrary;
+  return llvm::Error::success();
+}
+
+static llvm::Error start(Driver &driver) {
+  if (llvm::Error error = findFunctions(driver))
+    return error;
+  if (llvm::Error error = driver.check(driver.getVersion(&driver.version),
+                                       "read the NVIDIA driver's version"))
+    return error;
+  Status status = driver.init(0);
+  if (status == Status::NoDevice)
+    return llvm::Error::success();
+  if (status == Status::Success)
+    status = driver.getDeviceCount(&driver.deviceCount);
+  return driver.check(status, "start the NVIDIA driver " + driver.path);
+}
+
+llvm::Expected<const Driver &> Driver::get() {
+  using Outcome = std::variant<Driver, std::string>;
+  // Leaked, since programs may be destroyed after static objects are.
+  static const Outcome *outcome = [] {
+    Driver driver{};
+    if (llvm::Error error = start(driver))
+      return new Outcome(llvm::toString(std::move(error)));
+    return new Outcome(std::move(driver));
+  }();
+  if (const auto *problem = std::get_if<std::string>(outcome))
+    return makeFailure(ErrorKind::Unavailable, *problem);
+  return std::get<Driver>(*outcome);
+}

@@ -1,0 +1,3 @@
+add_subdirectory(Cpu)
+add_subdirectory(Cuda)
+add_subdirectory(Host)

@@ -1,0 +1,6 @@
+gdn_add_library(GdnHostPlan MLIR
+  Expressions.cpp
+  PlanBuilder.cpp
+  PrintLaunchPlan.cpp
+  View.cpp
+  LINK GdnRuntime GdnTileDialect MLIRPass)

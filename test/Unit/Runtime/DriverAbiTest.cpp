@@ -1,0 +1,81 @@
+// Compares our declarations of the driver with NVIDIA's.
+
+#include "gdn/Runtime/Cuda/Driver.h"
+
+#include <gtest/gtest.h>
+
+#if __has_include(<cuda.h>)
+// The header's own switch for declaring the earlier versions of functions too.
+#define __CUDA_API_VERSION_INTERNAL // NOLINT(bugprone-reserved-identifier)
+#include <cuda.h>
+
+using namespace gdn::cuda;
+
+namespace {
+/// Our spelling of one of NVIDIA's types.
+template <typename T>
+struct Ours {
+  using Type = T;
+};
+template <typename T>
+struct Ours<T *> {
+  using Type = typename Ours<T>::Type *;
+};
+template <typename Result, typename... Parameters>
+struct Ours<Result(Parameters...)> {
+  using Type = typename Ours<Result>::Type(typename Ours<Parameters>::Type...);
+};
+#define SAME_ENUM(Theirs, Mine)                                                \
+  template <>                                                                  \
+  struct Ours<Theirs> : std::type_identity<Mine> {                             \
+    static_assert(sizeof(Theirs) == sizeof(Mine));                             \
+    using Type = type;                                                         \
+  };
+SAME_ENUM(CUresult, Status)
+SAME_ENUM(CUdevice_attribute, DeviceAttribute)
+SAME_ENUM(CUfunction_attribute, FunctionAttribute)
+SAME_ENUM(CUjit_option, JitOption)
+} // namespace
+
+TEST(DriverAbi, PrototypesMatchCudaH) {
+#define COMPARE(member, symbol, parameters)                                    \
+  EXPECT_TRUE((std::is_same_v<decltype(Driver::member),                        \
+                              Ours<decltype(&symbol)>::Type>))                 \
+      << #symbol;
+  GDN_CUDA_LAUNCH_FUNCTIONS(COMPARE)
+  GDN_CUDA_DEVICE_FUNCTIONS(COMPARE)
+}
+
+TEST(DriverAbi, ConstantsMatchCudaH) {
+#define SAME(mine, theirs) EXPECT_EQ(static_cast<int>(mine), theirs)
+  SAME(Status::Success, CUDA_SUCCESS);
+  SAME(Status::InvalidValue, CUDA_ERROR_INVALID_VALUE);
+  SAME(Status::OutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
+  SAME(Status::NoDevice, CUDA_ERROR_NO_DEVICE);
+  SAME(Status::InvalidImage, CUDA_ERROR_INVALID_IMAGE);
+  SAME(Status::InvalidContext, CUDA_ERROR_INVALID_CONTEXT);
+  SAME(Status::NoBinaryForGpu, CUDA_ERROR_NO_BINARY_FOR_GPU);
+  SAME(Status::InvalidPtx, CUDA_ERROR_INVALID_PTX);
+  SAME(Status::UnsupportedPtxVersion, CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+  SAME(Status::NotFound, CUDA_ERROR_NOT_FOUND);
+  SAME(Status::LaunchFailed, CUDA_ERROR_LAUNCH_FAILED);
+  SAME(DeviceAttribute::MaxGridX, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X);
+  SAME(DeviceAttribute::Multiprocessors,
+       CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  SAME(DeviceAttribute::CapabilityMajor,
+       CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+  SAME(DeviceAttribute::CapabilityMinor,
+       CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  SAME(DeviceAttribute::MaxSharedBytesOptIn,
+       CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  SAME(FunctionAttribute::MaxDynamicSharedBytes,
+       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+  SAME(JitOption::ErrorLog, CU_JIT_ERROR_LOG_BUFFER);
+  SAME(JitOption::ErrorLogBytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
+}
+
+#else
+TEST(DriverAbi, MatchesCudaH) {
+  GTEST_SKIP() << "no CUDA toolkit, and so no cuda.h, was found";
+}
+#endif
