@@ -47,10 +47,12 @@ static LogicalResult checkKernelOp(Operation *op, tile::KernelOp kernel) {
                        "arguments directly";
   if (auto math = dyn_cast<arith::ArithFastMathInterface>(op)) {
     arith::FastMathFlagsAttr flags = math.getFastMathFlagsAttr();
-    if (flags && flags.getValue() != arith::FastMathFlags::none)
+    // The back ends spell `afn` as a fixed sequence of instructions.
+    if (flags &&
+        bitEnumContainsAny(flags.getValue(), ~arith::FastMathFlags::afn))
       return refuse() << "leaves its result to the compiler with fastmath<"
                       << stringifyFastMathFlags(flags.getValue())
-                      << ">; drop the flags, and write math.fma to fuse";
+                      << ">; keep to 'afn', and write math.fma to fuse";
   }
   return success();
 }

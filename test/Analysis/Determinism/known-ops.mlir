@@ -37,11 +37,12 @@ tile.kernel @fastmath(%x: f32) {
   // expected-error @below {{'arith.addf' in @fastmath leaves its result to the compiler with fastmath<reassoc>}}
   %a = arith.addf %x, %x fastmath<reassoc> : f32
   scf.for %i = %c0 to %c4 step %c1 {
-    // expected-error @below {{fastmath<contract>; drop the flags, and write math.fma to fuse}}
+    // expected-error @below {{fastmath<contract>; keep to 'afn', and write math.fma to fuse}}
     %b = arith.mulf %x, %x fastmath<contract> : f32
   }
-  // expected-error @below {{'math.exp' in @fastmath leaves its result to the compiler with fastmath<afn>}}
-  %c = math.exp %x fastmath<afn> : f32
+  // expected-error @below {{'math.exp' in @fastmath leaves its result to the compiler with fastmath<nnan,afn>}}
+  %c = math.exp %x fastmath<nnan,afn> : f32
+  %approximate = arith.divf %x, %x fastmath<afn> : f32
   %exact = math.fma %x, %x, %x fastmath<none> : f32
 }
 
