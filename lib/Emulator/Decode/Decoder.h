@@ -2,10 +2,10 @@
 //
 // Each opcode has a function in Instructions/ that reads like its definition:
 //
-//   static void decodeNeg(Decoder &d) {
+//   static void decodeNot(Decoder &d) {
 //     Type type = d.takeType();
-//     d.define(0, type, d.applyInteger(type, []<class T>(T a) { return -a; },
-//                                      d.use(1, type)));
+//     auto invert = []<class T>(T a) { return ~a; };
+//     d.define(0, type, d.applyBits(type, invert, d.use(1, type)));
 //   }
 //
 // A modifier or operand that the function leaves untouched is an error, so no

@@ -9,6 +9,7 @@
 
 #include "llvm/ADT/APFloat.h"
 
+#include <bit>
 #include <cfenv>
 
 namespace gdn::emu::test {
@@ -238,6 +239,20 @@ TEST_F(Scalar, EveryHalfValueAndTieConvertsLikeAPFloat) {
             << type << " from " << row[i];
     }
   }
+}
+
+TEST_F(Scalar, ShortMatrixProducts) {
+  // Every element of A is 2, of B 4 and of C 1, so D is 8 * k + 1.
+  check({
+      {"mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 {%r0, %r1, %r2, "
+       "%r3},"
+       "{0x40004000, 0x40004000}, {0x40804080}, {1.0, 1.0, 1.0, 1.0}",
+       std::bit_cast<uint32_t>(65.0F)},
+      {"mma.sync.aligned.m16n8k4.row.col.f32.tf32.tf32.f32 {%r0, %r1, %r2, "
+       "%r3},"
+       "{0x40000000, 0x40000000}, {0x40800000}, {1.0, 1.0, 1.0, 1.0}",
+       std::bit_cast<uint32_t>(33.0F)},
+  });
 }
 
 TEST_F(Scalar, NarrowLoadsExtendByTheirType) {

@@ -240,6 +240,28 @@ TEST_F(Synchronization, WarpWideInstructionsNeedTheirLanes) {
                            "not in its own member mask"));
 }
 
+TEST_F(Synchronization, MoveMatrixTransposesATile) {
+  // Element (row, column) starts as 8 * row + column.
+  EXPECT_TRUE(alwaysSucceeds(R"(
+    mad.lo.u32 %r0, %laneid, 0x20002, 0x10000;
+    movmatrix.sync.aligned.m8n8.trans.b16 %r0, %r0;
+    st.global.u32 [%myOut], %r0;)"));
+  // Lane 6 holds columns 4 and 5 of row 1.
+  EXPECT_EQ(out[6], (8U * 4 + 1) | (8U * 5 + 1) << 16);
+}
+
+TEST_F(Synchronization, HintsAndFencesChangeNothing) {
+  target = "sm_90a";
+  EXPECT_TRUE(alwaysSucceeds(R"(
+    griddepcontrol.wait;  prefetch.global.L2 [0];  nanosleep.u32 100;
+    createpolicy.fractional.L2::evict_first.b64 %d0, 1.0;
+    cp.async.ca.shared.global.L2::cache_hint.L2::128B [%mine], [%myIn], 4, %d0;
+    cp.async.wait_all;  ld.shared.u32 %r0, [%mine];
+    fence.acq_rel.gpu;  membar.gl;
+    st.global.L2::cache_hint.u32 [%myOut], %r0, %d0;)"));
+  EXPECT_EQ(out[9], 9U);
+}
+
 TEST_F(Synchronization, VotesAndElections) {
   target = "sm_90a";
   config.block = {40};

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import os
 from collections.abc import Sequence
 from ctypes import c_char_p, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
 from pathlib import Path
@@ -64,8 +63,7 @@ class _Launch(ctypes.Structure):
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    root = Path(__file__).resolve().parents[3]
-    build = Path(os.environ.get("GDN_BUILD_DIR", root / "build"))
+    build = Path(__file__).resolve().parents[3] / "build"
     library = ctypes.CDLL(str(build / "lib" / "libGdnEmulatorBridge.so"))
     library.gdnEmulatorLaunch.restype = ctypes.c_bool
     return library
