@@ -11,7 +11,7 @@ include(AddLLVM)
 include(AddMLIR)
 
 find_package(Threads REQUIRED)
-set(Boost_USE_STATIC_LIBS ON)
+option(Boost_USE_STATIC_LIBS "Link Boost statically" ON)
 find_package(Boost REQUIRED CONFIG COMPONENTS program_options)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 

@@ -1,0 +1,2 @@
+add_subdirectory(gdn)
+add_subdirectory(gdn-opt)

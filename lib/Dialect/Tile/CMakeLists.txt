@@ -1,4 +1,13 @@
 gdn_add_library(GdnTileDialect MLIR
+  IR/Divisibility.cpp
   IR/TileDialect.cpp
   IR/TileOps.cpp
   LINK MLIRArithDialect MLIRFuncDialect MLIRMathDialect MLIRMemRefDialect MLIRSCFDialect)
+
+gdn_add_library(GdnTileTransforms MLIR
+  Transforms/ExpandSpans.cpp
+  Transforms/InferAlignment.cpp
+  Transforms/Mirror.cpp
+  Transforms/VerifyDeterminism.cpp
+  Transforms/VerifyKernels.cpp
+  LINK GdnAnalysis GdnTileDialect MLIRPass)

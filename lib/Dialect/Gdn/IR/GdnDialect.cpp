@@ -42,3 +42,8 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
     return emitError() << "'stages' must be from 1 to 8, got " << stages;
   return success();
 }
+
+int64_t gdn::getTileSize(ScheduleKind kind, int64_t size) {
+  uint64_t padded = llvm::alignTo(size, tile::kSizeMultiple);
+  return int64_t(kind == ScheduleKind::Mma ? llvm::bit_ceil(padded) : padded);
+}

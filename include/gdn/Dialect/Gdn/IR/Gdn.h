@@ -16,4 +16,11 @@
 #define GET_OP_CLASSES
 #include "gdn/Dialect/Gdn/IR/GdnOps.h.inc"
 
+namespace gdn {
+
+/// `size`, padded to a size that this family's tiles can have.
+int64_t getTileSize(ScheduleKind kind, int64_t size);
+
+} // namespace gdn
+
 #endif // GDN_DIALECT_GDN_IR_GDN_H

@@ -22,6 +22,8 @@ inline constexpr int64_t kMaxAlignment = 16;
 /// Every kernel receives this many grid extents.
 inline constexpr int kGridRank = 3;
 
+/// Whether a memref may hold elements of this type.
+bool isStorable(mlir::Type element);
 bool hasTileShape(mlir::Type type);
 mlir::LogicalResult verifyAccess(mlir::Operation *op);
 

@@ -111,7 +111,7 @@ def Tile_LaunchOp : Tile_Op<"launch", [
   let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<Index>:$grid,
                        Variadic<AnyType>:$arguments);
   let assemblyFormat = [{
-    $kernel `grid` `(` $grid `)` ` ` `(` $arguments `)` attr-dict `:` type($arguments)
+    $kernel `grid` `(` $grid `)` ` ` `(` $arguments `)` attr-dict (`:` type($arguments)^)?
   }];
   let hasVerifier = 1;
 }
@@ -243,7 +243,7 @@ def Tile_AccessOpInterface : OpInterface<"AccessOpInterface"> {
 }
 
 defvar Tile_Window = (ins Variadic<Index>:$offsets, DenseI64ArrayAttr:$along, Variadic<Index>:$valid);
-defvar Tile_WindowFormat = "$memory `[` $offsets `]` `along` $along (`valid` `[` $valid^ `]`)?";
+defvar Tile_WindowFormat = "$memory `[` $offsets `]` `along` $along (`valid` ` ` `[` $valid^ `]`)?";
 
 class Tile_AccessOp<string mnemonic>
     : Tile_Op<mnemonic, [AttrSizedOperandSegments, Tile_AccessOpInterface]> {

@@ -1,0 +1,31 @@
+include "mlir/Pass/PassBase.td"
+
+def Mirror : Pass<"tile-mirror", "::gdn::tile::KernelOp"> {
+  let summary = "Transpose every matrix of a kernel that is marked `mirror`";
+  let description = [{
+    `a b` becomes `b^T a^T`, rows and columns change places, and loads and
+    stores gain a transpose, which cancels any that they had. Results are the
+    same. An algorithm is thus written once, although tensor cores want its
+    state as the left operand and SIMD lanes want it as the right one.
+  }];
+}
+
+def VerifyKernels : Pass<"tile-verify-kernels", "::gdn::tile::KernelOp"> {
+  let summary = "Refuse ops and types that the back ends do not compile";
+}
+
+def InferAlignment : Pass<"tile-infer-alignment", "::mlir::ModuleOp"> {
+  let summary = "Record on each kernel's memrefs what all its launches guarantee";
+  let description = [{
+    Follows the alignment of the host's arguments and workspaces through views,
+    and writes `tile.alignment`.
+  }];
+}
+
+def VerifyDeterminism : Pass<"tile-verify-determinism", "::mlir::ModuleOp"> {
+  let summary = "Prove that every kernel not marked `nondet` is deterministic";
+}
+
+def ExpandSpans : Pass<"tile-expand-spans", "::gdn::tile::KernelOp"> {
+  let summary = "Spell out tile.span and tile.find_piece as loads and arithmetic";
+}

@@ -1,0 +1,3 @@
+gdn_add_library(GdnCompiler MLIR
+  Compiler.cpp
+  LINK GdnCpuBackEnd GdnCudaBackEnd GdnHostPlan GdnTileTransforms GdnToTile GdnTransforms MLIRTransforms)

@@ -1,0 +1,2 @@
+add_subdirectory(TileToVector)
+add_subdirectory(GdnToTile)

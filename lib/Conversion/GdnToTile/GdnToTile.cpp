@@ -1,0 +1,190 @@
+// Converts a function on tensors into a host function and its kernels.
+
+#include "Algorithms.h"
+
+#include "gdn/Conversion/GdnToTile/Passes.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <deque>
+
+namespace gdn {
+#define GEN_PASS_DEF_CONVERTGDNTOTILE
+#include "gdn/Conversion/GdnToTile/Passes.h.inc"
+} // namespace gdn
+
+using namespace mlir;
+using namespace gdn;
+using namespace gdn::build;
+
+namespace {
+
+class FunctionConverter {
+public:
+  explicit FunctionConverter(func::FuncOp source)
+      : host(source), builder(host.getBuilder()), mapping(host.getMapping()) {}
+
+  LogicalResult convert(Operation &op) {
+    builder.setLoc(op.getLoc());
+    return TypeSwitch<Operation *, LogicalResult>(&op)
+        .Case([&](CausalConv1dOp op) {
+          return convertOperator(op, op.getInput(), buildCausalConv1d);
+        })
+        .Case([&](ChunkGatedDeltaRuleOp op) {
+          return convertOperator(op, op.getQ(), buildChunkGatedDeltaRule);
+        })
+        .Case<tensor::CastOp, tensor::CollapseShapeOp, tensor::DimOp,
+              tensor::ExpandShapeOp, tensor::ExtractSliceOp>([&](auto op) {
+          FailureOr<Value> result = convertView(op);
+          if (succeeded(result))
+            mapping.map(op.getResult(), *result);
+          return LogicalResult(result);
+        })
+        .Case([&](func::ReturnOp op) { return convertReturn(op); })
+        .Default([&](Operation *op) { return convertScalarOp(op); });
+  }
+
+private:
+  template <typename Op>
+  LogicalResult convertOperator(Op op, Value tokens,
+                                void (*build)(Host &, const Sequences &, Op)) {
+    if (!op.getScheduleAttr())
+      return op.emitOpError("has no schedule; run gdn-select-schedule first");
+    auto found = llvm::find_if(sequences, [&](const Sequences &known) {
+      return known.describes(tokens, op.getCuSeqlens());
+    });
+    build(host,
+          found != sequences.end()
+              ? *found
+              : sequences.emplace_back(host, tokens, op.getCuSeqlens()),
+          op);
+    return success();
+  }
+
+  TypedValue<MemRefType> getMemory(Value tensor) {
+    return cast<TypedValue<MemRefType>>(mapping.lookup(tensor));
+  }
+
+  SmallVector<OpFoldResult> lookUp(SmallVector<OpFoldResult> values) {
+    for (OpFoldResult &value : values)
+      if (auto dynamic = dyn_cast<Value>(value))
+        value = mapping.lookup(dynamic);
+    return values;
+  }
+
+  FailureOr<Value> convertView(tensor::DimOp op) {
+    std::optional<int64_t> dim = op.getConstantIndex();
+    int64_t rank = getMemory(op.getSource()).getType().getRank();
+    if (!dim || *dim < 0 || *dim >= rank)
+      return op.emitOpError("needs a constant index below the rank, ") << rank;
+    return host.getSize(op.getSource(), *dim).getValue();
+  }
+
+  FailureOr<Value> convertView(tensor::CastOp op) {
+    auto type = dyn_cast<RankedTensorType>(op.getType());
+    if (!type)
+      return op.emitOpError("must give a ranked tensor");
+    for (auto [dim, size] : enumerate(type.getShape()))
+      if (ShapedType::isStatic(size))
+        host.require(
+            tile::Relation::Equal, host.getSize(op.getSource(), dim), size,
+            host.getName(op.getSource()) +
+                " does not fit tensor.cast in dimension " + Twine(dim));
+    TypedValue<MemRefType> source = getMemory(op.getSource());
+    MemRefType result =
+        MemRefType::Builder(source.getType()).setShape(type.getShape());
+    return memref::CastOp::create(builder, result, source).getResult();
+  }
+
+  FailureOr<Value> convertView(tensor::ExtractSliceOp op) {
+    TypedValue<MemRefType> source = getMemory(op.getSource());
+    auto offsets = lookUp(op.getMixedOffsets());
+    auto sizes = lookUp(op.getMixedSizes());
+    auto steps = lookUp(op.getMixedStrides());
+    MemRefType type = memref::SubViewOp::inferRankReducedResultType(
+        op.getType().getShape(), source.getType(), offsets, sizes, steps);
+    return memref::SubViewOp::create(builder, type, source, offsets, sizes,
+                                     steps)
+        .getResult();
+  }
+
+  FailureOr<Value> convertView(tensor::ExpandShapeOp op) {
+    return memref::ExpandShapeOp::create(
+               builder, op.getType().getShape(), getMemory(op.getSrc()),
+               op.getReassociationIndices(), lookUp(op.getMixedOutputShape()))
+        .getResult();
+  }
+
+  FailureOr<Value> convertView(tensor::CollapseShapeOp op) {
+    // With dynamic strides it is the call that shows whether this is a view.
+    TypedValue<MemRefType> source = getMemory(op.getSrc());
+    SmallVector<ReassociationIndices> groups = op.getReassociationIndices();
+    if (!source.getType().getLayout().isIdentity()) {
+      auto [strides, offset] = source.getType().getStridesAndOffset();
+      for (const ReassociationIndices &group : groups)
+        for (int64_t dim : llvm::drop_end(group))
+          strides[dim] = ShapedType::kDynamic;
+      MemRefType loose = MemRefType::Builder(source.getType())
+                             .setLayout(StridedLayoutAttr::get(
+                                 op.getContext(), offset, strides));
+      source = cast<TypedValue<MemRefType>>(
+          memref::CastOp::create(builder, loose, source).getResult());
+    }
+    return memref::CollapseShapeOp::create(builder, source, groups).getResult();
+  }
+
+  LogicalResult convertReturn(func::ReturnOp op) {
+    Operation *converted = builder.clone(*op, mapping);
+    func::FuncOp function = host.getFunction();
+    function.setFunctionType(builder.getFunctionType(
+        function.getBody().getArgumentTypes(), converted->getOperandTypes()));
+    return success();
+  }
+
+  LogicalResult convertScalarOp(Operation *op) {
+    if (!isa_and_present<arith::ArithDialect>(op->getDialect()) ||
+        llvm::any_of(op->getResultTypes(), llvm::IsaPred<ShapedType>))
+      return op->emitOpError(
+          "cannot be compiled; a program holds gdn ops, scalar arith ops, and "
+          "tensor.extract_slice, expand_shape, collapse_shape, cast and dim");
+    builder.clone(*op, mapping);
+    return success();
+  }
+
+  Host host;
+  build::Builder &builder;
+  IRMapping &mapping;
+  /// Ops on the same tokens share one check of the boundaries.
+  std::deque<Sequences> sequences;
+};
+
+struct ConvertGdnToTile : gdn::impl::ConvertGdnToTileBase<ConvertGdnToTile> {
+  void runOnOperation() override {
+    for (auto function : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
+      if (llvm::any_of(function.getArgumentTypes(),
+                       llvm::IsaPred<TensorType>) &&
+          failed(convert(function)))
+        return signalPassFailure();
+  }
+
+  static LogicalResult convert(func::FuncOp function) {
+    if (!function.getBody().hasOneBlock())
+      return function.emitOpError("needs a body of one block");
+    for (auto [position, type] : enumerate(function.getArgumentTypes())) {
+      auto tensor = dyn_cast<RankedTensorType>(type);
+      if (!type.isF32() &&
+          !(tensor && tile::isStorable(tensor.getElementType())))
+        return function.emitOpError("takes f32 and ranked tensors of f32, "
+                                    "bf16, f16, i32 or i64, but '")
+               << tile::getArgumentName(function, position) << "' is " << type;
+    }
+    FunctionConverter converter(function);
+    for (Operation &op : function.front())
+      if (failed(converter.convert(op)))
+        return failure();
+    function.erase();
+    return success();
+  }
+};
+
+} // namespace

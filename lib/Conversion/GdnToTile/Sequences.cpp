@@ -1,0 +1,144 @@
+#include "Sequences.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+using namespace mlir;
+using gdn::tile::Relation;
+
+namespace gdn::build {
+
+Sequences::Sequences(Host &host, Value tokens, Value boundaries)
+    : host(&host), source(tokens), boundaries(boundaries),
+      batchSize(host.getSize(tokens, 0)), tokens(host.getSize(tokens, 1)),
+      count(batchSize) {
+  if (!boundaries) {
+    host.declareOwnLength(this->tokens);
+    return;
+  }
+  Index entries = host.getSize(boundaries, 0);
+  host.require(Relation::Equal, batchSize, 1,
+               host.getName(tokens) + " needs a batch of 1, since " +
+                   host.getName(boundaries) + " packs the sequences");
+  host.require(Relation::AtMost, 1, entries,
+               host.getName(boundaries) + " needs at least one entry");
+  tile::RequireBoundariesOp::create(host.getBuilder(),
+                                    host.get(boundaries).getValue(),
+                                    this->tokens.getValue());
+  count = entries - 1;
+  checkBoundaries();
+}
+
+void Sequences::checkBoundaries() {
+  constexpr int64_t kBlock = 128;
+  Builder &builder = host->getBuilder();
+  Type i64 = builder.getI64Type(), f32 = builder.getF32Type();
+  edges = host->allocate({count + 2}, i64);
+  fill = host->allocate({1}, f32);
+
+  host->launch({.name = "check_boundaries"}, {1}, [&] {
+    Memory given = host->get(boundaries);
+    Scalar limit = tokens.to(i64);
+    auto loadFrom = [&](Index first, Index valid) {
+      return load(given, {Range{first, kBlock, valid}}).to(i64);
+    };
+    auto flag = [&](Tile fault) {
+      return select(fault, filled(builder, {}, f32, 1.0), 0.0);
+    };
+
+    auto findFaults = [&](Index first, Tiles found) -> Tiles {
+      Tile start = loadFrom(first, count - first);
+      Tile end = loadFrom(first + 1, count - first);
+      return {max(found[0], flag((end < start) | (limit < end)))};
+    };
+    Tile faults =
+        loop(count, kBlock, filled(builder, kBlock, f32, 0.0), findFaults)[0];
+    Scalar good =
+        equal(maximum(faults), 0.0) & equal(load(given, {0}).to(i64), 0);
+
+    loop(count + 2, kBlock, [&](Index first) {
+      Index left = count + 1 - first;
+      Tile isGiven = iota(builder, kBlock).to(i64) < left.to(i64);
+      Tile checked = select(good, loadFrom(first, left), 0);
+      store(select(isGiven, checked, limit), edges,
+            {Range{first, kBlock, left + 1}});
+    });
+    store(select(good, filled(builder, {}, f32, 0.0), double(NAN)), fill,
+          {Range{0, tile::kSizeMultiple, 1}});
+  });
+}
+
+bool Sequences::describes(Value otherTokens, Value otherBoundaries) const {
+  auto hasSize = [&](unsigned dim, Index size) {
+    Value other = host->getSize(otherTokens, dim).getValue();
+    return isEqualConstantIntOrValue(other, size.getValue());
+  };
+  return boundaries == otherBoundaries && hasSize(0, batchSize) &&
+         hasSize(1, tokens);
+}
+
+void Sequences::requireSameTokens(Value tensor) const {
+  std::string name = host->getName(tensor), model = host->getName(source);
+  host->require(Relation::Equal, host->getSize(tensor, 0), batchSize,
+                name + " needs the same batch size as " + model);
+  host->require(Relation::Equal, host->getSize(tensor, 1), tokens,
+                name + " needs as many tokens as " + model);
+}
+
+void Sequences::requireOneEach(Value tensor) const {
+  if (tensor)
+    host->require(Relation::Equal, host->getSize(tensor, 0), count,
+                  host->getName(tensor) +
+                      " needs one state for each sequence of " +
+                      host->getName(boundaries ? boundaries : source));
+}
+
+void Sequences::launchOverChunks(const KernelOptions &options, int64_t size,
+                                 int64_t copies,
+                                 function_ref<void(Chunk, Index)> body) const {
+  Builder &builder = host->getBuilder();
+  Index slots = edges ? tokens / size + getSpanCount() : ceilDiv(tokens, size);
+  host->launch(options, {copies, slots, edges ? index(builder, 1) : batchSize},
+               [&] {
+                 Index piece = host->getProgramId(1), number;
+                 if (edges) {
+                   auto found = tile::FindPieceOp::create(
+                       builder, edges.getValue(), piece.getValue(), size);
+                   number = {builder, found.getSpan()};
+                   piece = {builder, found.getPiece()};
+                 } else {
+                   number = host->getProgramId(2);
+                 }
+                 Chunk chunk{get(number), piece * size, size};
+                 when(0 < chunk.getRemaining(),
+                      [&] { body(chunk, host->getProgramId(0)); });
+               });
+}
+
+Sequence Sequences::get(Index number) const {
+  Builder &builder = host->getBuilder();
+  if (!edges)
+    return {number, number, index(builder, 0), tokens};
+  auto span =
+      tile::SpanOp::create(builder, edges.getValue(), number.getValue());
+  return {number, index(builder, 0), Index(builder, span.getStart()),
+          Index(builder, span.getLength())};
+}
+
+void Sequences::dispatch(const Sequence &sequence, function_ref<void()> real,
+                         function_ref<void(Scalar)> padding) const {
+  if (!edges)
+    real();
+  else if (!padding)
+    when(sequence.number < count, real);
+  else
+    when(sequence.number < count, real, [&] { padding(load(fill, {0})); });
+}
+
+Tile Sequences::orNan(Tile tile) const {
+  if (!edges)
+    return tile;
+  Scalar value = load(fill, {0});
+  return select(isNan(value), value, tile);
+}
+
+} // namespace gdn::build

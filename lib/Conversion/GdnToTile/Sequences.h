@@ -1,0 +1,81 @@
+// Where an op's sequences are, whether they come as a batch or packed.
+
+#ifndef GDN_CONVERSION_GDNTOTILE_SEQUENCES_H
+#define GDN_CONVERSION_GDNTOTILE_SEQUENCES_H
+
+#include "Host.h"
+
+namespace gdn::build {
+
+/// Sequence `number` is the `length` rows from `start` in row `batch` of a
+/// [B, T, ...] tensor.
+struct Sequence {
+  Index number, batch, start, length;
+};
+
+/// The `size` tokens from `position` in a sequence, which may end before them.
+struct Chunk {
+  Sequence sequence;
+  Index position;
+  int64_t size;
+
+  /// How many tokens the sequence has from here on.
+  Index getRemaining() const { return sequence.length - position; }
+  /// The chunk's subscript in the T dimension.
+  Range getRows() const {
+    return {sequence.start + position, size, getRemaining()};
+  }
+};
+
+/// A packed row has one span more than sequences: the padding after the last
+/// boundary. Kernels never read `cu_seqlens`, but edges that a first kernel has
+/// checked. If the check fails, all sequences are empty, the padding is the
+/// whole row, and it is filled with NaN instead of zeros.
+class Sequences {
+public:
+  /// Takes B and T from the tensor `tokens`. `boundaries` may be absent.
+  Sequences(Host &host, mlir::Value tokens, mlir::Value boundaries);
+
+  /// Whether these are also the sequences of another op.
+  bool describes(mlir::Value tokens, mlir::Value boundaries) const;
+
+  // On the host.
+
+  Index getBatchSize() const { return batchSize; }
+  Index getTokens() const { return tokens; }
+  Index getCount() const { return count; }
+  /// The sequences, and the padding if there is any.
+  Index getSpanCount() const { return edges ? count + 1 : count; }
+  /// Requires a [B, T, ...] tensor to have this B and T.
+  void requireSameTokens(mlir::Value tensor) const;
+  /// Requires an [N, ...] tensor, which may be absent, to have this N.
+  void requireOneEach(mlir::Value tensor) const;
+
+  /// Launches a kernel that runs `body` on every chunk of every span, once for
+  /// each of `copies`.
+  void launchOverChunks(const KernelOptions &options, int64_t size,
+                        int64_t copies,
+                        llvm::function_ref<void(Chunk, Index copy)> body) const;
+
+  // In a kernel.
+
+  Sequence get(Index number) const;
+  /// Runs `real` for a sequence, and `padding` with the value that fills it.
+  void dispatch(const Sequence &sequence, llvm::function_ref<void()> real,
+                llvm::function_ref<void(Scalar)> padding = nullptr) const;
+  /// `tile`, or NaN if the boundaries were bad.
+  Tile orNan(Tile tile) const;
+
+private:
+  void checkBoundaries();
+
+  Host *host;
+  mlir::Value source, boundaries;
+  Index batchSize, tokens, count;
+  /// For a packed row: [N + 2] i64, and [1] f32.
+  Memory edges, fill;
+};
+
+} // namespace gdn::build
+
+#endif // GDN_CONVERSION_GDNTOTILE_SEQUENCES_H

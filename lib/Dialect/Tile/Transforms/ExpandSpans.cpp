@@ -1,0 +1,79 @@
+// Spells out the ops on spans, once the determinism verifier has used them.
+
+#include "gdn/Dialect/Tile/IR/Tile.h"
+#include "gdn/Dialect/Tile/Transforms/Passes.h"
+
+namespace gdn::tile {
+#define GEN_PASS_DEF_EXPANDSPANS
+#include "gdn/Dialect/Tile/Transforms/Passes.h.inc"
+} // namespace gdn::tile
+
+using namespace mlir;
+using namespace gdn::tile;
+
+namespace {
+
+Value loadEdge(ImplicitLocOpBuilder &b, Value edges, Value position) {
+  return arith::IndexCastOp::create(b, b.getIndexType(),
+                                    memref::LoadOp::create(b, edges, position));
+}
+
+void expand(SpanOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value next = arith::AddIOp::create(b, op.getIndex(),
+                                     arith::ConstantIndexOp::create(b, 1));
+  Value start = loadEdge(b, op.getEdges(), op.getIndex());
+  Value end = loadEdge(b, op.getEdges(), next);
+  op.replaceAllUsesWith(
+      ValueRange{start, arith::SubIOp::create(b, end, start)});
+  op.erase();
+}
+
+/// Finds the last span whose first slot is not after the given one, by deciding
+/// the bits of its number from the highest down.
+void expand(FindPieceOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  auto constant = [&](int64_t value) -> Value {
+    return arith::ConstantIndexOp::create(b, value);
+  };
+  Value zero = constant(0), one = constant(1);
+  Value size = constant(int64_t(op.getSize()));
+  auto getFirstSlot = [&](Value span) -> Value {
+    Value start = loadEdge(b, op.getEdges(), span);
+    return arith::AddIOp::create(b, arith::DivSIOp::create(b, start, size),
+                                 span);
+  };
+
+  Value last = arith::SubIOp::create(
+      b, memref::DimOp::create(b, op.getEdges(), 0), constant(2));
+  Value unusedBits = arith::IndexCastOp::create(
+      b, b.getIndexType(),
+      math::CountLeadingZerosOp::create(
+          b, arith::IndexCastOp::create(b, b.getI64Type(), last)));
+  auto search = scf::ForOp::create(
+      b, unusedBits, constant(64), one, ValueRange{zero, zero},
+      [&](OpBuilder &, Location, Value round, ValueRange best) {
+        Value bit = arith::ShLIOp::create(
+            b, one, arith::SubIOp::create(b, constant(63), round));
+        Value span = arith::MinSIOp::create(
+            b, arith::AddIOp::create(b, best[0], bit), last);
+        Value slot = getFirstSlot(span);
+        Value reached = arith::CmpIOp::create(b, arith::CmpIPredicate::sle,
+                                              slot, op.getSlot());
+        scf::YieldOp::create(
+            b, ValueRange{arith::SelectOp::create(b, reached, span, best[0]),
+                          arith::SelectOp::create(b, reached, slot, best[1])});
+      });
+  Value piece = arith::SubIOp::create(b, op.getSlot(), search.getResult(1));
+  op.replaceAllUsesWith(ValueRange{search.getResult(0), piece});
+  op.erase();
+}
+
+struct ExpandSpans : gdn::tile::impl::ExpandSpansBase<ExpandSpans> {
+  void runOnOperation() override {
+    getOperation().walk([](SpanOp op) { expand(op); });
+    getOperation().walk([](FindPieceOp op) { expand(op); });
+  }
+};
+
+} // namespace

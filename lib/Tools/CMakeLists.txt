@@ -1,0 +1,2 @@
+add_subdirectory(Cli)
+add_subdirectory(Opt)

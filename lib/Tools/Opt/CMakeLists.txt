@@ -1,0 +1,3 @@
+gdn_add_library(GdnOpt MLIR
+  Opt.cpp
+  LINK GdnCompiler MLIROptLib)

@@ -1,0 +1,220 @@
+// gdn-opt: mlir-opt with our dialects and passes, and with our pipelines up to
+// any stage.
+
+#include "gdn/Compiler/Compiler.h"
+#include "gdn/Target/Cpu/CpuBackEnd.h"
+#include "gdn/Target/Cuda/CudaBackEnd.h"
+#include "gdn/Tools/Tools.h"
+
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Pass/PassRegistry.h"
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+using namespace mlir;
+using namespace gdn;
+using llvm::createStringError;
+using llvm::Expected;
+namespace cl = llvm::cl;
+
+namespace {
+
+constexpr int kBadInput = 2;
+
+enum class Emit : uint8_t { Mlir, Tile, Cuda, Ptx, Cubin, Llvm, Asm };
+
+struct Flags {
+  cl::OptionCategory category{"gdn-opt options"};
+  cl::opt<std::string> input{cl::Positional, cl::desc("<input file>"),
+                             cl::init("-")};
+  cl::opt<std::string> output{"o", cl::desc("Output file"),
+                              cl::value_desc("file"), cl::init("-"),
+                              cl::cat(category)};
+  cl::opt<std::string> target{
+      "target",
+      cl::desc("cpu, cpu:MODEL, sm_80, sm_86, sm_89, sm_90a, sm_100 or sm_120 "
+               "(default: sm_80 for CUDA output, otherwise cpu)"),
+      cl::cat(category)};
+  cl::opt<std::string> schedule{
+      "schedule", cl::desc("simd for a CPU, mma for a GPU"), cl::cat(category)};
+  cl::opt<Emit> emit{
+      "emit", cl::desc("What to write, after any passes that are named"),
+      cl::init(Emit::Mlir), cl::cat(category),
+      cl::values(clEnumValN(Emit::Mlir, "mlir", "The IR as it is (default)"),
+                 clEnumValN(Emit::Tile, "tile", "Verified tile IR"),
+                 clEnumValN(Emit::Cuda, "cuda", "CUDA C++"),
+                 clEnumValN(Emit::Ptx, "ptx", "PTX"),
+                 clEnumValN(Emit::Cubin, "cubin", "A cubin"),
+                 clEnumValN(Emit::Llvm, "llvm", "LLVM IR for a CPU"),
+                 clEnumValN(Emit::Asm, "asm", "Assembly for a CPU"))};
+  cl::opt<std::string> stopAfter{
+      "stop-after", cl::value_desc("pass"), cl::cat(category),
+      cl::desc(
+          "Run the target's pipeline through this pass, and write the IR")};
+  cl::opt<bool> resourceUsage{
+      "resource-usage", cl::cat(category),
+      cl::desc("With ptx or cubin: report each kernel's registers and spills")};
+
+  bool emitsForGpu() const {
+    return emit == Emit::Cuda || emit == Emit::Ptx || emit == Emit::Cubin;
+  }
+  bool emitsForCpu() const { return emit == Emit::Llvm || emit == Emit::Asm; }
+  bool emitsCode() const { return emitsForGpu() || emitsForCpu(); }
+};
+
+Expected<Target> getTarget(const Flags &flags) {
+  std::string name = flags.target;
+  if (name.empty())
+    name = flags.emitsForGpu() ? "sm_80" : "cpu";
+  Expected<Target> target = Target::parse(name);
+  if (target && (target->isCuda() ? flags.emitsForCpu() : flags.emitsForGpu()))
+    return createStringError(
+        "--target=" + name + " cannot give this --emit; it gives " +
+        (target->isCuda() ? "cuda, ptx and cubin" : "llvm and asm"));
+  return target;
+}
+
+Expected<std::string> translate(ModuleOp lowered, const Flags &flags,
+                                const Target &target) {
+  if (flags.emit == Emit::Llvm)
+    return translateToLlvmIr(lowered, target);
+  if (flags.emit == Emit::Asm)
+    return translateToAssembly(lowered, target);
+  if (flags.emit == Emit::Cuda) {
+    Expected<CudaSource> source = translateToCuda(lowered);
+    if (!source)
+      return source.takeError();
+    return source->text;
+  }
+  std::string log;
+  Expected<Binary> binary = compileCuda(lowered, target, &log);
+  if (!binary)
+    return binary.takeError();
+  if (flags.resourceUsage)
+    llvm::errs() << log;
+  return flags.emit == Emit::Ptx ? binary->ptx : binary->code;
+}
+
+/// MlirOptMain can write only IR, so code leaves through a last pass.
+struct EmitCode : PassWrapper<EmitCode, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(EmitCode)
+
+  EmitCode(const Flags &flags, const Target &target, std::string &output)
+      : flags(flags), target(target), output(output) {}
+
+  void runOnOperation() override {
+    Expected<std::string> code = translate(getOperation(), flags, target);
+    if (!code) {
+      emitError(getOperation().getLoc(), toString(code.takeError()));
+      return signalPassFailure();
+    }
+    output += *code;
+  }
+
+  const Flags &flags;
+  const Target &target;
+  std::string &output;
+};
+
+/// The text of the target's pipeline, up to and including the pass `last`.
+Expected<std::string> cutPipeline(const Target &target, StringRef schedule,
+                                  StringRef last) {
+  OpPassManager whole(ModuleOp::getOperationName());
+  buildTilePipeline(whole, target, schedule);
+  buildBackEndPipeline(whole, target);
+
+  SmallVector<std::string> kept, names;
+  for (Pass &pass : whole.getPasses()) {
+    llvm::raw_string_ostream text(kept.emplace_back());
+    pass.printAsTextualPipeline(text);
+    // As in "name{options}" or "tile.kernel(name{options})".
+    StringRef name = StringRef(kept.back()).split('{').first.rtrim(')');
+    names.emplace_back(name.substr(name.find('(') + 1));
+    if (names.back() == last)
+      return llvm::join(kept, ",");
+  }
+  return createStringError("the pipeline for " + target.name +
+                           " has no pass '" + last + "'; it runs " +
+                           llvm::join(names, ", "));
+}
+
+/// Returns false after a diagnostic.
+Expected<bool> run(const Flags &flags, DialectRegistry &registry) {
+  Expected<Target> target = getTarget(flags);
+  if (!target)
+    return target.takeError();
+  std::string partial;
+  if (!flags.stopAfter.empty()) {
+    if (flags.emit != Emit::Mlir)
+      return createStringError("--stop-after writes IR and takes no --emit");
+    if (llvm::Error error =
+            cutPipeline(*target, flags.schedule, flags.stopAfter)
+                .moveInto(partial))
+      return error;
+  }
+
+  std::string ir, code;
+  const MlirOptMainConfig given = MlirOptMainConfig::createFromCLOptions();
+  MlirOptMainConfig config = given;
+  config.setPassPipelineSetupFn([&](PassManager &passes) {
+    if (failed(given.setupPassPipeline(passes)))
+      return failure();
+    if (!partial.empty())
+      return parsePassPipeline(partial, passes);
+    if (flags.emit != Emit::Mlir)
+      buildTilePipeline(passes, *target, flags.schedule);
+    if (flags.emitsCode()) {
+      buildBackEndPipeline(passes, *target);
+      passes.addPass(std::make_unique<EmitCode>(flags, *target, code));
+    }
+    return success();
+  });
+
+  std::unique_ptr<llvm::MemoryBuffer> input =
+      llvm::MemoryBuffer::getMemBuffer("");
+  if (!config.shouldShowDialects() && !config.shouldListPasses()) {
+    auto file = llvm::MemoryBuffer::getFileOrSTDIN(flags.input);
+    if (!file)
+      return llvm::createFileError(flags.input, file.getError());
+    // Windows editors put a byte order mark first.
+    StringRef text = (*file)->getBuffer();
+    text.consume_front("\xEF\xBB\xBF");
+    input = llvm::MemoryBuffer::getMemBufferCopy(
+        text, (*file)->getBufferIdentifier());
+  }
+  llvm::raw_string_ostream stream(ir);
+  if (failed(MlirOptMain(stream, std::move(input), registry, config)))
+    return false;
+
+  // Written last and through a temporary, so a failure spares an older file.
+  if (llvm::Error error =
+          llvm::writeToOutput(flags.output, [&](raw_ostream &out) {
+            out << (flags.emitsCode() ? code : ir);
+            return llvm::Error::success();
+          }))
+    return error;
+  return true;
+}
+
+} // namespace
+
+int gdn::runOpt(int argc, char **argv) {
+  llvm::InitLLVM init(argc, argv);
+  DialectRegistry registry;
+  registerDialects(registry);
+  registerPasses();
+
+  static Flags flags;
+  std::string overview = registerCLIOptions(
+      "gdn-opt: the gdnjit compiler, a stage at a time\n", registry);
+  if (!cl::ParseCommandLineOptions(argc, argv, overview, &llvm::errs()))
+    return kBadInput;
+
+  Expected<bool> done = run(flags, registry);
+  if (done && *done)
+    return 0;
+  logAllUnhandledErrors(done.takeError(), llvm::errs(), "gdn-opt: error: ");
+  return kBadInput;
+}

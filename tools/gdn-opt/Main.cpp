@@ -1,0 +1,3 @@
+#include "gdn/Tools/Tools.h"
+
+int main(int argc, char **argv) { return gdn::runOpt(argc, argv); }
