@@ -82,7 +82,7 @@ llvm::Error Environment::evaluateDim(tensor::DimOp op) {
   int64_t axis = getIndex(op.getIndex());
   if (axis < 0 || axis >= std::ssize(source.getShape()))
     return refuse(op, "asks for axis " + Twine(axis) + " of " +
-                          formatShape(source.getShape()));
+                          describeShape(source.getShape()));
   scalars[op] = IntegerAttr::get(op.getType(), source.getSize(axis));
   return llvm::Error::success();
 }
@@ -127,8 +127,8 @@ llvm::Error Environment::reshape(Operation *op, ArrayRef<int64_t> shape) {
   ArrayRef<int64_t> declared = cast<ShapedType>(result.getType()).getShape();
   if (countBytes(shape, 1) != countBytes(source.getShape(), 1) ||
       failed(verifyCompatibleShape(shape, declared)))
-    return refuse(op, "cannot make " + formatShape(declared) + " of " +
-                          formatShape(source.getShape()));
+    return refuse(op, "cannot make " + describeShape(declared) + " of " +
+                          describeShape(source.getShape()));
   if (std::optional<View> view = source.reshaped(shape)) {
     bind(result, *view);
     return llvm::Error::success();

@@ -69,7 +69,7 @@ double gdn::roundTo(Element element, double value) {
   }
 }
 
-std::string gdn::formatShape(ArrayRef<int64_t> shape) {
+std::string gdn::describeShape(ArrayRef<int64_t> shape) {
   auto sizes = map_range(shape, [](int64_t size) {
     return size < 0 ? "?" : std::to_string(size);
   });
@@ -105,7 +105,7 @@ Expected<HostTensor> HostTensor::zeros(Element element,
 }
 
 std::string HostTensor::describe() const {
-  return formatShape(shape) + " " + getName(element).str();
+  return describeShape(shape) + " " + getName(element).str();
 }
 
 double HostTensor::get(int64_t index) const {

@@ -182,7 +182,7 @@ Expected<HostTensor> gdn::parseNpy(StringRef bytes) {
     return header.takeError();
 
   std::string type =
-      formatShape(header->shape) + " " + getName(header->element).str();
+      describeShape(header->shape) + " " + getName(header->element).str();
   std::optional<int64_t> needed =
       countBytes(header->shape, getByteWidth(header->element));
   if (!needed)

@@ -94,12 +94,12 @@ static Expected<Entry> parseEntry(StringRef name, const json::Value &value) {
   if (std::optional<Element> element = getElement(*dtype)) {
     std::optional<int64_t> bytes = countBytes(*shape, getByteWidth(*element));
     if (!bytes)
-      return invalid("the shape {0} of '{1}' is too large", formatShape(*shape),
-                     name);
+      return invalid("the shape {0} of '{1}' is too large",
+                     describeShape(*shape), name);
     if (*bytes != entry.end - entry.begin)
       return invalid("'{0}' is {1} {2}, which takes {3} bytes, but its "
                      "data_offsets span {4}",
-                     name, formatShape(*shape), *dtype, *bytes,
+                     name, describeShape(*shape), *dtype, *bytes,
                      entry.end - entry.begin);
   }
   return entry;

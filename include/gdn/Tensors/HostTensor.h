@@ -31,7 +31,7 @@ double roundTo(Element element, double value);
 using Extents = llvm::SmallVector<int64_t, 4>;
 
 /// "[1, ?, 128]", with a question mark for each negative size.
-std::string formatShape(llvm::ArrayRef<int64_t> shape);
+std::string describeShape(llvm::ArrayRef<int64_t> shape);
 
 /// The size of a dense tensor, unless a size is negative or it overflows.
 std::optional<int64_t> countBytes(llvm::ArrayRef<int64_t> shape,

@@ -1,7 +1,5 @@
 gdn_add_library(GdnCli
   CacheCommand.cpp
-  Cli.cpp
-  CommandLine.cpp
   DoctorCommand.cpp
   Files.cpp
   InputFiles.cpp
@@ -9,6 +7,6 @@ gdn_add_library(GdnCli
   ProgramText.cpp
   Report.cpp
   RunCommand.cpp
-  LINK GdnCompiler GdnJit GdnReference GdnRuntime MLIRParser Boost::program_options)
+  LINK GdnCompiler GdnJit GdnReference GdnRuntime MLIRParser)
 add_dependencies(GdnCli GdnGenerated)
 target_compile_definitions(GdnCli PRIVATE GDN_VERSION="${PROJECT_VERSION}")

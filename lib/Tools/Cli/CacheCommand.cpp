@@ -1,8 +1,9 @@
 // `gdn cache`.
 
-#include "CommandLine.h"
 #include "ProgramText.h"
 #include "Report.h"
+
+#include "gdn/Tools/Commands.h"
 
 #include "llvm/Support/Chrono.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -12,24 +13,6 @@ using namespace gdn;
 using namespace gdn::cli;
 using llvm::formatv;
 namespace json = llvm::json;
-
-static constexpr const char *kHelp =
-    R"(Usage: gdn cache list|verify|clear [options]
-       gdn cache warm FILE.mlir... [--target TARGET]... [options]
-
-  list    show the compiled programs on disk, most recently used first
-  verify  check every entry, and exit 1 if one is damaged
-  clear   delete the entries, and no other file
-  warm    compile ahead of time; with --target, that needs no such device
-)";
-
-namespace {
-struct Options {
-  std::vector<std::string> targets;
-  std::string device, schedule;
-  bool json = false;
-};
-} // namespace
 
 static std::string count(size_t entries) {
   return formatv("{0} {1}", entries, entries == 1 ? "entry" : "entries");
@@ -47,13 +30,13 @@ static json::Array toJson(llvm::ArrayRef<CacheEntry> entries) {
   return array;
 }
 
-static ExitCode list(const Jit &jit, const Options &options) {
+static bool list(const Jit &jit, const CacheRequest &request) {
   const std::string &folder = jit.getOptions().cacheFolder;
   std::vector<CacheEntry> entries = jit.listCache();
-  if (options.json) {
+  if (request.json) {
     printJson(json::Object{{"folder", toJsonText(folder)},
                            {"entries", toJson(entries)}});
-    return kSuccess;
+    return true;
   }
   uint64_t bytes = 0;
   for (const CacheEntry &entry : entries) {
@@ -66,38 +49,33 @@ static ExitCode list(const Jit &jit, const Options &options) {
   }
   llvm::outs() << formatv("{0}, {1}, in {2}\n", count(entries.size()),
                           formatBytes(bytes), folder);
-  return kSuccess;
+  return true;
 }
 
-static ExitCode verify(const Jit &jit, const Options &options) {
+static bool verify(const Jit &jit, const CacheRequest &request) {
   size_t total = jit.listCache().size();
   std::vector<CacheEntry> damaged = jit.verifyCache();
   for (const CacheEntry &entry : damaged)
     llvm::errs() << formatv("gdn: {0}: {1}\n", entry.path, entry.problem);
-  if (options.json)
+  if (request.json)
     printJson(json::Object{{"checked", total}, {"damaged", toJson(damaged)}});
   else
     llvm::outs() << formatv("{0} checked, {1} damaged\n", count(total),
                             damaged.size());
-  return damaged.empty() ? kSuccess : kFailure;
+  return damaged.empty();
 }
 
-static ExitCode clear(const Jit &jit, const Options &options) {
+static bool clear(const Jit &jit, const CacheRequest &request) {
   size_t removed = jit.clearCache();
-  if (options.json)
+  if (request.json)
     printJson(json::Object{{"removed", removed}});
   else
     llvm::outs() << formatv("{0} removed from {1}\n", count(removed),
                             jit.getOptions().cacheFolder);
-  return kSuccess;
+  return true;
 }
 
-static ExitCode warm(const Jit &jit, const Options &options, Arguments paths) {
-  if (paths.empty())
-    failUsage("'gdn cache warm' needs a FILE.mlir");
-  if (jit.getOptions().cacheMode != CacheMode::ReadWrite)
-    failUsage("'gdn cache warm' needs --cache-mode read-write");
-
+static bool warm(const Jit &jit, const CacheRequest &request) {
   json::Array warmed;
   auto report = [&](const std::string &path, const std::string &target,
                     const CompileInfo &info) {
@@ -105,24 +83,23 @@ static ExitCode warm(const Jit &jit, const Options &options, Arguments paths) {
                                   {"target", target},
                                   {"cache", info.isCacheHit() ? "hit" : "miss"},
                                   {"compile_ms", info.milliseconds}});
-    if (!options.json)
+    if (!request.json)
       printLine(target, path + ": " + formatCompile(info));
   };
-  for (const std::string &path : paths) {
+  for (const std::string &path : request.programPaths) {
     ProgramText source = ProgramText::read(path);
-    CompileOptions compile{.schedule = options.schedule,
+    CompileOptions compile{.schedule = request.schedule,
                            .fileName = source.getName()};
-    for (const std::string &target : options.targets)
+    for (const std::string &target : request.targets)
       report(path, target,
              jit.precompile(source.getText(), target, compile).info);
-    if (!options.device.empty())
-      compile.device = options.device;
-    else if (!options.targets.empty())
+    if (request.device.empty())
       continue;
+    compile.device = request.device;
     Program program = jit.compile(source.getText(), compile);
     report(path, program.getDevice(), program.getCompileInfo());
   }
-  if (options.json)
+  if (request.json)
     printJson(json::Object{{"programs", std::move(warmed)}});
 
   // Elsewhere a cache that cannot be written costs only time.
@@ -131,42 +108,24 @@ static ExitCode warm(const Jit &jit, const Options &options, Arguments paths) {
     throw Error(ErrorKind::Io, "the programs were compiled, but could not be "
                                "stored in " +
                                    jit.getOptions().cacheFolder);
-  return kSuccess;
+  return true;
 }
 
-ExitCode cli::cacheCommand(Arguments arguments) {
-  Options options;
-  CommandLine line(kHelp);
-  auto add = line.addOptions();
-  add("target", po::value(&options.targets)->value_name("TARGET"),
-      "warm for cpu or a GPU such as sm_90a; may be repeated");
-  add("device", po::value(&options.device)->value_name("DEVICE"),
-      "warm for a device of this machine (default without --target: auto)");
-  add("schedule", po::value(&options.schedule)->value_name("NAME"),
-      "warm with this family of schedules");
-  add("json", po::bool_switch(&options.json), "print one JSON object");
-  if (!line.parse(arguments))
-    return kSuccess;
-
-  Arguments operands = line.getOperands();
-  std::string action = operands.empty() ? "" : operands.front();
-  if (!llvm::is_contained({"list", "verify", "clear", "warm"}, action))
-    failUsage("'gdn cache' takes list, verify, clear or warm" +
-              (action.empty() ? "" : ", got '" + action + "'"));
-  Jit jit(line.getJitOptions());
+bool cli::manageCache(const CacheRequest &request) {
+  Jit jit(request.jit);
   if (jit.getOptions().cacheFolder.empty())
-    failUsage("there is no cache folder: give --cache-dir, or set "
-              "GDN_CACHE_DIR or HOME");
-  if (action == "warm")
-    return warm(jit, options, operands.drop_front());
-
-  // Otherwise `clear --target cpu` would seem to spare the other targets.
-  if (operands.size() > 1 || !options.targets.empty() ||
-      !options.device.empty() || !options.schedule.empty())
-    failUsage("'gdn cache " + action +
-              "' works on the whole cache, and takes no file, target, device "
-              "or schedule");
-  if (action == "list")
-    return list(jit, options);
-  return action == "verify" ? verify(jit, options) : clear(jit, options);
+    throw Error(ErrorKind::InvalidArgument,
+                "there is no cache folder: give --cache-dir, or set "
+                "GDN_CACHE_DIR or HOME");
+  switch (request.action) {
+  case CacheAction::List:
+    return list(jit, request);
+  case CacheAction::Verify:
+    return verify(jit, request);
+  case CacheAction::Clear:
+    return clear(jit, request);
+  case CacheAction::Warm:
+    return warm(jit, request);
+  }
+  llvm_unreachable("unknown action");
 }

@@ -1,24 +1,18 @@
 // `gdn doctor`: what this machine has, and whether the kernels work on it.
 
-#include "CommandLine.h"
 #include "Invocation.h"
 #include "ProgramText.h"
 #include "Report.h"
 
 #include "gdn/Target/Cuda/Nvrtc.h"
+#include "gdn/Tools/Commands.h"
 
-#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Config/llvm-config.h"
 
 using namespace gdn;
 using namespace gdn::cli;
 using llvm::formatv;
-
-static constexpr const char *kHelp = R"(Usage: gdn doctor [options]
-
-Reports the CUDA driver, NVRTC and the GPUs. Then runs both operators, in each
-type, on packed and on batched sequences, and compares them with the reference.
-Exits 1 if a check fails, or if there are GPUs and none can be used.
-)";
 
 namespace {
 struct KernelCheck {
@@ -167,23 +161,15 @@ static std::vector<std::string> reportGpus(llvm::ArrayRef<GpuInfo> gpus) {
   return usable;
 }
 
-ExitCode cli::doctorCommand(Arguments arguments) {
-  CompileOptions options{.fileName = "<doctor>"};
-  CommandLine line(kHelp);
-  auto add = line.addOptions();
-  add("device", po::value(&options.device)->value_name("DEVICE"),
-      "check on cpu, cuda[:N] or emu:TARGET (default: every GPU)");
-  add("schedule", po::value(&options.schedule)->value_name("NAME"),
-      "check this family of schedules");
-  if (!line.parse(arguments))
-    return kSuccess;
-  if (!line.getOperands().empty())
-    failUsage("'gdn doctor' takes no file, got '" + line.getOperands().front() +
-              "'");
+const char *cli::getVersion() {
+  return GDN_VERSION " (MLIR " LLVM_VERSION_STRING ")";
+}
 
-  Jit jit(line.getJitOptions());
+bool cli::examine(const JitOptions &jitOptions, CompileOptions options) {
+  options.fileName = "<doctor>";
+  Jit jit(jitOptions);
   const std::string &folder = jit.getOptions().cacheFolder;
-  printLine("gdn", GDN_VERSION);
+  printLine("gdn", getVersion());
   printLine("cache", folder.empty() ? "in memory only" : folder);
   reportCpu();
   reportNvrtc();
@@ -206,6 +192,6 @@ ExitCode cli::doctorCommand(Arguments arguments) {
     failures += checkDevice(jit, options);
   }
   if (failures > 0)
-    throw Error(ErrorKind::Device, formatv("{0} checks failed", failures));
-  return kSuccess;
+    llvm::errs() << "gdn: " << failures << " checks failed\n";
+  return failures == 0;
 }

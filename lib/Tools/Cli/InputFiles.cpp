@@ -1,6 +1,5 @@
 #include "InputFiles.h"
 
-#include "CommandLine.h"
 #include "Files.h"
 
 #include "gdn/Tensors/Npy.h"
@@ -15,21 +14,16 @@ Element cli::toElement(DType type) {
   return parseElement(getName(type)).value();
 }
 
-InputFiles::InputFiles(std::string path, llvm::ArrayRef<std::string> bindings)
+InputFiles::InputFiles(std::string path,
+                       const std::map<std::string, std::string> &npyPaths)
     : safetensorsPath(std::move(path)) {
   if (!safetensorsPath.empty())
     safetensors = valueOrBlame(
         safetensorsPath, SafetensorsFile::parse(readFile(safetensorsPath)));
-  for (llvm::StringRef binding : bindings) {
-    auto [name, file] = binding.split('=');
-    if (name.empty() || file.empty())
-      failUsage("--input takes NAME=X.npy, got '" + binding + "'");
-    if (bound.contains(name.str()))
-      failUsage("--input names '" + name + "' twice");
-    HostTensor tensor =
-        valueOrBlame(file, parseNpy(readFile(file.str())->getBuffer()));
-    bound.emplace(name, Loaded{file.str(), std::move(tensor)});
-  }
+  for (const auto &[name, file] : npyPaths)
+    bound.emplace(
+        name, Loaded{file, valueOrBlame(
+                               file, parseNpy(readFile(file)->getBuffer()))});
 }
 
 std::vector<std::string> InputFiles::getPaths() const {
@@ -101,7 +95,7 @@ std::vector<HostTensor> InputFiles::take(llvm::ArrayRef<TensorSpec> specs,
     if (!convertible || (tensor.getElement() != wanted && !cast))
       throw Error(ErrorKind::InvalidArgument,
                   culprit + " is " + tensor.describe() +
-                      ", but the program takes " + formatShape(spec.shape) +
+                      ", but the program takes " + describeShape(spec.shape) +
                       " " + getName(spec.dtype) +
                       (convertible ? "; --cast converts it" : ""));
     tensors.push_back(tensor.getElement() == wanted

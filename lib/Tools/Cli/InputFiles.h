@@ -10,9 +10,9 @@ namespace gdn::cli {
 
 class InputFiles {
 public:
-  /// `bindings` are NAME=X.npy, and win over the safetensors file, whose path
-  /// may be empty. Opens all files, so that a bad one costs no compile.
-  InputFiles(std::string safetensorsPath, llvm::ArrayRef<std::string> bindings);
+  /// See RunRequest. Opens all files, so that a bad one costs no compile.
+  InputFiles(std::string safetensorsPath,
+             const std::map<std::string, std::string> &npyPaths);
 
   std::vector<std::string> getPaths() const;
 

@@ -70,10 +70,10 @@ ProgramText::check(llvm::ArrayRef<HostTensor> inputs,
   std::vector<reference::Comparison> comparisons;
   for (auto [got, want] : llvm::zip_equal(results, expected)) {
     if (got.getShape() != want.values.getShape())
-      throw Error(ErrorKind::Internal, "a result is " +
-                                           formatShape(got.getShape()) +
-                                           ", but the reference's is " +
-                                           formatShape(want.values.getShape()));
+      throw Error(ErrorKind::Internal,
+                  "a result is " + describeShape(got.getShape()) +
+                      ", but the reference's is " +
+                      describeShape(want.values.getShape()));
     comparisons.push_back(reference::compare(got, want));
   }
   return comparisons;

@@ -1,5 +1,7 @@
 #include "Report.h"
 
+#include "gdn/Tools/Commands.h"
+
 #include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -17,6 +19,16 @@ void cli::printLine(llvm::StringRef label, const llvm::Twine &text) {
 
 void cli::printJson(const json::Value &value) {
   llvm::outs() << formatv("{0:2}\n", value);
+}
+
+void cli::finishOutput() {
+  llvm::outs().flush();
+  std::error_code error = llvm::outs().error();
+  // LLVM aborts at exit on a stream whose error nobody has cleared.
+  llvm::outs().clear_error();
+  llvm::errs().clear_error();
+  if (error)
+    throw Error(ErrorKind::Io, "cannot write to stdout: " + error.message());
 }
 
 std::string cli::toJsonText(llvm::StringRef text) {
@@ -77,7 +89,7 @@ void Report::addSizes(const Program &program, const Sizes &sizes) {
     results[toJsonText(spec.name)] = json::Object{
         {"dtype", getName(spec.dtype)}, {"shape", json::Array(shape)}};
     print("result",
-          spec.name + ": " + formatShape(shape) + " " + getName(spec.dtype));
+          spec.name + ": " + describeShape(shape) + " " + getName(spec.dtype));
   }
   object["results"] = std::move(results);
   object["workspace_bytes"] = sizes.workspaceBytes;

@@ -1,26 +1,23 @@
 #include "CommandLine.h"
 
-#include "llvm/ADT/Twine.h"
-#include "llvm/Support/raw_ostream.h"
-
 #include <boost/program_options/parsers.hpp>
 #include <boost/program_options/variables_map.hpp>
 
-#include <sstream>
+#include <charconv>
+#include <iostream>
 
 using namespace gdn;
 using namespace gdn::cli;
 
-void cli::failUsage(const llvm::Twine &message) {
-  throw po::error(message.str());
-}
-
-uint64_t cli::parseNumber(llvm::StringRef option, llvm::StringRef text,
+uint64_t cli::parseNumber(const std::string &option, std::string_view text,
                           uint64_t least, uint64_t most) {
+  const char *end = text.data() + text.size();
   uint64_t number = 0;
-  if (text.trim().getAsInteger(10, number) || number < least || number > most)
-    failUsage(option + " takes whole numbers from " + llvm::Twine(least) +
-              " to " + llvm::Twine(most) + ", got '" + text + "'");
+  auto [stop, error] = std::from_chars(text.data(), end, number);
+  if (error != std::errc() || stop != end || number < least || number > most)
+    throw po::error(option + " takes whole numbers from " +
+                    std::to_string(least) + " to " + std::to_string(most) +
+                    ", got '" + std::string(text) + "'");
   return number;
 }
 
@@ -36,43 +33,40 @@ CommandLine::CommandLine(std::string help)
   add("help,h", "show this text");
 }
 
-bool CommandLine::parse(Arguments arguments) {
+bool CommandLine::parse(const Words &arguments) {
   po::options_description all;
   all.add(own).add(common);
   // Abbreviations would break when an option is added.
   int style = po::command_line_style::default_style &
               ~po::command_line_style::allow_guessing;
   po::parsed_options parsed =
-      po::command_line_parser(arguments.vec()).options(all).style(style).run();
+      po::command_line_parser(arguments).options(all).style(style).run();
   operands = po::collect_unrecognized(parsed.options, po::include_positional);
 
   po::variables_map values;
   po::store(parsed, values);
   if (values.contains("help")) {
-    std::ostringstream options;
-    options << all;
-    llvm::outs() << help << options.str();
+    std::cout << help << all;
     return false;
   }
   po::notify(values);
   return true;
 }
 
-JitOptions CommandLine::getJitOptions() const {
-  JitOptions options;
+JitOptions CommandLine::getJitOptions(JitOptions options) const {
   options.cacheFolder = cacheFolder;
   if (cacheMode == "read-only")
     options.cacheMode = CacheMode::ReadOnly;
   else if (cacheMode == "off")
     options.cacheMode = CacheMode::Off;
   else if (!cacheMode.empty() && cacheMode != "read-write")
-    failUsage("--cache-mode takes read-write, read-only or off, got '" +
-              cacheMode + "'");
+    throw po::error("--cache-mode takes read-write, read-only or off, got '" +
+                    cacheMode + "'");
   options.log = [verbose = verbose](LogLevel level, std::string_view message) {
     if (level == LogLevel::Warning)
-      llvm::errs() << "gdn: warning: " << message << "\n";
+      std::cerr << "gdn: warning: " << message << "\n";
     else if (verbose)
-      llvm::errs() << "gdn: " << message << "\n";
+      std::cerr << "gdn: " << message << "\n";
   };
   return options;
 }

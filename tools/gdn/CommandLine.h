@@ -1,0 +1,55 @@
+// What the command lines of all commands share. Wrong usage is a po::error.
+
+#ifndef GDN_TOOLS_GDN_COMMANDLINE_H
+#define GDN_TOOLS_GDN_COMMANDLINE_H
+
+#include "gdn/Jit.h"
+
+#include <boost/program_options/options_description.hpp>
+
+namespace gdn::cli {
+
+namespace po = boost::program_options;
+
+using Words = std::vector<std::string>;
+
+/// The options of one command. All have --help and those of the cache.
+class CommandLine {
+public:
+  /// `help` comes before the options in the answer to --help.
+  explicit CommandLine(std::string help);
+
+  po::options_description_easy_init addOptions() { return own.add_options(); }
+
+  /// Returns false if it has answered --help.
+  bool parse(const Words &arguments);
+
+  /// The words that are no options.
+  const Words &getOperands() const { return operands; }
+  /// Adds those of the cache, and a log that writes to stderr.
+  JitOptions getJitOptions(JitOptions options = {}) const;
+
+private:
+  std::string help;
+  po::options_description own, common;
+  Words operands;
+  std::string cacheFolder, cacheMode;
+  bool verbose = false;
+};
+
+/// The value of an option that takes a whole number from `least` to `most`.
+/// Boost would read -1 as the largest one.
+uint64_t parseNumber(const std::string &option, std::string_view text,
+                     uint64_t least = 0, uint64_t most = UINT64_MAX);
+
+// Each parses the words after its command's name and runs the command. It
+// returns false if that ran and found a fault.
+
+bool runCommand(const Words &arguments);
+bool benchCommand(const Words &arguments);
+bool cacheCommand(const Words &arguments);
+bool doctorCommand(const Words &arguments);
+
+} // namespace gdn::cli
+
+#endif // GDN_TOOLS_GDN_COMMANDLINE_H
