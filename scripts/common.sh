@@ -1,0 +1,139 @@
+# shellcheck shell=bash
+# The set-up that the other scripts share. Source it; it changes to the root of
+# the checkout. Every step does nothing when its work is already done.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+readonly BUILD_PACKAGES=(
+  ca-certificates clang-22 cmake libboost-program-options-dev libdlpack-dev
+  libgmock-dev libgtest-dev libmlir-22-dev libzstd-dev lld-22 llvm-22-dev
+  llvm-22-tools mlir-22-tools ninja-build python3-venv zlib1g-dev
+)
+readonly CONDA_PACKAGES=(
+  clangxx=22 cmake dlpack gmock gtest libboost-devel lit lld=22 llvm-tools=22
+  llvmdev=22 mlir=22 ninja python=3.12 zlib zstd
+)
+# The version that the pinned torch depends on, so that the two can share .venv.
+readonly NVRTC_WHEEL=nvidia-cuda-nvrtc==13.0.88
+
+say() { printf '\n==> %s\n' "$*"; }
+
+die() {
+  printf '%s: %s\n' "${0##*/}" "$*" >&2
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# Where LLVM 22 is: in an active conda environment, or else in Debian's place.
+if [[ -n ${CONDA_PREFIX:-} && -d $CONDA_PREFIX/lib/cmake/mlir ]]; then
+  : "${LLVM_PREFIX:=$CONDA_PREFIX}"
+fi
+: "${LLVM_PREFIX:=/usr/lib/llvm-22}"
+
+# Installs those of the given Debian packages that are missing. Fails on other
+# systems, with an LLVM from elsewhere, and where apt does not have them all.
+install_with_apt() {
+  have apt-get && have dpkg-query && [[ $LLVM_PREFIX == /usr/lib/llvm-22 ]] || return 1
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300)
+  if ((EUID != 0)); then
+    have sudo || die "Debian packages are missing, and there is no sudo. As root, run:
+  apt-get update && apt-get install ${missing[*]}"
+    apt=(sudo "${apt[@]}")
+  fi
+  say "Installing with apt-get: ${missing[*]}"
+  # One broken source fails the update, though the others may have all we need.
+  "${apt[@]}" update || true
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}"
+}
+
+# fail_with_conda_hint "what is missing" EXTRA_CONDA_PACKAGE...
+fail_with_conda_hint() {
+  die "this needs $1.
+On Debian 12 the script installs everything with apt-get. Elsewhere, get it from conda-forge:
+  conda create -n gdnjit -c conda-forge ${CONDA_PACKAGES[*]} ${*:2}
+  conda activate gdnjit
+and run the script again."
+}
+
+have_header() {
+  local folder
+  for folder in "$LLVM_PREFIX/include" /usr/local/include /usr/include; do
+    [[ -f $folder/$1 ]] && return
+  done
+  return 1
+}
+
+ensure_toolchain() {
+  install_with_apt "${BUILD_PACKAGES[@]}" && return
+  local missing=()
+  have cmake || missing+=(CMake)
+  have ninja || missing+=(Ninja)
+  have python3 || missing+=(Python)
+  [[ -x $LLVM_PREFIX/bin/clang++ ]] || missing+=("Clang 22")
+  [[ -x $LLVM_PREFIX/bin/ld.lld ]] || missing+=("LLD 22")
+  [[ -x $LLVM_PREFIX/bin/lit ]] || missing+=(lit)
+  [[ -d $LLVM_PREFIX/lib/cmake/mlir ]] || missing+=("MLIR 22")
+  have_header boost/program_options.hpp || missing+=(Boost.Program_options)
+  have_header dlpack/dlpack.h || missing+=(DLPack)
+  have_header gmock/gmock.h || missing+=(GoogleTest)
+  ((${#missing[@]} > 0)) || return 0
+  local list
+  printf -v list '%s, ' "${missing[@]}"
+  fail_with_conda_hint "${list%, } (LLVM_PREFIX is $LLVM_PREFIX)"
+}
+
+# build [TARGET...]
+build() {
+  ensure_toolchain
+  # A build folder holds absolute paths, so one that was moved starts afresh.
+  local source
+  source=$(sed -n 's/^CMAKE_HOME_DIRECTORY:INTERNAL=//p' build/CMakeCache.txt 2>/dev/null || true)
+  if [[ ! -f build/build.ninja || ! $source -ef . ]]; then
+    say "Configuring in build/"
+    # conda-forge has only a shared Boost.
+    local static_boost=ON
+    [[ ! -f $LLVM_PREFIX/lib/libboost_program_options.so ]] || static_boost=OFF
+    cmake --fresh -S . -B build -G Ninja \
+      -DCMAKE_C_COMPILER="$LLVM_PREFIX/bin/clang" \
+      -DCMAKE_CXX_COMPILER="$LLVM_PREFIX/bin/clang++" \
+      -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld -DCMAKE_SHARED_LINKER_FLAGS=-fuse-ld=lld \
+      -DCMAKE_PREFIX_PATH="$LLVM_PREFIX" -DBoost_USE_STATIC_LIBS=$static_boost
+  fi
+  say "Building (the first time takes minutes)"
+  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:-all}"
+}
+
+# pip_install "what, in words" PIP_ARGUMENT...
+pip_install() {
+  say "Installing into .venv with pip: $1"
+  if ! .venv/bin/python -m pip --version &>/dev/null; then
+    python3 -m venv --clear .venv
+  fi
+  .venv/bin/python -m pip install --disable-pip-version-check --progress-bar off "${@:2}"
+}
+
+ensure_python_packages() {
+  local installed=.venv/installed-requirements.txt
+  cmp -s requirements-dev.txt $installed && .venv/bin/python -c '' && return
+  python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+    fail_with_conda_hint "Python 3.11 or later, and python3 is $(python3 --version)"
+  pip_install "$(grep '^[a-z]' requirements-dev.txt | xargs) (about 5 GB)" -r requirements-dev.txt
+  cp requirements-dev.txt $installed
+}
+
+# Call after `build`: the library itself knows best where NVRTC may be.
+ensure_nvrtc() {
+  local probe=(build/bin/gdn-opt examples/tile_rmsnorm.mlir --target=sm_80 --emit=ptx -o /dev/null)
+  "${probe[@]}" 2>/dev/null && return
+  [[ -n ${GDN_NVRTC:-} ]] || pip_install "NVIDIA's $NVRTC_WHEEL, since no NVRTC was found" $NVRTC_WHEEL
+  "${probe[@]}" || die "NVRTC does not work"
+}

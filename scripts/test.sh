@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and runs every test. The last line is
+# "N passed, N failed", and the exit status is 0 only if none failed.
+
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+ensure_toolchain
+ensure_python_packages
+build all
+ensure_nvrtc
+
+reports=$PWD/build/test-reports
+rm -rf "$reports"
+mkdir -p "$reports"
+
+say "lit: FileCheck and GoogleTest"
+lit_status=0
+"$LLVM_PREFIX/bin/lit" --succinct --verbose --xunit-xml-output "$reports/lit.xml" build/test ||
+  lit_status=$?
+
+say "pytest: end to end"
+pytest_status=0
+.venv/bin/python -m pytest --junitxml "$reports/pytest.xml" || pytest_status=$?
+
+echo
+.venv/bin/python scripts/count_tests.py \
+  --runner "$reports/lit.xml" $lit_status --runner "$reports/pytest.xml" $pytest_status

@@ -1,0 +1,103 @@
+"""Inputs for the two operators, and the IR of a function that applies one to them."""
+
+from itertools import accumulate
+
+import torch
+from torch.nn import functional
+
+BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
+TYPE_NAMES = {BF16: "bf16", F16: "f16", F32: "f32", torch.int32: "i32", torch.int64: "i64"}
+PER_TOKEN = ("x", "q", "k", "v", "g", "beta")
+EDGE_LENGTHS = (0, 1, 63, 64, 65, 0, 130)
+
+
+def boundaries(*lengths, dtype=torch.int32):
+    return torch.tensor([0, *accumulate(lengths)], dtype=dtype)
+
+
+def delta_rule_inputs(dtype, lengths, *, packed=True, tail=0, heads=(1, 2), sizes=(32, 32)):
+    """Unit keys and a slow decay, so that an error in the carried state stays visible."""
+    torch.manual_seed(0)
+    rows = (1, sum(lengths) + tail) if packed else (len(lengths), lengths[0])
+    (key_heads, value_heads), (key_size, value_size) = heads, sizes
+    inputs = {
+        "q": functional.normalize(torch.randn(*rows, key_heads, key_size), dim=3).to(dtype),
+        "k": functional.normalize(torch.randn(*rows, key_heads, key_size), dim=3).to(dtype),
+        "v": torch.randn(*rows, value_heads, value_size).to(dtype),
+        "g": torch.empty(*rows, value_heads).uniform_(-0.04, 0),
+        "beta": torch.empty(*rows, value_heads).uniform_(0.1, 0.9).to(dtype),
+        "initial_state": torch.randn(len(lengths), value_heads, key_size, value_size),
+    }
+    return inputs | ({"cu_seqlens": boundaries(*lengths)} if packed else {})
+
+
+def conv_inputs(dtype, lengths, *, packed=True, tail=0, channels=48, width=4, state_length=None):
+    torch.manual_seed(0)
+    rows = (1, sum(lengths) + tail) if packed else (len(lengths), lengths[0])
+    inputs = {
+        "x": torch.randn(*rows, channels).to(dtype),
+        "weight": torch.randn(channels, width).to(dtype),
+        "bias": torch.randn(channels).to(dtype),
+        "initial_state": torch.randn(len(lengths), channels, state_length or width - 1).to(dtype),
+    }
+    return inputs | ({"cu_seqlens": boundaries(*lengths)} if packed else {})
+
+
+def without(inputs, *names):
+    return {name: tensor for name, tensor in inputs.items() if name not in names}
+
+
+def tensor_type(shape, dtype):
+    return f"tensor<{'x'.join([*map(str, shape), TYPE_NAMES[dtype]])}>"
+
+
+def _argument_type(name, tensor):
+    """Batch, length and the number of sequences are left to run time."""
+    if name == "scale":
+        return "f32"
+    dynamic = 2 if name in PER_TOKEN else int(name in ("initial_state", "cu_seqlens"))
+    return tensor_type(["?"] * dynamic + list(tensor.shape[dynamic:]), tensor.dtype)
+
+
+def _function(op, required, inputs, results, options, mode):
+    types = {name: _argument_type(name, tensor) for name, tensor in inputs.items()}
+    optional = [
+        "scale(%scale)" if name == "scale" else f"{name}(%{name} : {types[name]})"
+        for name in inputs
+        if name not in required
+    ]
+    attributes = [
+        name if value is True else f"{name} = {value}" for name, value in options.items() if value
+    ]
+    arguments = ",\n    ".join(f'%{n}: {t} {{tile.name = "{n}"}}' for n, t in types.items())
+    named_results = ", ".join(f'{t} {{tile.name = "{n}"}}' for n, t in results.items())
+    values = ", ".join(f"%{name}" for name in results)
+    result_types = ", ".join(results.values())
+    return f"""func.func @{op}(
+    {arguments})
+    -> ({named_results}) {{
+  {values} = gdn.{op} #gdn.determinism<{mode}> {", ".join(f"%{name}" for name in required)}
+      {" ".join(optional)} {{{", ".join(attributes)}}}
+      : {", ".join(types[name] for name in required)} -> {result_types}
+  return {values} : {result_types}
+}}
+"""
+
+
+def delta_rule_ir(inputs, *, final_state=True, mode="det", **options):
+    results = {"o": _argument_type("v", inputs["v"])}
+    if final_state:
+        (heads, value_size), key_size = inputs["v"].shape[2:], inputs["k"].shape[3]
+        sizes = (value_size, key_size) if options.get("state_v_first") else (key_size, value_size)
+        results["final_state"] = tensor_type(("?", heads, *sizes), F32)
+    required = ("q", "k", "v", "g", "beta")
+    return _function("chunk_gated_delta_rule", required, inputs, results, options, mode)
+
+
+def conv_ir(inputs, *, final_state=True, state_length=None, mode="det", **options):
+    results = {"y": _argument_type("x", inputs["x"])}
+    if final_state:
+        channels, width = inputs["weight"].shape
+        dtype = inputs.get("initial_state", inputs["x"]).dtype
+        results["final_state"] = tensor_type(("?", channels, state_length or width - 1), dtype)
+    return _function("causal_conv1d", ("x", "weight"), inputs, results, options, mode)
