@@ -245,6 +245,10 @@ struct RunOptions {
 /// outlive its Jit.
 class GDN_API Program {
 public:
+  // A move is a copy, so no Program is ever empty.
+  Program(const Program &) = default;
+  Program &operator=(const Program &) = default;
+
   const std::string &getName() const;
   const std::vector<TensorSpec> &getInputs() const;
   const std::vector<TensorSpec> &getResults() const;
@@ -352,6 +356,8 @@ class GDN_API Jit {
 public:
   Jit();
   explicit Jit(JitOptions options);
+  Jit(const Jit &) = default;
+  Jit &operator=(const Jit &) = default;
 
   /// `ir` is `gdn` or `tile` text with exactly one `func.func`.
   Program compile(std::string_view ir,

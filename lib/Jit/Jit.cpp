@@ -20,7 +20,7 @@ private:
 };
 } // namespace
 
-class Jit::Impl {
+class LLVM_LIBRARY_VISIBILITY Jit::Impl {
 public:
   explicit Impl(JitOptions options)
       : engine(std::make_shared<Engine>(std::move(options))) {}

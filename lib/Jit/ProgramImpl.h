@@ -9,7 +9,7 @@
 
 namespace gdn {
 
-class Program::Impl {
+class LLVM_LIBRARY_VISIBILITY Program::Impl {
 public:
   Impl(std::shared_ptr<Engine> engine, Request request,
        std::shared_ptr<Device> device,

@@ -114,7 +114,7 @@ llvm::Expected<int64_t> Call::evaluate(const Step &step) const {
   for (auto [index, input] : llvm::enumerate(plan.inputs))
     if (llvm::is_contained(input.spec.shape, kDynamicSize))
       shapes += llvm::formatv(", '{0}' is {1}", input.spec.name,
-                              formatShape(getInput(index).getShape()));
+                              spellShape(getInput(index).getShape()));
   return makeFailure(kInvalid, "a size in '{0}' {1}{2}", plan.name,
                      rhs == 0 ? "is divided by zero" : "overflows 64 bits",
                      shapes);
@@ -157,8 +157,8 @@ llvm::Error Call::checkResult(size_t index, DLDevice device) const {
     if (size != values[expected])
       return result.refuse(
           "must have the shape {0} for these inputs, but has {1}",
-          formatShape(getSizes().resultShapes[index]),
-          formatShape(result.getShape()));
+          spellShape(getSizes().resultShapes[index]),
+          spellShape(result.getShape()));
   if (llvm::Error error = result.checkDense())
     return error;
   return result.checkData(device, kBufferAlignment);

@@ -9,7 +9,7 @@ using namespace gdn;
 using llvm::ArrayRef;
 using llvm::formatv;
 
-std::string gdn::formatShape(ArrayRef<int64_t> shape) {
+std::string gdn::spellShape(ArrayRef<int64_t> shape) {
   std::string text;
   llvm::raw_string_ostream os(text);
   llvm::interleaveComma(shape, os, [&](int64_t size) {
@@ -62,7 +62,7 @@ llvm::Error Operand::checkType() const {
                   describe(tensor.dtype));
   if (tensor.ndim != std::ssize(spec.shape))
     return refuse("must have rank {0}, as in {1}, but has rank {2}",
-                  spec.shape.size(), formatShape(spec.shape), tensor.ndim);
+                  spec.shape.size(), spellShape(spec.shape), tensor.ndim);
   if (tensor.ndim > 0 && !tensor.shape)
     return refuse("has a null pointer for its shape");
   for (auto [dim, size] : llvm::enumerate(getShape()))
@@ -71,10 +71,10 @@ llvm::Error Operand::checkType() const {
   for (auto [size, expected] : llvm::zip_equal(getShape(), spec.shape))
     if (expected != kDynamicSize && size != expected)
       return refuse("must have the shape {0}, but has {1}",
-                    formatShape(spec.shape), formatShape(getShape()));
+                    spellShape(spec.shape), spellShape(getShape()));
   if (!offsetsFit())
     return refuse("of shape {0} is too large: its offsets overflow 64 bits",
-                  formatShape(getShape()));
+                  spellShape(getShape()));
   return llvm::Error::success();
 }
 

@@ -80,7 +80,7 @@ private:
 };
 
 /// As in "[1, ?, 128]".
-std::string formatShape(llvm::ArrayRef<int64_t> shape);
+std::string spellShape(llvm::ArrayRef<int64_t> shape);
 
 } // namespace gdn
 

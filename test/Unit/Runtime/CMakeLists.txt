@@ -1,5 +1,6 @@
 gdn_add_unit_test(RuntimeTests
   CacheFolderTest.cpp
+  CudaModuleTest.cpp
   DriverAbiTest.cpp
   EntryTest.cpp
   LaunchPlanTest.cpp

@@ -1,0 +1,84 @@
+// What the driver is asked to do, with hand-written PTX on the emulated table.
+
+#include "gdn/Runtime/Cuda/CudaModule.h"
+#include "gdn/Runtime/Cuda/EmulatedDriver.h"
+
+#include <gmock/gmock.h>
+
+using namespace gdn;
+using namespace gdn::cuda;
+using testing::HasSubstr;
+
+/// Stores to its shared memory at the offset in its one slot.
+static constexpr const char *kPtx = R"(
+.version 7.0
+.target sm_80
+.address_size 64
+.extern .shared .align 16 .b8 memory[];
+.visible .entry poke(.param .u64 offset, .param .u64 first) {
+  .reg .b32 %r<3>;
+  ld.param.u32 %r0, [offset];
+  mov.u32 %r1, memory;
+  add.u32 %r2, %r0, %r1;
+  st.shared.u32 [%r2], %r0;
+  ret;
+})";
+
+namespace {
+struct CudaModuleTest : testing::Test {
+  /// Returns the error, or "".
+  std::string run(const KernelInfo &kernel, int64_t programs, int64_t offset,
+                  const std::string &ptx = kPtx) {
+    auto module =
+        CudaModule::load({table, asContext(gpu), gpu.maxGrid.x}, ptx, kernel);
+    if (!module)
+      return llvm::toString(module.takeError());
+    LaunchPlan plan{.steps = {{plan::Opcode::Constant, programs},
+                              {plan::Opcode::Constant, offset}},
+                    .launches = {{.programs = 0, .slots = {{.value = 1}}}}};
+    Call call(plan, {});
+    llvm::cantFail(call.evaluate());
+    return llvm::toString((*module)->launch(call, stream.asStream()));
+  }
+
+  emu::Device gpu = llvm::cantFail(emu::Device::get("sm_86"));
+  LaunchTable table = getEmulatedTable();
+  EmulatedStream stream;
+};
+} // namespace
+
+TEST_F(CudaModuleTest, OptsInToLargeSharedMemory) {
+  for (int64_t bytes : {48 * 1024, 48 * 1024 + 4, 99 * 1024})
+    EXPECT_EQ(run({"poke", 1, bytes}, 1, bytes - 4), "") << stream.fault;
+  EXPECT_EQ(stream.launches, 3U);
+  EXPECT_THAT(run({"poke", 1, 101380}, 1, 0),
+              HasSubstr("cannot give 101380 bytes of shared memory to poke"));
+}
+
+TEST_F(CudaModuleTest, CutsAHugeGridIntoPieces) {
+  static std::vector<std::pair<int64_t, int64_t>> pieces;
+  pieces.clear();
+  table.launchKernel = [](Function, unsigned blocks, unsigned, unsigned,
+                          unsigned, unsigned, unsigned, unsigned, Stream,
+                          void **parameters, void **) {
+    pieces.emplace_back(*static_cast<int64_t *>(parameters[1]), blocks);
+    return Status::Success;
+  };
+  constexpr int64_t kMost = INT32_MAX;
+  EXPECT_EQ(run({"poke", 1, 4}, 3 * kMost + 5, 0), "");
+  using testing::Pair;
+  EXPECT_THAT(pieces,
+              testing::ElementsAre(Pair(0, kMost), Pair(kMost, kMost),
+                                   Pair(2 * kMost, kMost), Pair(3 * kMost, 5)));
+}
+
+TEST_F(CudaModuleTest, ErrorsSayWhatFailed) {
+  EXPECT_THAT(run({"peek", 1, 4}, 1, 0),
+              HasSubstr("cannot find the kernel peek"));
+  EXPECT_THAT(run({"poke", 1, 4}, 1, 4), HasSubstr("cannot launch poke"));
+  std::string broken = kPtx;
+  broken.replace(broken.find("ret;"), 3, "halt");
+  EXPECT_THAT(
+      run({"poke", 1, 4}, 1, 0, broken),
+      testing::AllOf(HasSubstr("CUDA_ERROR_INVALID_PTX"), HasSubstr("halt")));
+}
