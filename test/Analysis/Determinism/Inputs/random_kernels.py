@@ -163,10 +163,10 @@ def main() -> None:
     source = "\n// -----\n".join(k.text().replace("@k", f"@k{n}") for n, k in enumerate(kernels))
     command = ["gdn-opt", "--split-input-file", "--tile-verify-determinism"]
     run = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
-    accepted = {int(n) for n in re.findall(r"tile.kernel @k(\d+)", run.stdout)}
     refused = {int(n) for n in re.findall(r"determinism rule 2: .* of @k(\d+)", run.stderr)}
-    if len(accepted) + len(refused) != len(kernels):
-        sys.exit(f"some kernel has no verdict:\n{run.stderr}")
+    if run.returncode != 1 or run.stderr.count("error:") != len(refused):
+        sys.exit(f"gdn-opt failed for another reason:\n{run.stderr}")
+    accepted = set(range(len(kernels))) - refused
     racing = {n for n, kernel in enumerate(kernels) if kernel.races()}
     if unsound := accepted & racing:
         sys.exit(f"accepted a race:\n{kernels[min(unsound)].text()}")
