@@ -12,22 +12,33 @@
 using namespace mlir;
 using namespace gdn;
 
+/// A symbol may hold any characters, and any number of them.
+static std::string toFileName(StringRef symbol) {
+  std::string name = symbol.take_front(64).str();
+  std::ranges::replace_if(name, [](char c) { return !llvm::isAlnum(c); }, '_');
+  return name;
+}
+
 namespace {
 struct SaveAfterPass : PassInstrumentation {
-  SaveAfterPass(Dump &dump, ModuleOp module) : dump(dump), module(module) {}
+  explicit SaveAfterPass(Dump &dump) : dump(dump) {}
 
-  void runAfterPass(Pass *pass, Operation *) override { save(pass, ""); }
-  void runAfterPassFailed(Pass *pass, Operation *) override {
-    save(pass, "-failed");
+  void runAfterPass(Pass *pass, Operation *op) override { save(pass, op, ""); }
+  void runAfterPassFailed(Pass *pass, Operation *op) override {
+    save(pass, op, "-failed");
   }
-  void save(Pass *pass, StringRef suffix) {
+  void save(Pass *pass, Operation *op, StringRef suffix) {
+    std::string name = pass->getArgument().str();
     // The adaptors that run nested passes have no name.
-    if (!pass->getArgument().empty())
-      dump.save(pass->getArgument() + suffix + ".mlir", module);
+    if (name.empty())
+      return;
+    if (auto symbol =
+            op->getAttrOfType<StringAttr>(SymbolTable::getSymbolAttrName()))
+      name += "-" + toFileName(symbol);
+    dump.save(name + suffix + ".mlir", op);
   }
 
   Dump &dump;
-  ModuleOp module;
 };
 } // namespace
 
@@ -35,18 +46,16 @@ Dump::Dump(StringRef root, StringRef function, const Target &target,
            const CacheKey &key) {
   if (root.empty())
     return;
-  // A symbol may hold any characters, and any number of them.
-  std::string name = function.take_front(64).str();
-  std::ranges::replace_if(name, [](char c) { return !llvm::isAlnum(c); }, '_');
-  folder = llvm::formatv("{0}/{1}-{2}-{3}", root, name, target.name,
-                         llvm::toHex(ArrayRef(key).take_front(6), true));
+  folder =
+      llvm::formatv("{0}/{1}-{2}-{3}", root, toFileName(function), target.name,
+                    llvm::toHex(ArrayRef(key).take_front(6), true));
 }
 
 void Dump::save(const Twine &name, StringRef text) {
   if (!isOn() || !problem.empty())
     return;
   std::string path =
-      llvm::formatv("{0}/{1:2}-{2}", folder, count++, name.str());
+      llvm::formatv("{0}/{1:3}-{2}", folder, count++, name.str());
   std::error_code code = llvm::sys::fs::create_directories(folder);
   if (!code) {
     llvm::raw_fd_ostream file(path, code);
@@ -61,12 +70,12 @@ void Dump::save(const Twine &name, StringRef text) {
     problem = llvm::formatv("cannot dump to {0}: {1}", path, code.message());
 }
 
-void Dump::save(const Twine &name, ModuleOp module) {
+void Dump::save(const Twine &name, Operation *op) {
   if (!isOn())
     return;
   std::string text;
   llvm::raw_string_ostream os(text);
-  module.print(os);
+  op->print(os);
   save(name, text);
 }
 
@@ -75,9 +84,9 @@ void Dump::saveIfMade(const Twine &name, llvm::Expected<std::string> text) {
     save(name, *made);
 }
 
-void Dump::saveAfterEachPass(PassManager &passes, ModuleOp module) {
+void Dump::saveAfterEachPass(PassManager &passes) {
   if (isOn())
-    passes.addInstrumentation(std::make_unique<SaveAfterPass>(*this, module));
+    passes.addInstrumentation(std::make_unique<SaveAfterPass>(*this));
 }
 
 llvm::Error Dump::check() const {

@@ -5,7 +5,6 @@
 
 #include "gdn/Runtime/Cache/Key.h"
 
-#include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/PassManager.h"
 
 namespace gdn {
@@ -21,10 +20,10 @@ public:
 
   /// Files are numbered in the order that they are saved.
   void save(const llvm::Twine &name, llvm::StringRef text);
-  void save(const llvm::Twine &name, mlir::ModuleOp module);
+  void save(const llvm::Twine &name, mlir::Operation *op);
   /// Saves a text unless it could not be made, which the compile will report.
   void saveIfMade(const llvm::Twine &name, llvm::Expected<std::string> text);
-  void saveAfterEachPass(mlir::PassManager &passes, mlir::ModuleOp module);
+  void saveAfterEachPass(mlir::PassManager &passes);
 
   /// The first failure to write.
   llvm::Error check() const;

@@ -14,7 +14,7 @@ static LogicalResult runPasses(ModuleOp module, Dump &dump,
                                function_ref<void(OpPassManager &)> build) {
   PassManager passes(module.getContext(), ModuleOp::getOperationName());
   build(passes);
-  dump.saveAfterEachPass(passes, module);
+  dump.saveAfterEachPass(passes);
   return passes.run(module);
 }
 

@@ -99,6 +99,8 @@ struct Launch {
 
 /// A tile.require_boundaries on a view of an input.
 struct Boundaries {
+  bool operator==(const Boundaries &) const = default;
+
   uint32_t input = 0;
   /// `offset` and `stride` are in elements.
   ValueId offset = 0, count = 0, stride = 0, limit = 0;

@@ -249,8 +249,10 @@ LogicalResult PlanBuilder::add(tile::RequireBoundariesOp op) {
   if (view.base != Base::Input)
     return op.emitOpError("is checked before any launch, so it needs a view "
                           "of an input");
-  plan.boundaries.push_back({view.index, view.offset, view.sizes[0],
-                             view.strides[0], scalars.at(op.getLimit())});
+  Boundaries check{view.index, view.offset, view.sizes[0], view.strides[0],
+                   scalars.at(op.getLimit())};
+  if (!llvm::is_contained(plan.boundaries, check))
+    plan.boundaries.push_back(check);
   return success();
 }
 

@@ -21,7 +21,7 @@
 // CHECK-NEXT:     3
 // CHECK-NEXT:     1
 !x = memref<?x?x12xbf16, strided<[?, ?, 1], offset: ?>>
-tile.kernel @unused() {}
+tile.kernel @unused(%n: index) {}
 tile.kernel @k(%x: !x, %a: f32, %b: f32, %n: index, %y: memref<?x4xf32>) {}
 func.func @slots(%x: !x {tile.name = "x"}, %a: f32) -> (memref<?x4xf32> {tile.name = "y"}) {
   %c1 = arith.constant 1 : index
@@ -99,14 +99,16 @@ func.func @temporaries(%x: memref<?xf32>) -> memref<?xf16> {
 
 // -----
 
-// A slice that drops a dimension and takes every second entry.
+// A slice that drops a dimension and takes every second entry, checked once.
 //      CHECK: plan slice
 //      CHECK:   require 3 <= cu.size0: a slice of 'cu' along dimension 0 ends too late
 // CHECK-NEXT:   require 8 <= cu.size1: a slice of 'cu' along dimension 1 ends too late
 // CHECK-NEXT:   boundaries cu offset ((cu.stride0 * 2) + 1) count 4 stride 2 limit 9
+// CHECK-NEXT:   workspace 0 bytes
 func.func @slice(%cu: memref<?x?xi32> {tile.name = "cu"}) {
   %c9 = arith.constant 9 : index
   %row = memref.subview %cu[2, 1] [1, 4] [1, 2] : memref<?x?xi32> to memref<4xi32, strided<[2], offset: ?>>
+  tile.require_boundaries %row, %c9 : memref<4xi32, strided<[2], offset: ?>>
   tile.require_boundaries %row, %c9 : memref<4xi32, strided<[2], offset: ?>>
   return
 }

@@ -133,7 +133,7 @@ static std::set<std::string> dump(const std::string &target) {
 
 TEST(Dump, HoldsEveryStage) {
   std::set<std::string> files = dump("cpu");
-  for (const char *name : {"/00-input.mlir", "convert-gdn-to-tile.mlir",
+  for (const char *name : {"/000-input.mlir", "convert-gdn-to-tile.mlir",
                            "launch-plan.txt", "kernels.ll", "kernels.s"})
     EXPECT_THAT(files, Contains(EndsWith(name)));
   SKIP_WITHOUT_NVRTC();

@@ -64,7 +64,7 @@ struct MockGpu : testing::Test {
   static std::string getFreshProgram() {
     static int count = 0;
     return getScaleProgram() + "tile.kernel @fresh" + std::to_string(count++) +
-           "() {}";
+           "(%n: index) {}";
   }
 
   void expectScales(const Program &program) const {
