@@ -1,2 +1,4 @@
 add_subdirectory(TileToVector)
 add_subdirectory(GdnToTile)
+add_subdirectory(TileGpuToEmitC)
+add_subdirectory(TileToTileGpu)

@@ -1,2 +1,3 @@
 add_subdirectory(Gdn)
 add_subdirectory(Tile)
+add_subdirectory(TileGpu)

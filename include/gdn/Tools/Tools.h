@@ -1,4 +1,4 @@
-// The entry points of the two tools, which are thin mains over libgdn.
+// The entry point of gdn-opt, which is a thin main over libgdn.
 
 #ifndef GDN_TOOLS_TOOLS_H
 #define GDN_TOOLS_TOOLS_H
@@ -7,8 +7,6 @@ namespace gdn {
 
 /// `gdn-opt`. Returns the exit status.
 [[gnu::visibility("default")]] int runOpt(int argc, char **argv);
-/// `gdn`. Returns the exit status.
-[[gnu::visibility("default")]] int runCli(int argc, char **argv);
 
 } // namespace gdn
 

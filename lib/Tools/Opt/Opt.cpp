@@ -49,8 +49,8 @@ struct Flags {
                  clEnumValN(Emit::Cubin, "cubin", "A cubin"),
                  clEnumValN(Emit::Llvm, "llvm", "LLVM IR for a CPU"),
                  clEnumValN(Emit::Asm, "asm", "Assembly for a CPU"))};
-  cl::opt<std::string> stopAfter{
-      "stop-after", cl::value_desc("pass"), cl::cat(category),
+  cl::opt<std::string> until{
+      "until", cl::value_desc("pass"), cl::cat(category),
       cl::desc(
           "Run the target's pipeline through this pass, and write the IR")};
   cl::opt<bool> resourceUsage{
@@ -146,12 +146,11 @@ Expected<bool> run(const Flags &flags, DialectRegistry &registry) {
   if (!target)
     return target.takeError();
   std::string partial;
-  if (!flags.stopAfter.empty()) {
+  if (!flags.until.empty()) {
     if (flags.emit != Emit::Mlir)
-      return createStringError("--stop-after writes IR and takes no --emit");
+      return createStringError("--until writes IR and takes no --emit");
     if (llvm::Error error =
-            cutPipeline(*target, flags.schedule, flags.stopAfter)
-                .moveInto(partial))
+            cutPipeline(*target, flags.schedule, flags.until).moveInto(partial))
       return error;
   }
 
@@ -159,6 +158,7 @@ Expected<bool> run(const Flags &flags, DialectRegistry &registry) {
   const MlirOptMainConfig given = MlirOptMainConfig::createFromCLOptions();
   MlirOptMainConfig config = given;
   config.setPassPipelineSetupFn([&](PassManager &passes) {
+    passes.getContext()->printOpOnDiagnostic(false);
     if (failed(given.setupPassPipeline(passes)))
       return failure();
     if (!partial.empty())

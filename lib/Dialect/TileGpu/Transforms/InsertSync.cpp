@@ -79,8 +79,9 @@ Touched getTouched(Operation *op) {
     if (isa<SharedType>(operand.getType()))
       memory = getAllocation(operand);
     else if (isa<MemRefType>(operand.getType()) &&
-             llvm::any_of(operand.getUsers(),
-                          llvm::IsaPred<tile::LoadOp, CopyAsyncOp, memref::LoadOp>))
+             llvm::any_of(
+                 operand.getUsers(),
+                 llvm::IsaPred<tile::LoadOp, CopyAsyncOp, memref::LoadOp>))
       memory = operand;
     else
       continue;

@@ -53,8 +53,8 @@ SmallVector<Buffer> findLiveIntervals(tile::KernelOp kernel) {
 
 /// Places the largest first, and returns the bytes that all need.
 int64_t place(MutableArrayRef<Buffer> buffers) {
-  llvm::stable_sort(buffers, [](const Buffer &a, const Buffer &b) {
-    return a.bytes > b.bytes;
+  llvm::sort(buffers, [](const Buffer &a, const Buffer &b) {
+    return std::pair(b.bytes, a.first) < std::pair(a.bytes, b.first);
   });
   int64_t total = 0;
   SmallVector<const Buffer *> byOffset;
@@ -67,7 +67,8 @@ int64_t place(MutableArrayRef<Buffer> buffers) {
             int64_t(llvm::alignTo(other->offset + other->bytes, kAlignment)));
     byOffset.insert(llvm::partition_point(byOffset,
                                           [&](const Buffer *other) {
-                                            return other->offset < buffer.offset;
+                                            return other->offset <
+                                                   buffer.offset;
                                           }),
                     &buffer);
     total = std::max(total, buffer.offset + buffer.bytes);

@@ -322,7 +322,17 @@ def Tile_DotOp : Tile_Op<"dot", [
   let hasVerifier = 1;
 }
 
-def Tile_ReduceOp : Tile_Op<"reduce", [Pure, InferTypeOpAdaptor]> {
+// A back end may put a layout on the result.
+class Tile_ShapeOp<string mnemonic> : Tile_Op<mnemonic, [Pure, InferTypeOpAdaptorWithIsCompatible]> {
+  let extraClassDefinition = [{
+    bool $cppClass::isCompatibleReturnTypes(::mlir::TypeRange a, ::mlir::TypeRange b) {
+      return ::mlir::succeeded(::mlir::verifyCompatibleShapes(a, b)) &&
+             ::mlir::getElementTypeOrSelf(a[0]) == ::mlir::getElementTypeOrSelf(b[0]);
+    }
+  }];
+}
+
+def Tile_ReduceOp : Tile_ShapeOp<"reduce"> {
   let summary = "Sum or maximum along one axis";
   let description = [{
     A matrix gives a vector and a vector gives a scalar. The order is fixed for
@@ -392,7 +402,7 @@ def Tile_BroadcastOp : Tile_Op<"broadcast", [Pure, AllElementTypesMatch<["input"
   let hasVerifier = 1;
 }
 
-def Tile_TransposeOp : Tile_Op<"transpose", [Pure, InferTypeOpAdaptor]> {
+def Tile_TransposeOp : Tile_ShapeOp<"transpose"> {
   let summary = "Swaps the axes of a matrix";
   let description = [{
         %kt = tile.transpose %k : tensor<64x128xbf16>

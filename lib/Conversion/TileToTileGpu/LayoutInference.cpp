@@ -1,0 +1,95 @@
+#include "LayoutInference.h"
+
+using namespace mlir;
+
+namespace gdn::tilegpu {
+
+/// Leaves scalars alone.
+static void setLayout(Value value, LayoutAttr layout) {
+  if (auto type = dyn_cast<TileType>(value.getType()))
+    value.setType(type.cloneWithEncoding(layout));
+}
+
+LayoutInference::LayoutInference(tile::KernelOp kernel)
+    : kernel(kernel), warps(kernel.getWarps()) {
+  kernel.walk([&](Operation *op) {
+    hasProducts |= isa<tile::DotOp, tile::TriInverseOp>(op);
+    if (auto access = dyn_cast<tile::AccessOpInterface>(op))
+      run16 =
+          std::max(run16, 8 * tile::kMaxAlignment /
+                              access.getTileType().getElementTypeBitWidth());
+  });
+}
+
+LayoutAttr LayoutInference::getDefault(TileType type) const {
+  if (!hasProducts)
+    return getBlockedLayout(type, warps, run16);
+  return type.getRank() == 2 ? getMmaLayout(type, warps)
+                             : getWarpLayout(type, warps);
+}
+
+LayoutAttr LayoutInference::getInputLayout(tile::ReduceOp op) const {
+  TileType type = op.getInput().getType();
+  if (!getLayout(type))
+    type = type.cloneWithEncoding(getDefault(type));
+  if (isWithinWarp(type, op.getAxis()))
+    return getLayout(type);
+  return getBlockedLayout(type, warps, run16, op.getAxis());
+}
+
+LayoutAttr LayoutInference::inferResult(Operation *op) const {
+  auto type = cast<TileType>(op->getResult(0).getType());
+  if (isa<tile::DotOp, tile::TriInverseOp>(op))
+    return getMmaLayout(type, warps);
+  if (isa<tile::CumsumOp>(op))
+    return getWarpLayout(type, warps);
+  if (auto reduce = dyn_cast<tile::ReduceOp>(op))
+    return removeAxis(
+        reduce.getInput().getType().cloneWithEncoding(getInputLayout(reduce)),
+        reduce.getAxis());
+  if (auto swap = dyn_cast<tile::TransposeOp>(op)) {
+    TileType input = swap.getInput().getType();
+    return getLayout(input) ? getLayout(transpose(input)) : nullptr;
+  }
+  if (!op->hasTrait<OpTrait::Elementwise>())
+    return nullptr;
+  for (Type operand : op->getOperandTypes())
+    if (LayoutAttr layout = getLayout(operand))
+      return layout;
+  // In the layout of a broadcast, every row would compute these again.
+  bool costly =
+      isa<math::ExpOp, math::Log1pOp, math::RsqrtOp, arith::DivFOp>(op);
+  return costly && type.getRank() == 1 ? getDefault(type) : nullptr;
+}
+
+void LayoutInference::infer(scf::ForOp loop) {
+  // A carried tile takes the layout that the body gives it if left alone.
+  for (Value carried : loop.getRegionIterArgs())
+    setLayout(carried, nullptr);
+  if (loop.getNumResults() != 0)
+    infer(*loop.getBody());
+  for (auto [carried, yielded, result] :
+       llvm::zip_equal(loop.getRegionIterArgs(), loop.getYieldedValues(),
+                       loop.getResults()))
+    if (auto type = dyn_cast<TileType>(yielded.getType())) {
+      LayoutAttr layout = getLayout(type) ? getLayout(type) : getDefault(type);
+      setLayout(carried, layout);
+      setLayout(result, layout);
+    }
+  infer(*loop.getBody());
+}
+
+void LayoutInference::infer(Block &block) {
+  for (Operation &op : block) {
+    if (auto loop = dyn_cast<scf::ForOp>(op))
+      infer(loop);
+    else if (op.getNumResults() == 1 && isa<TileType>(op.getResultTypes()[0]))
+      setLayout(op.getResult(0), inferResult(&op));
+    else
+      for (Region &region : op.getRegions())
+        for (Block &inner : region)
+          infer(inner);
+  }
+}
+
+} // namespace gdn::tilegpu

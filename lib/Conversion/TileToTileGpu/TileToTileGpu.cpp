@@ -1,0 +1,283 @@
+// Brings each operand into the layout, or the shared buffer, that its user
+// needs.
+
+#include "LayoutInference.h"
+
+#include "gdn/Conversion/TileToTileGpu/Passes.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace gdn {
+#define GEN_PASS_DEF_CONVERTTILETOTILEGPU
+#include "gdn/Conversion/TileToTileGpu/Passes.h.inc"
+} // namespace gdn
+
+using namespace mlir;
+using namespace gdn;
+using namespace gdn::tilegpu;
+
+namespace {
+
+/// The least that cp.async moves, and the most that any access does, in bits.
+constexpr int64_t kMinAsyncBits = 32, kMaxAccessBits = 128;
+/// A thread has 255 registers. Far beyond them, NVRTC would take minutes.
+constexpr int64_t kMaxElementsPerThread = 1024;
+
+TileType getTileType(Value value) { return cast<TileType>(value.getType()); }
+
+bool isFree(Value value) {
+  return isa<TileType>(value.getType()) && !getLayout(value.getType());
+}
+
+class KernelConverter {
+public:
+  explicit KernelConverter(tile::KernelOp kernel)
+      : kernel(kernel), warps(kernel.getWarps()), layouts(kernel),
+        builder(kernel.getContext()) {}
+
+  void run() {
+    layouts.run();
+    SmallVector<Operation *> ops;
+    kernel.getBodyRegion().walk<WalkOrder::PreOrder>(
+        [&](Operation *op) { ops.push_back(op); });
+
+    SmallVector<Operation *> free;
+    for (Operation *op : ops) {
+      if (llvm::any_of(op->getResults(), isFree)) {
+        free.push_back(op);
+        continue;
+      }
+      builder.setInsertionPoint(op);
+      convert(op);
+    }
+    for (Operation *op : llvm::reverse(free))
+      op->erase();
+  }
+
+private:
+  void convert(Operation *op) {
+    TypeSwitch<Operation *>(op)
+        .Case<tile::DotOp, tile::TriInverseOp>([&](auto op) {
+          op.replaceAllUsesWith(convertToTensorCores(op));
+          op.erase();
+        })
+        .Case<tile::StoreOp, tile::AtomicAddOp>([&](auto op) {
+          require(op.getTileMutable(), getLayoutForStore(op));
+        })
+        .Case([&](tile::ReduceOp op) {
+          require(op.getInputMutable(), layouts.getInputLayout(op));
+        })
+        .Case([&](scf::ForOp op) {
+          requireEach(op.getInitArgsMutable(), op.getResultTypes());
+        })
+        .Case([&](scf::YieldOp op) {
+          requireEach(op->getOpOperands(), op->getParentOp()->getResultTypes());
+        })
+        .Case([](tile::TransposeOp) {})
+        .Default([&](Operation *op) {
+          for (OpOperand &operand : op->getOpOperands())
+            if (isa<TileType>(operand.get().getType()))
+              require(operand, getLayout(op->getResultTypes().front()));
+        });
+  }
+
+  void require(OpOperand &operand, LayoutAttr layout) {
+    operand.set(get(operand.get(), layout));
+  }
+
+  void requireEach(MutableArrayRef<OpOperand> operands, TypeRange types) {
+    for (auto [operand, type] : llvm::zip_equal(operands, types))
+      if (LayoutAttr layout = getLayout(type))
+        require(operand, layout);
+  }
+
+  Value convertToTensorCores(tile::DotOp op) {
+    Value rhs = op.getRhs();
+    auto swap = rhs.getDefiningOp<tile::TransposeOp>();
+    Value buffer = getBuffer(swap ? swap.getInput() : rhs);
+    Value lhs = get(op.getLhs(), getMmaLayout(op.getLhs().getType(), warps));
+    Value accumulator = get(op.getAccumulator(), getLayout(op.getType()));
+    return MmaOp::create(builder, op.getLoc(), op.getType(), lhs, buffer,
+                         accumulator, bool(swap));
+  }
+
+  Value convertToTensorCores(tile::TriInverseOp op) {
+    // The work is done in place, so the buffer cannot be one that others read.
+    Value buffer = writeToNewBuffer(getInAnyLayout(op.getInput()));
+    InvertDiagonalOp::create(builder, op.getLoc(), buffer);
+    return MergeInverseOp::create(builder, op.getLoc(), op.getType(), buffer,
+                                  op.getTf32());
+  }
+
+  /// A matrix goes through shared memory if that makes its stores wider.
+  LayoutAttr getLayoutForStore(tile::AccessOpInterface op) {
+    TileType type = op.getTileType();
+    if (!getLayout(type))
+      type = type.cloneWithEncoding(layouts.getDefault(type));
+    int64_t width = getMaxWidth(op);
+    if (type.getRank() == 1 || getRun(type) >= width)
+      return getLayout(type);
+    return getBlockedLayout(type, warps, width);
+  }
+
+  //===--------------------------------------------------------------------===//
+  // Tiles in registers
+  //===--------------------------------------------------------------------===//
+
+  /// `value` in `layout`, for a user at the insertion point.
+  Value get(Value value, LayoutAttr layout) {
+    TileType type = getTileType(value).cloneWithEncoding(layout);
+    if (value.getType() == type)
+      return value;
+    Operation *op = value.getDefiningOp();
+    if (auto swap = dyn_cast_if_present<tile::TransposeOp>(op))
+      return tile::TransposeOp::create(
+          builder, op->getLoc(), type,
+          get(swap.getInput(), getLayout(transpose(type))));
+    if (!isFree(value) || isStaged(op, type))
+      return ReadOp::create(builder, value.getLoc(), type, getBuffer(value));
+
+    Value made = remade.lookup({value, layout});
+    if (!made) {
+      made = remake(op, type);
+      remade[{value, layout}] = made;
+    }
+    return made;
+  }
+
+  Value getInAnyLayout(Value value) {
+    return isFree(value) ? get(value, layouts.getDefault(getTileType(value)))
+                         : value;
+  }
+
+  /// Makes a free tile, as `type`, where it stood.
+  Value remake(Operation *op, TileType type) {
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPoint(op);
+    Operation *copy = builder.clone(*op);
+    copy->getResult(0).setType(type);
+    builder.setInsertionPoint(copy);
+
+    if (auto constant = dyn_cast<arith::ConstantOp>(copy))
+      constant.setValueAttr(
+          cast<DenseElementsAttr>(constant.getValue()).resizeSplat(type));
+    auto broadcast = dyn_cast<tile::BroadcastOp>(copy);
+    for (OpOperand &operand : copy->getOpOperands())
+      if (isa<TileType>(operand.get().getType()))
+        require(operand, broadcast ? removeAxis(type, broadcast.getAxis())
+                                   : getLayout(type));
+    return copy->getResult(0);
+  }
+
+  //===--------------------------------------------------------------------===//
+  // Tiles in shared memory
+  //===--------------------------------------------------------------------===//
+
+  static bool canCopyAsync(tile::LoadOp load) {
+    return getMaxWidth(load) * load.getType().getElementTypeBitWidth() >=
+           kMinAsyncBits;
+  }
+
+  /// Whether `op` is a load that should reach `type` through shared memory:
+  /// so that it can be fetched ahead, or read in wider pieces.
+  bool isStaged(Operation *op, TileType type) {
+    auto load = dyn_cast<tile::LoadOp>(op);
+    if (!load)
+      return false;
+    if (buffers.contains(load) ||
+        (kernel.getStages() > 1 && isa<scf::ForOp>(load->getParentOp()) &&
+         canCopyAsync(load)))
+      return true;
+    return type.getRank() == 2 &&
+           getRun(type) * type.getElementTypeBitWidth() < kMaxAccessBits;
+  }
+
+  Value allocate(Value value) {
+    auto type = SharedType::get(value.getContext(),
+                                getTileType(value).dropEncoding(), 1);
+    return AllocOp::create(builder, value.getLoc(), type, nullptr);
+  }
+
+  Value writeToNewBuffer(Value value) {
+    Value buffer = allocate(value);
+    WriteOp::create(builder, value.getLoc(), value, buffer);
+    return buffer;
+  }
+
+  Value loadToNewBuffer(tile::LoadOp load) {
+    LayoutAttr layout =
+        getBlockedLayout(load.getType(), warps, getMaxWidth(load));
+    if (!canCopyAsync(load))
+      return writeToNewBuffer(
+          remake(load, load.getType().cloneWithEncoding(layout)));
+    Value buffer = allocate(load);
+    CopyAsyncOp::create(builder, load.getLoc(), load.getMemory(),
+                        load.getOffsets(), load.getAlong(), load.getValid(),
+                        buffer, layout);
+    return buffer;
+  }
+
+  /// Filled as early as can be, so that one barrier serves several buffers.
+  Value getBuffer(Value value) {
+    if (Value buffer = buffers.lookup(value))
+      return buffer;
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointAfterValue(value);
+    auto load = value.getDefiningOp<tile::LoadOp>();
+    Value buffer =
+        load ? loadToNewBuffer(load) : writeToNewBuffer(getInAnyLayout(value));
+    buffers[value] = buffer;
+    return buffer;
+  }
+
+  tile::KernelOp kernel;
+  int64_t warps;
+  LayoutInference layouts;
+  OpBuilder builder;
+  DenseMap<std::pair<Value, LayoutAttr>, Value> remade;
+  DenseMap<Value, Value> buffers;
+};
+
+/// Runs `check` on the type of each tile that an op of the kernel gives.
+LogicalResult
+checkTiles(tile::KernelOp kernel,
+           function_ref<LogicalResult(Operation *, TileType)> check) {
+  WalkResult result = kernel.walk([&](Operation *op) {
+    for (Type type : op->getResultTypes())
+      if (isa<TileType>(type) && failed(check(op, cast<TileType>(type))))
+        return WalkResult::interrupt();
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
+
+LogicalResult checkShape(Operation *op, TileType type) {
+  if (llvm::all_of(type.getShape(), llvm::isPowerOf2_64))
+    return success();
+  return op->emitOpError("gives ")
+         << type << ", but on a GPU a tile's sizes are powers of two; pad it, "
+         << "and mask the rest with 'valid'";
+}
+
+LogicalResult checkRegisters(Operation *op, TileType type) {
+  int64_t elements = int64_t(1) << getLayout(type).getRegisters().size();
+  if (elements <= kMaxElementsPerThread)
+    return success();
+  return op->emitOpError("would keep ")
+         << elements << " elements in each thread, and the limit is "
+         << kMaxElementsPerThread << "; use smaller tiles or more warps";
+}
+
+struct ConvertTileToTileGpu
+    : gdn::impl::ConvertTileToTileGpuBase<ConvertTileToTileGpu> {
+  void runOnOperation() override {
+    tile::KernelOp kernel = getOperation();
+    if (failed(checkTiles(kernel, checkShape)))
+      return signalPassFailure();
+    KernelConverter(kernel).run();
+    if (failed(checkTiles(kernel, checkRegisters)))
+      signalPassFailure();
+  }
+};
+
+} // namespace

@@ -1,0 +1,132 @@
+#include "gdn/Target/Cuda/Nvrtc.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <dlfcn.h>
+#include <filesystem>
+#include <mutex>
+
+using namespace llvm;
+using namespace gdn;
+
+/// NVRTC opens this library by name, which fails where the two are in a folder
+/// that the loader does not search.
+static void preloadBuiltins(const std::string &path, StringRef version) {
+  std::filesystem::path builtins = std::filesystem::path(path).replace_filename(
+      "libnvrtc-builtins.so." + version.str());
+  dlopen(builtins.c_str(), RTLD_LAZY | RTLD_LOCAL);
+}
+
+Error Nvrtc::load(const std::string &path) {
+  void *library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  if (!library)
+    return createStringError("cannot load NVRTC: " + Twine(dlerror()));
+
+  const char *missing = nullptr;
+  auto bind = [&]<typename Function>(Function &function, const char *name) {
+    function = reinterpret_cast<Function>(dlsym(library, name));
+    if (!function && !missing)
+      missing = name;
+  };
+  bind(version, "nvrtcVersion");
+  bind(getNumSupportedArchs, "nvrtcGetNumSupportedArchs");
+  bind(getSupportedArchs, "nvrtcGetSupportedArchs");
+  bind(createProgram, "nvrtcCreateProgram");
+  bind(destroyProgram, "nvrtcDestroyProgram");
+  bind(compileProgram, "nvrtcCompileProgram");
+  bind(getErrorString, "nvrtcGetErrorString");
+  bind(programLog.getSize, "nvrtcGetProgramLogSize");
+  bind(programLog.getBytes, "nvrtcGetProgramLog");
+  bind(ptx.getSize, "nvrtcGetPTXSize");
+  bind(ptx.getBytes, "nvrtcGetPTX");
+  bind(cubin.getSize, "nvrtcGetCUBINSize");
+  bind(cubin.getBytes, "nvrtcGetCUBIN");
+  if (missing)
+    return createStringError(path + " is not NVRTC 12 or later: it has no " +
+                             missing);
+
+  if (version(&major, &minor) != 0 || major < 12)
+    return createStringError(path + " is NVRTC " + getVersion() +
+                             ", but 12.0 or later is needed");
+  preloadBuiltins(path, getVersion());
+  return Error::success();
+}
+
+Expected<const Nvrtc &> Nvrtc::get() {
+  static std::mutex mutex;
+  static std::optional<Nvrtc> loaded;
+  std::lock_guard lock(mutex);
+  if (!loaded) {
+    Expected<std::string> path = getPath();
+    if (!path)
+      return path.takeError();
+    Nvrtc nvrtc;
+    if (Error error = nvrtc.load(*path))
+      return error;
+    loaded = nvrtc;
+  }
+  return *loaded;
+}
+
+std::string Nvrtc::getVersion() const {
+  return formatv("{0}.{1}", major, minor);
+}
+
+bool Nvrtc::knows(int capability) const {
+  int count = 0;
+  getNumSupportedArchs(&count);
+  std::vector<int> capabilities(count);
+  getSupportedArchs(capabilities.data());
+  return is_contained(capabilities, capability);
+}
+
+std::string Nvrtc::Output::read(Program program) const {
+  size_t size = 0;
+  if (getSize(program, &size) != 0)
+    return {};
+  std::string bytes(size, '\0');
+  return getBytes(program, bytes.data()) == 0 ? bytes : std::string();
+}
+
+Expected<Binary> Nvrtc::compile(const CudaSource &source, const Target &target,
+                                std::string *log) const {
+  if (!knows(target.capability))
+    return createStringError("NVRTC " + getVersion() + " does not know " +
+                             target.name + "; that takes 12.8 or later");
+
+  std::vector<const char *> names, texts;
+  for (const DeviceHeader &header : getDeviceHeaders()) {
+    names.push_back(header.name);
+    texts.push_back(header.text);
+  }
+  Program program = nullptr;
+  if (int status = createProgram(&program, source.text.c_str(), "kernels.cu",
+                                 int(names.size()), texts.data(), names.data()))
+    return createStringError("NVRTC failed: " + Twine(getErrorString(status)));
+  scope_exit destroy([&] { destroyProgram(&program); });
+
+  // The kernels spell out each fused multiply-add that they want.
+  std::string architecture = "--gpu-architecture=" + target.name;
+  std::vector<const char *> options{
+      architecture.c_str(),  "--std=c++17",
+      "--fmad=false",        "--device-as-default-execution-space",
+      "--no-source-include", "--ptxas-options=--verbose"};
+  // NVRTC's own cache would start the driver, and store what ours does.
+  if (std::pair(major, minor) >= std::pair(12, 9))
+    options.push_back("--no-cache");
+
+  int status = compileProgram(program, int(options.size()), options.data());
+  auto readText = [&](const Output &output) {
+    return StringRef(output.read(program)).rtrim('\0').str();
+  };
+  std::string report = readText(programLog);
+  Binary binary{source.kernels, cubin.read(program), readText(ptx)};
+  if (status != 0 || binary.code.empty() || binary.ptx.empty())
+    return createStringError("NVRTC failed: " + Twine(getErrorString(status)) +
+                             "\n" + report);
+  if (log)
+    *log = std::move(report);
+  return binary;
+}

@@ -1,0 +1,98 @@
+// Scalar types, and the instructions on them that C++ has no operator for.
+// Each is a fixed sequence, so its bits do not depend on NVRTC's choices.
+
+#pragma once
+
+namespace gdn {
+
+using Index = long long;
+
+template <bool Brain>
+struct Half {
+  unsigned short bits;
+};
+using BFloat16 = Half<true>;
+using Float16 = Half<false>;
+
+template <typename A, typename B>
+constexpr bool kSame = false;
+template <typename A>
+constexpr bool kSame<A, A> = true;
+
+template <typename T>
+constexpr bool kIsHalf = kSame<T, BFloat16> || kSame<T, Float16>;
+
+/// Arithmetic on the result wraps, where C++ would leave an overflow undefined.
+__forceinline__ unsigned toUnsigned(bool x) { return x; }
+__forceinline__ unsigned toUnsigned(int x) { return x; }
+__forceinline__ unsigned long long toUnsigned(Index x) { return x; }
+
+template <typename To, typename From>
+__forceinline__ To reinterpret(From x) {
+  static_assert(sizeof(To) == sizeof(From), "the sizes must agree");
+  To result;
+  memcpy(&result, &x, sizeof(To));
+  return result;
+}
+
+__forceinline__ float widen(BFloat16 x) {
+  return __uint_as_float(unsigned(x.bits) << 16);
+}
+
+__forceinline__ float widen(Float16 x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+/// Rounds two floats to nearest even, into the halves of one register.
+template <typename T>
+__forceinline__ unsigned narrowPair(float low, float high) {
+  static_assert(kIsHalf<T>, "T must be a 16-bit float");
+  unsigned pair;
+  if constexpr (kSame<T, BFloat16>)
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+__forceinline__ float roundToTf32(float x) {
+  unsigned bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+  return __uint_as_float(bits);
+}
+
+__forceinline__ float maxOrNan(float a, float b) {
+  float result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+__forceinline__ float minOrNan(float a, float b) {
+  float result;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+/// The relative error is about (2 + |x|) 2^-23, and denormal results are zero.
+__forceinline__ float approximateExp(float x) {
+  constexpr float kLog2E = 1.44269504f;
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * kLog2E));
+  return result;
+}
+
+__forceinline__ float approximateReciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+__forceinline__ float approximateRsqrt(float x) {
+  float result;
+  asm("rsqrt.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+} // namespace gdn
