@@ -378,6 +378,7 @@ tile.kernel @uniform_branch(%o: !m, %n: index) {
 
 // -----
 
+!v = memref<?xf32>
 !m = memref<?x?xf32>
 !edges = memref<?xi64>
 !t = tensor<16xf32>
@@ -430,6 +431,25 @@ tile.kernel @wraps(%o: !m) {
   %row = arith.shli %id, %c62 : index
   // expected-error @below {{grid axis 0 may store}}
   tile.store %zeros, %o[%row, %c0] along [1] : !t -> !m
+}
+
+// Without their sign, the distances of programs 0 to 3 are not small.
+tile.kernel @unsigned_guard(%o: !v) {
+  %c0 = arith.constant 0 : index
+  %c4 = arith.constant 4 : index
+  %c5 = arith.constant 5 : index
+  %c8 = arith.constant 8 : index
+  %zeros = arith.constant dense<0.0> : !t
+  %id = tile.program_id 0
+  %below = arith.cmpi slt, %id, %c5 : index
+  %distance = arith.subi %id, %c4 : index
+  %far = arith.cmpi ugt, %distance, %c8 : index
+  scf.if %below {
+    scf.if %far {
+      // expected-error @below {{grid axis 0 may store}}
+      tile.store %zeros, %o[%c0] along [0] : !t -> !v
+    }
+  }
 }
 
 // Signed division rounds towards zero, so -1 / 2 is 1 / 2.

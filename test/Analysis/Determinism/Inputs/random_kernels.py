@@ -164,7 +164,8 @@ def main() -> None:
     command = ["gdn-opt", "--split-input-file", "--tile-verify-determinism"]
     run = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
     refused = {int(n) for n in re.findall(r"determinism rule 2: .* of @k(\d+)", run.stderr)}
-    if run.returncode != 1 or run.stderr.count("error:") != len(refused):
+    crashed = run.returncode < 0
+    if crashed or run.stderr.count("error:") != len(refused):
         sys.exit(f"gdn-opt failed for another reason:\n{run.stderr}")
     accepted = set(range(len(kernels))) - refused
     racing = {n for n, kernel in enumerate(kernels) if kernel.races()}
