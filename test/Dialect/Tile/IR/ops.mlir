@@ -95,8 +95,8 @@ func.func @host(
   %fixed = tile.workspace() : memref<4xi64>
   // CHECK: tile.workspace(%{{.+}}, %{{.+}}) : memref<?x4x?xf16>
   %two = tile.workspace(%n, %m) : memref<?x4x?xf16>
-  // CHECK: tile.launch @defaults grid(%{{.+}}) (%{{.+}}, %{{.+}}) : memref<?xf32>, memref<?xf32>
-  tile.launch @defaults grid(%n) (%o, %x) : memref<?xf32>, memref<?xf32>
+  // CHECK: tile.launch @no_arguments grid(%{{.+}}) ()
+  tile.launch @no_arguments grid(%n) ()
   // CHECK: tile.launch @defaults grid(%{{.+}}, %{{.+}}, %{{.+}}) (%{{.+}}, %{{.+}}) : memref<?xf32>, memref<?xf32>
   tile.launch @defaults grid(%n, %m, %n) (%x, %o) : memref<?xf32>, memref<?xf32>
   return %o : memref<?xf32>
