@@ -16,6 +16,8 @@ readonly CONDA_PACKAGES=(
 )
 # The version that the pinned torch depends on, so that the two can share .venv.
 readonly NVRTC_WHEEL=nvidia-cuda-nvrtc==13.0.88
+# A driver for CUDA 12 cannot load what NVRTC 13 makes.
+readonly NVRTC_WHEEL_FOR_CUDA_12=nvidia-cuda-nvrtc-cu12==12.9.86
 
 say() { printf '\n==> %s\n' "$*"; }
 
@@ -134,6 +136,10 @@ ensure_python_packages() {
 ensure_nvrtc() {
   local probe=(build/bin/gdn-opt examples/tile_rmsnorm.mlir --target=sm_80 --emit=ptx -o /dev/null)
   "${probe[@]}" 2>/dev/null && return
-  [[ -n ${GDN_NVRTC:-} ]] || pip_install "NVIDIA's $NVRTC_WHEEL, since no NVRTC was found" $NVRTC_WHEEL
+  local wheel=$NVRTC_WHEEL
+  if [[ $(nvidia-smi 2>/dev/null) == *"CUDA Version: 12."* ]]; then
+    wheel=$NVRTC_WHEEL_FOR_CUDA_12
+  fi
+  [[ -n ${GDN_NVRTC:-} ]] || pip_install "NVIDIA's $wheel, since no NVRTC was found" $wheel
   "${probe[@]}" || die "NVRTC does not work"
 }

@@ -89,10 +89,17 @@ static Extents getSourceShape(tensor::CastOp, ArrayRef<int64_t> result) {
   return Extents(result);
 }
 
+template <typename Op>
+static bool takesBoundaries(func::FuncOp function) {
+  return llvm::any_of(function.getOps<Op>(),
+                      [](Op op) { return op.getCuSeqlens() != nullptr; });
+}
+
 ShapeInference::ShapeInference(func::FuncOp function, ArrayRef<int64_t> lengths)
     : function(function), lengths(lengths), sequences(std::ssize(lengths)),
       total(llvm::sum_of(lengths)),
-      oneRow(llvm::any_of(function.getArguments(), isBoundaries)) {
+      oneRow(takesBoundaries<CausalConv1dOp>(function) ||
+             takesBoundaries<ChunkGatedDeltaRuleOp>(function)) {
   for (Value argument : function.getArguments())
     shapes.push_back(getDeclaredShape(argument));
 }
