@@ -57,14 +57,19 @@ static llvm::Error findFunctions(Driver &driver) {
 static llvm::Error start(Driver &driver) {
   if (llvm::Error error = findFunctions(driver))
     return error;
-  if (llvm::Error error = driver.check(driver.getVersion(&driver.version),
-                                       "read the NVIDIA driver's version"))
-    return error;
-  Status status = driver.init(0);
-  if (status == Status::NoDevice)
-    return llvm::Error::success();
+  Status status = driver.getVersion(&driver.version);
+  if (status == Status::Success)
+    status = driver.init(0);
   if (status == Status::Success)
     status = driver.getDeviceCount(&driver.deviceCount);
+  if (status == Status::NoDevice)
+    return llvm::Error::success();
+  // A stub cannot even name its own error.
+  if (status == Status::StubLibrary)
+    return makeFailure(ErrorKind::Unavailable,
+                       "{0} is the CUDA toolkit's stub for linking, not a "
+                       "driver; take its folder off the library path",
+                       driver.path);
   return driver.check(status, "start the NVIDIA driver " + driver.path);
 }
 

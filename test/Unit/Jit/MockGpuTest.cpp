@@ -217,6 +217,8 @@ TEST(DriverDeathTest, WithNoUsableGpuAutoIsTheCpu) {
               "sees no GPU");
   EXPECT_EXIT(printRefusalAndExit("GDN_MOCK_GPUS", "70"), succeeds,
               "capability 7.0");
+  EXPECT_EXIT(printRefusalAndExit("GDN_MOCK_INIT_ERROR", "34"), succeeds,
+              "stub for linking");
   EXPECT_EXIT(printRefusalAndExit("GDN_MOCK_INIT_ERROR", "803"), succeeds,
               "cannot start the NVIDIA driver .*803");
 }

@@ -3,6 +3,8 @@
 #include "gdn/Runtime/Cuda/CudaModule.h"
 #include "gdn/Runtime/Cuda/EmulatedDriver.h"
 
+#include "Interpose.h"
+
 #include <gmock/gmock.h>
 
 using namespace gdn;
@@ -38,12 +40,17 @@ struct CudaModuleTest : testing::Test {
                     .launches = {{.programs = 0, .slots = {{.value = 1}}}}};
     Call call(plan, {});
     llvm::cantFail(call.evaluate());
-    return llvm::toString((*module)->launch(call, stream.asStream()));
+    size_t before = test::getAllocationCount();
+    llvm::Error error = (*module)->launch(call, stream.asStream());
+    allocations = test::getAllocationCount() - before;
+    return llvm::toString(std::move(error));
   }
 
   emu::Device gpu = llvm::cantFail(emu::Device::get("sm_86"));
   LaunchTable table = getEmulatedTable();
   EmulatedStream stream;
+  /// Made by the last launch.
+  size_t allocations = 0;
 };
 } // namespace
 
@@ -55,9 +62,10 @@ TEST_F(CudaModuleTest, OptsInToLargeSharedMemory) {
               HasSubstr("cannot give 101380 bytes of shared memory to poke"));
 }
 
-TEST_F(CudaModuleTest, CutsAHugeGridIntoPieces) {
+TEST_F(CudaModuleTest, CutsAHugeGridIntoPiecesWithoutAllocating) {
   static std::vector<std::pair<int64_t, int64_t>> pieces;
   pieces.clear();
+  pieces.reserve(4);
   table.launchKernel = [](Function, unsigned blocks, unsigned, unsigned,
                           unsigned, unsigned, unsigned, unsigned, Stream,
                           void **parameters, void **) {
@@ -66,6 +74,7 @@ TEST_F(CudaModuleTest, CutsAHugeGridIntoPieces) {
   };
   constexpr int64_t kMost = INT32_MAX;
   EXPECT_EQ(run({"poke", 1, 4}, 3 * kMost + 5, 0), "");
+  EXPECT_EQ(allocations, 0U);
   using testing::Pair;
   EXPECT_THAT(pieces,
               testing::ElementsAre(Pair(0, kMost), Pair(kMost, kMost),

@@ -51,6 +51,7 @@ TEST(DriverAbi, ConstantsMatchCudaH) {
   SAME(Status::Success, CUDA_SUCCESS);
   SAME(Status::InvalidValue, CUDA_ERROR_INVALID_VALUE);
   SAME(Status::OutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
+  SAME(Status::StubLibrary, CUDA_ERROR_STUB_LIBRARY);
   SAME(Status::NoDevice, CUDA_ERROR_NO_DEVICE);
   SAME(Status::InvalidImage, CUDA_ERROR_INVALID_IMAGE);
   SAME(Status::InvalidContext, CUDA_ERROR_INVALID_CONTEXT);

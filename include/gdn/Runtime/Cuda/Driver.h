@@ -30,6 +30,7 @@ enum class Status : int {
   Success = 0,
   InvalidValue = 1,
   OutOfMemory = 2,
+  StubLibrary = 34,
   NoDevice = 100,
   InvalidImage = 200,
   InvalidContext = 201,
