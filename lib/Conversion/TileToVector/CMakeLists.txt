@@ -9,6 +9,7 @@ gdn_add_library(GdnTileToVector MLIR
   LowerSums.cpp
   LowerTranspose.cpp
   PlanScratch.cpp
+  Prefetch.cpp
   Scratch.cpp
-  WidenDots.cpp
-  LINK GdnTileDialect MLIRLLVMDialect MLIRPass MLIRVectorDialect)
+  WidenTiles.cpp
+  LINK GdnTileDialect MLIRLLVMDialect MLIRPass MLIRTransformUtils MLIRVectorDialect)

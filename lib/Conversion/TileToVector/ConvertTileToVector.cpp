@@ -25,7 +25,7 @@ static LogicalResult checkPrepared(tile::KernelOp kernel) {
       return op->emitOpError("must be expanded before the CPU back end");
     auto dot = dyn_cast<tile::DotOp>(op);
     if (dot && !dot.getLhs().getType().getElementType().isF32())
-      return dot.emitOpError("has 16-bit operands; run widen-dots first");
+      return dot.emitOpError("has 16-bit operands; run widen-tiles first");
     return WalkResult::advance();
   });
   return failure(walk.wasInterrupted());

@@ -1,6 +1,7 @@
 #include "Emitter.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -32,6 +33,9 @@ Value Emitter::sub(Index lhs, Index rhs) {
 Value Emitter::mul(Index lhs, Index rhs) {
   return foldBinary<arith::MulIOp>(*this, lhs, rhs);
 }
+Value Emitter::divide(Index lhs, Index rhs) {
+  return foldBinary<arith::DivUIOp>(*this, lhs, rhs);
+}
 Value Emitter::min(Index lhs, Index rhs) {
   return foldBinary<arith::MinSIOp>(*this, lhs, rhs);
 }
@@ -40,6 +44,12 @@ Value Emitter::max(Index lhs, Index rhs) {
 }
 Value Emitter::equal(Index lhs, Index rhs) {
   return foldBinary<arith::CmpIOp>(*this, lhs, rhs, arith::CmpIPredicate::eq);
+}
+
+Value Emitter::advance(Value address, Type element, Index count) {
+  Value offset = createOrFold<arith::IndexCastOp>(getI64Type(), index(count));
+  return LLVM::GEPOp::create(*this, address.getType(), element, address,
+                             offset);
 }
 
 void Emitter::loop(Index from, Index to, int64_t step,

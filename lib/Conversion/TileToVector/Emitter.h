@@ -27,9 +27,14 @@ public:
   mlir::Value add(Index lhs, Index rhs);
   mlir::Value sub(Index lhs, Index rhs);
   mlir::Value mul(Index lhs, Index rhs);
+  /// Of numbers that are not negative.
+  mlir::Value divide(Index lhs, Index rhs);
   mlir::Value min(Index lhs, Index rhs);
   mlir::Value max(Index lhs, Index rhs);
   mlir::Value equal(Index lhs, Index rhs);
+
+  /// The address `count` elements after `address`.
+  mlir::Value advance(mlir::Value address, mlir::Type element, Index count);
 
   void loop(Index from, Index to, int64_t step,
             llvm::function_ref<void(mlir::Value)> body);

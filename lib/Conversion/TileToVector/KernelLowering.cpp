@@ -10,6 +10,8 @@
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace gdn;
 using namespace gdn::cpu;
@@ -23,8 +25,7 @@ func::FuncOp KernelLowering::run(StringRef symbol) {
       func::FuncOp::create(emit, symbol, emit.getFunctionType(arguments, {}));
   function->setAttr(kScratchBytesAttr, bytes);
   function.setArgAttr(2, "llvm.noalias", emit.getUnitAttr());
-  function.setArgAttr(2, "llvm.align",
-                      emit.getI64IntegerAttr(kScratchAlignment));
+  function.setArgAttr(2, "llvm.align", emit.getI64IntegerAttr(kCacheLine));
 
   emit.setInsertionPointToStart(function.addEntryBlock());
   unpackArguments(function.getArgument(0), function.getArgument(1));
@@ -43,6 +44,11 @@ func::FuncOp KernelLowering::run(StringRef symbol) {
   lowerBlock(kernel.getBodyRegion().front());
   func::ReturnOp::create(emit);
   return function;
+}
+
+Values KernelLowering::lookUp(ValueRange kernelScalars) const {
+  return llvm::map_to_vector(
+      kernelScalars, [&](Value scalar) { return scalars.lookup(scalar); });
 }
 
 void KernelLowering::lowerBlock(Block &block) {
@@ -93,12 +99,10 @@ void KernelLowering::lower(scf::ForOp loop) {
       initial, [&](OpBuilder &, Location, Value counter, ValueRange carried) {
         scalars.map(loop.getInductionVar(), counter);
         scalars.map(scalarsOf(loop.getRegionIterArgs()), carried);
+        planPrefetches(loop);
         lowerBlock(*loop.getBody());
         copyYieldedTiles(loop);
-        Values next;
-        for (Value yielded : scalarsOf(loop.getYieldedValues()))
-          next.push_back(scalars.lookup(yielded));
-        scf::YieldOp::create(emit, next);
+        scf::YieldOp::create(emit, lookUp(scalarsOf(loop.getYieldedValues())));
       });
   lowered.setUnsignedCmp(loop.getUnsignedCmp());
   scalars.map(scalarsOf(loop.getResults()), lowered.getResults());
@@ -147,10 +151,7 @@ void KernelLowering::lower(scf::IfOp branch) {
 void KernelLowering::lowerExpression(Operation *op) {
   Value result = op->getResult(0);
   if (!isTile(result)) {
-    Values operands;
-    for (Value operand : op->getOperands())
-      operands.push_back(scalars.lookup(operand));
-    scalars.map(result, emitElementwise(emit, op, operands));
+    scalars.map(result, emitElementwise(emit, op, lookUp(op->getOperands())));
     return;
   }
   // A load with no buffer has already filled that of its extension.
@@ -159,10 +160,18 @@ void KernelLowering::lowerExpression(Operation *op) {
                 !buffers.contains(op->getOperand(0));
   if (loaded || !buffers.contains(result))
     return;
-  emit.forEachVector(getShape(result), lanes, [&](Position at) {
+  int64_t step = getStep(result);
+  emit.forEachVector(getShape(result), step, [&](Position at) {
     Computed computed;
-    emit.store(compute(op, at, lanes, computed), buffers.at(result), at);
+    emit.store(compute(op, at, step, computed), buffers.at(result), at);
   });
+}
+
+/// A chain such as exp is too long for the processor to overlap one iteration
+/// with the next, so an iteration takes several registers side by side.
+int64_t KernelLowering::getStep(Value tile) const {
+  constexpr int64_t kRegisters = 4;
+  return std::gcd(getShape(tile).back(), kRegisters * lanes);
 }
 
 Value KernelLowering::read(Value tile, Position at, int64_t count) {

@@ -31,10 +31,17 @@ private:
   };
   /// The valid part of one row of a load or store.
   struct Row;
+  /// A window of memory, in cache lines.
+  struct Prefetch {
+    mlir::Value start, rowBytes;
+    int64_t rows = 1, linesPerRow = 1;
+    int64_t getLines() const { return rows * linesPerRow; }
+  };
   /// The vectors already computed at one position.
   using Computed = llvm::SmallDenseMap<mlir::Value, mlir::Value>;
 
   // KernelLowering.cpp: control flow, scalars and fused expressions.
+  Values lookUp(mlir::ValueRange kernelScalars) const;
   void lowerBlock(mlir::Block &block);
   void lowerOp(mlir::Operation *op);
   void lower(mlir::scf::ForOp loop);
@@ -47,6 +54,8 @@ private:
                    Computed &computed);
   mlir::Value compute(mlir::Operation *op, Position at, int64_t count,
                       Computed &computed);
+  /// How many elements of `tile` an elementwise loop takes in one iteration.
+  int64_t getStep(mlir::Value tile) const;
   /// One element of a stored tile or of its transpose.
   mlir::Value readScalar(mlir::Value tile, Position at);
 
@@ -77,6 +86,17 @@ private:
   // LowerTranspose.cpp
   void lower(tile::TransposeOp transpose);
 
+  // Prefetch.cpp
+  /// Called at the top of the loop's body.
+  void planPrefetches(mlir::scf::ForOp loop);
+  mlir::Value predict(mlir::Value value, mlir::scf::ForOp loop,
+                      mlir::Value counter);
+  std::optional<Prefetch> predictWindow(tile::AccessOpInterface access,
+                                        mlir::scf::ForOp loop,
+                                        mlir::Value counter);
+  /// Emits the share of `host`'s prefetches for one of its `steps` steps.
+  void emitPrefetches(mlir::Operation *host, mlir::Value step, int64_t steps);
+
   tile::KernelOp kernel;
   int64_t lanes;
   Emitter emit;
@@ -87,6 +107,7 @@ private:
   mlir::IRMapping scalars;
   llvm::DenseMap<mlir::Value, mlir::Value> buffers;
   llvm::DenseMap<mlir::Value, Memory> memories;
+  llvm::DenseMap<mlir::Operation *, llvm::SmallVector<Prefetch, 2>> prefetches;
 };
 
 } // namespace gdn::cpu

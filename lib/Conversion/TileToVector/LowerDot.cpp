@@ -70,24 +70,22 @@ void KernelLowering::emitDotBlock(tile::DotOp dot, Position corner,
 }
 
 void KernelLowering::lower(tile::DotOp dot) {
-  int64_t height = getShape(dot)[0], width = getShape(dot)[1];
-  auto forEachRows = [&](auto body) {
-    forEachPiece(emit, height, getBlockRows(lanes), body);
-  };
-  auto forEachColumns = [&](auto body) {
-    forEachPiece(emit, width, kBlockVectors * lanes, body);
-  };
+  ArrayRef<int64_t> shape = getShape(dot);
+  std::array<int64_t, 2> block{getBlockRows(lanes), kBlockVectors * lanes};
   // The outer loop passes once over the larger operand.
-  if (height >= width)
-    forEachRows([&](Value row, int64_t rows) {
-      forEachColumns([&](Value column, int64_t columns) {
-        emitDotBlock(dot, {row, column}, rows, columns);
-      });
+  int outer = shape[0] >= shape[1] ? 0 : 1, inner = 1 - outer;
+  int64_t outerSteps = llvm::divideCeilSigned(shape[outer], block[outer]);
+  int64_t innerSteps = llvm::divideCeilSigned(shape[inner], block[inner]);
+
+  forEachPiece(emit, shape[outer], block[outer], [&](Value a, int64_t aSize) {
+    Value before = emit.mul(emit.divide(a, block[outer]), innerSteps);
+    forEachPiece(emit, shape[inner], block[inner], [&](Value b, int64_t bSize) {
+      emitPrefetches(dot, emit.add(before, emit.divide(b, block[inner])),
+                     outerSteps * innerSteps);
+      if (outer == 0)
+        emitDotBlock(dot, {a, b}, aSize, bSize);
+      else
+        emitDotBlock(dot, {b, a}, bSize, aSize);
     });
-  else
-    forEachColumns([&](Value column, int64_t columns) {
-      forEachRows([&](Value row, int64_t rows) {
-        emitDotBlock(dot, {row, column}, rows, columns);
-      });
-    });
+  });
 }

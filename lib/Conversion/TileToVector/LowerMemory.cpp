@@ -13,12 +13,6 @@ using namespace mlir;
 using namespace gdn;
 using namespace gdn::cpu;
 
-static Value advance(Emitter &emit, Value address, Type element, Value count) {
-  Value offset =
-      emit.createOrFold<arith::IndexCastOp>(emit.getI64Type(), count);
-  return LLVM::GEPOp::create(emit, address.getType(), element, address, offset);
-}
-
 /// Nothing is assumed of an address but that it is an element's.
 static unsigned getElementBytes(Type type) {
   return getElementTypeOrSelf(type).getIntOrFloatBitWidth() / 8;
@@ -39,7 +33,7 @@ static void storeTo(Emitter &emit, Value value, Value address) {
 void KernelLowering::unpackArguments(Value slots, Value program) {
   int64_t slot = 0;
   auto take = [&](Type type) -> Value {
-    Value address = advance(emit, slots, emit.getI64Type(), emit.index(slot++));
+    Value address = emit.advance(slots, emit.getI64Type(), slot++);
     if (!type.isIndex())
       return LLVM::LoadOp::create(emit, type, address);
     return arith::IndexCastOp::create(
@@ -73,13 +67,13 @@ Value KernelLowering::getAddress(Value memory, ValueRange indices) {
   const Memory &unpacked = memories.at(memory);
   Value offset = emit.index(0);
   for (auto [index, stride] : zip(indices, unpacked.strides))
-    offset = emit.add(offset, emit.mul(scalars.lookup(index), stride));
-  return advance(emit, unpacked.address, getRegisterType(memory.getType()),
-                 offset);
+    offset = emit.add(offset, emit.mul(index, stride));
+  return emit.advance(unpacked.address, getRegisterType(memory.getType()),
+                      offset);
 }
 
 void KernelLowering::lower(memref::LoadOp load) {
-  Value address = getAddress(load.getMemref(), load.getIndices());
+  Value address = getAddress(load.getMemref(), lookUp(load.getIndices()));
   scalars.map(load.getResult(),
               loadFrom(emit, getRegisterType(load.getType()), address));
 }
@@ -107,7 +101,7 @@ struct KernelLowering::Row {
   Value length;
 
   Value getAddress(Emitter &emit, Value column) const {
-    return advance(emit, start, element, emit.mul(column, stride));
+    return emit.advance(start, element, emit.mul(column, stride));
   }
 
   /// How many leading elements can move in vectors of `count`.
@@ -137,15 +131,15 @@ void KernelLowering::forEachValidRow(tile::AccessOpInterface access,
   ArrayRef<int64_t> along = access.getAlong();
   Values valid = getValidExtents(access);
   Row first{nullptr, getRegisterType(access.getTileType()),
-            getAddress(access.getMemory(), access.getOffsets()),
+            getAddress(access.getMemory(), lookUp(access.getOffsets())),
             strides[along.back()], valid.back()};
   if (along.size() == 1)
     return body(first);
   emit.loop(0, valid.front(), 1, [&](Value index) {
     Row row = first;
     row.index = index;
-    row.start = advance(emit, first.start, first.element,
-                        emit.mul(index, strides[along.front()]));
+    row.start = emit.advance(first.start, first.element,
+                             emit.mul(index, strides[along.front()]));
     body(row);
   });
 }
@@ -196,10 +190,16 @@ static void forEachLane(Emitter &emit, Value vector, Value column, Value length,
 }
 
 void KernelLowering::lower(tile::StoreOp store) {
+  RankedTensorType type = store.getTileType();
+  int64_t step = getStep(store.getTile());
   forEachValidRow(store, [&](const Row &row) {
-    Value split = row.getVectorLength(emit, lanes);
-    emit.loop(0, split, lanes, [&](Value column) {
-      Value vector = read(store.getTile(), {row.index, column}, lanes);
+    Value split = row.getVectorLength(emit, step);
+    Value before =
+        row.index ? emit.mul(row.index, type.getShape().back()) : emit.index(0);
+    emit.loop(0, split, step, [&](Value column) {
+      emitPrefetches(store, emit.divide(emit.add(before, column), step),
+                     type.getNumElements() / step);
+      Value vector = read(store.getTile(), {row.index, column}, step);
       storeTo(emit, vector, row.getAddress(emit, column));
     });
     emit.loop(split, row.length, lanes, [&](Value first) {

@@ -19,7 +19,7 @@ MemRefType cpu::getBufferType(Type tile) {
   SmallVector<int64_t> shape(cast<ShapedType>(tile).getShape());
   // Dots walk down columns. If rows were a multiple of four cache lines apart,
   // a column would crowd into a quarter of the cache's sets or fewer.
-  int64_t line = kScratchAlignment * 8 / element.getIntOrFloatBitWidth();
+  int64_t line = kCacheLine * 8 / element.getIntOrFloatBitWidth();
   if (shape.size() == 2 && shape[1] % (4 * line) == 0)
     shape[1] += line;
   return MemRefType::get(shape, element);
@@ -28,5 +28,5 @@ MemRefType cpu::getBufferType(Type tile) {
 int64_t cpu::getBufferBytes(Type tile) {
   MemRefType buffer = getBufferType(tile);
   int64_t bytes = buffer.getNumElements() * buffer.getElementTypeBitWidth() / 8;
-  return llvm::divideCeilSigned(bytes, kScratchAlignment) * kScratchAlignment;
+  return llvm::divideCeilSigned(bytes, kCacheLine) * kCacheLine;
 }

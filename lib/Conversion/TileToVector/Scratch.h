@@ -12,8 +12,8 @@ namespace gdn::cpu {
 inline constexpr llvm::StringLiteral kScratchAttr = "cpu.scratch";
 /// The offset of a scalar among a loop's results.
 inline constexpr int64_t kNotStored = -1;
-/// Every offset is a multiple of this, a cache line.
-inline constexpr int64_t kScratchAlignment = 64;
+/// In bytes. Every offset is a multiple of it.
+inline constexpr int64_t kCacheLine = 64;
 
 inline bool isTile(mlir::Value value) {
   return mlir::isa<mlir::RankedTensorType>(value.getType());
@@ -31,7 +31,7 @@ mlir::Type getRegisterType(mlir::Type type);
 /// with padding after each row.
 mlir::MemRefType getBufferType(mlir::Type tile);
 
-/// The size of that buffer, rounded up to `kScratchAlignment`.
+/// The size of that buffer, rounded up to `kCacheLine`.
 int64_t getBufferBytes(mlir::Type tile);
 
 } // namespace gdn::cpu

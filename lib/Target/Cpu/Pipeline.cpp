@@ -25,7 +25,7 @@ void gdn::registerCpuPasses() {
 }
 
 void gdn::buildCpuPipeline(OpPassManager &passes, const Target &target) {
-  passes.addPass(cpu::createWidenDotsPass());
+  passes.addPass(cpu::createWidenTilesPass());
   passes.addPass(createCSEPass());
   passes.addPass(cpu::createPlanScratchPass());
   passes.addPass(cpu::createConvertTileToVectorPass({target.vectorBits}));

@@ -5,11 +5,13 @@
 
 include "mlir/Pass/PassBase.td"
 
-def WidenDotsPass : Pass<"widen-dots", "::mlir::ModuleOp"> {
-  let summary = "Gives every dot f32 operands";
+def WidenTilesPass : Pass<"widen-tiles", "::mlir::ModuleOp"> {
+  let summary = "Makes dots and transposes work on f32";
   let description = [{
     A CPU multiplies in f32, so each 16-bit operand is extended once and not
-    once for each product. The extension goes before any transpose. Exact.
+    once for each product. A transpose moves to the f32 side of a conversion,
+    where it may cancel another or vanish into a dot, and where it no longer
+    parts the conversion from its load or store. Exact.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect"];
 }

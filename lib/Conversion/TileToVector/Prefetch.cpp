@@ -1,0 +1,122 @@
+// Fetches the memory of a loop's next iteration into the cache.
+//
+// A tile's rows are short and pages apart, which the processor's own prefetcher
+// does not follow. A burst of prefetches would stall just as the loads do, so
+// each access is handed to a *host*, a dot or store of the same loop, which
+// requests a few cache lines with each block that it computes.
+
+#include "Elementwise.h"
+#include "KernelLowering.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+using namespace mlir;
+using namespace gdn;
+using namespace gdn::cpu;
+
+/// How well `op` hides the wait for memory, or zero if it cannot be a host. A
+/// dot's depth counts twice: more work, and longer blocks to wait behind.
+static int64_t getCover(Operation *op) {
+  if (auto dot = dyn_cast<tile::DotOp>(op)) {
+    int64_t depth = getShape(dot.getRhs()).front();
+    return dot.getType().getNumElements() * depth * depth;
+  }
+  if (auto store = dyn_cast<tile::StoreOp>(op))
+    return store.getTileType().getNumElements();
+  return 0;
+}
+
+/// What `value` will be when the loop's counter is `counter`. Null unless it is
+/// a polynomial in the counter and in values from outside the loop.
+Value KernelLowering::predict(Value value, scf::ForOp loop, Value counter) {
+  if (value == loop.getInductionVar())
+    return counter;
+  if (loop.isDefinedOutsideOfLoop(value))
+    return scalars.lookup(value);
+  Operation *op = value.getDefiningOp();
+  if (!isa_and_present<arith::ConstantOp, arith::AddIOp, arith::SubIOp,
+                       arith::MulIOp>(op))
+    return nullptr;
+  Values operands;
+  for (Value operand : op->getOperands())
+    if (!operands.emplace_back(predict(operand, loop, counter)))
+      return nullptr;
+  return emitElementwise(emit, op, operands);
+}
+
+std::optional<KernelLowering::Prefetch>
+KernelLowering::predictWindow(tile::AccessOpInterface access, scf::ForOp loop,
+                              Value counter) {
+  Values offsets;
+  for (Value offset : access.getOffsets())
+    if (!offsets.emplace_back(predict(offset, loop, counter)))
+      return std::nullopt;
+
+  MemRefType memory = access.getMemory().getType();
+  int64_t elementBytes = memory.getElementTypeBitWidth() / 8;
+  Prefetch window{getAddress(access.getMemory(), offsets), emit.index(0)};
+  // Only a memref's last dimension is taken to be contiguous.
+  for (auto [dimension, size] :
+       llvm::zip(access.getAlong(), access.getTileType().getShape())) {
+    if (dimension == memory.getRank() - 1) {
+      window.linesPerRow =
+          llvm::divideCeilSigned(size * elementBytes, kCacheLine);
+    } else if (window.rows == 1) {
+      window.rows = size;
+      window.rowBytes = emit.mul(
+          memories.at(access.getMemory()).strides[dimension], elementBytes);
+    } else {
+      return std::nullopt;
+    }
+  }
+  return window;
+}
+
+void KernelLowering::planPrefetches(scf::ForOp loop) {
+  SmallVector<Operation *> hosts;
+  for (Operation &op : *loop.getBody())
+    if (getCover(&op) > 0)
+      hosts.push_back(&op);
+  if (hosts.empty())
+    return;
+
+  Value counter = emit.add(scalars.lookup(loop.getInductionVar()),
+                           scalars.lookup(loop.getStep()));
+  for (auto access : loop.getOps<tile::AccessOpInterface>()) {
+    std::optional<Prefetch> window = predictWindow(access, loop, counter);
+    if (!window)
+      continue;
+    auto getCoverPerLine = [&](Operation *host) {
+      int64_t lines = window->getLines();
+      for (const Prefetch &other : prefetches[host])
+        lines += other.getLines();
+      return static_cast<double>(getCover(host)) / static_cast<double>(lines);
+    };
+    Operation *roomiest = *llvm::max_element(hosts, [&](auto *a, auto *b) {
+      return getCoverPerLine(a) < getCoverPerLine(b);
+    });
+    prefetches[roomiest].push_back(*window);
+  }
+}
+
+/// Lines are numbered down the columns. Each row may be on a page of its own,
+/// and this way the processor looks several pages up at once.
+void KernelLowering::emitPrefetches(Operation *host, Value step,
+                                    int64_t steps) {
+  constexpr uint32_t kRead = 0, kSecondLevel = 2, kData = 1;
+  for (const Prefetch &window : prefetches.lookup(host)) {
+    int64_t lines = window.getLines();
+    Value first = emit.divide(emit.mul(step, lines), steps);
+    for (int64_t i = 0; i < llvm::divideCeilSigned(lines, steps); ++i) {
+      Value line = emit.add(first, i);
+      Value column = emit.divide(line, window.rows);
+      Value row = emit.sub(line, emit.mul(column, window.rows));
+      Value down = emit.mul(row, window.rowBytes);
+      Value bytes = emit.add(down, emit.mul(column, kCacheLine));
+      // A prefetch never faults, so the window need not be valid.
+      LLVM::Prefetch::create(
+          emit, emit.advance(window.start, emit.getI8Type(), bytes), kRead,
+          kSecondLevel, kData);
+    }
+  }
+}
