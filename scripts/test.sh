@@ -21,7 +21,8 @@ lit_status=0
 
 say "pytest: end to end"
 pytest_status=0
-.venv/bin/python -m pytest --junitxml "$reports/pytest.xml" || pytest_status=$?
+.venv/bin/python -m pytest --numprocesses "$(nproc)" --maxprocesses 8 --dist worksteal \
+  --junitxml "$reports/pytest.xml" || pytest_status=$?
 
 echo
 .venv/bin/python scripts/count_tests.py \

@@ -1,14 +1,21 @@
+import os
+
 import pytest
+import torch
 
 pytest.register_assert_rewrite("harness")
 
 from harness import Gdn  # noqa: E402
 
+# The tests run side by side, and their tensors are small.
+torch.set_num_threads(1)
+
 
 @pytest.fixture(scope="session")
 def session_cache(tmp_path_factory):
     """One program cache for all tests, so that each program is compiled once."""
-    return tmp_path_factory.mktemp("cache")
+    folder = tmp_path_factory.getbasetemp()
+    return (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "gdn-cache"
 
 
 @pytest.fixture
