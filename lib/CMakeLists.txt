@@ -21,3 +21,4 @@ target_link_libraries(gdn PRIVATE GdnCli GdnJit GdnOpt)
 target_link_options(gdn PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map LINKER:--no-undefined)
 set_target_properties(gdn PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
+target_sources(gdn PRIVATE OldGlibc.cpp)

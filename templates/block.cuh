@@ -8,19 +8,19 @@ namespace gdn {
 
 /// The position along an axis of `extent`, below which the earlier axes have
 /// `inner` points together. A launch covers the programs from `first` on.
-__forceinline__ Index getProgramId(Index first, Index inner, Index extent) {
+GDN_DEVICE Index getProgramId(Index first, Index inner, Index extent) {
   return Index(toUnsigned(first + blockIdx.x) / inner % extent);
 }
 
 /// The whole block must call it.
-__forceinline__ void barrier() { __syncthreads(); }
+GDN_DEVICE void barrier() { __syncthreads(); }
 
-__forceinline__ void commitCopies() {
+GDN_DEVICE void commitCopies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
 template <int Pending>
-__forceinline__ void waitForCopies() {
+GDN_DEVICE void waitForCopies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 

@@ -1,136 +1,124 @@
-// MLIR's arith and math ops, under their own names, on scalars and on tiles.
+// MLIR's arith and math ops, under their own names. On scalars they return the
+// result; on tiles they write it to their first argument.
 
 #pragma once
 
 #include "registers.cuh"
 
-namespace gdn {
-
-/// 0 for a scalar.
-template <typename T>
-constexpr int kCount = 0;
-template <typename T, int N>
-constexpr int kCount<Regs<T, N>> = N;
-
-template <typename T>
-__forceinline__ auto getElement(const T &x, int i) {
-  if constexpr (kCount<T> == 0)
-    return x;
-  else
-    return x.get(i);
-}
-
-template <typename Function, typename... Operands>
-__forceinline__ auto each(Function function, const Operands &...operands) {
-  constexpr int kElements = (kCount<Operands> | ...);
-  if constexpr (kElements == 0) {
-    return function(operands...);
-  } else {
-    Regs<decltype(function(getElement(operands, 0)...)), kElements> result;
-#pragma unroll
-    for (int i = 0; i < kElements; ++i)
-      result.set(i, function(getElement(operands, i)...));
-    return result;
+// A formula gives element I, of the type To, from the operands a, b and c. It
+// is expanded in place, since a call for each element would be slow to compile.
+#define GDN_OP(name, formula)                                                  \
+  template <typename To, typename A, typename B = A, typename C = A, int... I> \
+  GDN_DEVICE void name##Each(Sequence<I...>, To *result, const A *a,           \
+                             const B *b = nullptr, const C *c = nullptr) {     \
+    ((result[I] = (formula)), ...);                                            \
+  }                                                                            \
+  template <typename To, int N, typename... T>                                 \
+  GDN_DEVICE void name(Regs<To, N> &result, const Regs<T, N> &...operands) {   \
+    name##Each(UpTo<N>(), result, operands...);                                \
+  }                                                                            \
+  template <typename To, typename... T>                                        \
+  GDN_DEVICE To name(T... operands) {                                          \
+    To result;                                                                 \
+    name##Each(UpTo<1>(), &result, &operands...);                              \
+    return result;                                                             \
   }
-}
-
-#define GDN_OP(name, parameters, result)                                       \
-  template <typename To = void, typename... Operands>                          \
-  __forceinline__ auto name(const Operands &...operands) {                     \
-    return each([] parameters { return result; }, operands...);                \
-  }
-#define GDN_FLOAT_OP(name, result) GDN_OP(name, (float a, float b), result)
-#define GDN_INTEGER_OP(name, result)                                           \
-  GDN_OP(name, (auto a, auto b), decltype(a)(result))
 #define GDN_COMPARISON(name, op)                                               \
-  GDN_OP(cmpi_s##name, (auto a, auto b), a op b)                               \
-  GDN_OP(cmpi_u##name, (auto a, auto b), toUnsigned(a) op toUnsigned(b))       \
-  GDN_FLOAT_OP(cmpf_o##name, a op b)                                           \
-  GDN_FLOAT_OP(cmpf_u##name, a op b || a != a || b != b)
+  GDN_OP(cmpi_s##name, a[I] op b[I])                                           \
+  GDN_OP(cmpi_u##name, toUnsigned(a[I]) op toUnsigned(b[I]))                   \
+  GDN_OP(cmpf_o##name, a[I] op b[I])                                           \
+  GDN_OP(cmpf_u##name, a[I] op b[I] || a[I] != a[I] || b[I] != b[I])
 
-namespace arith {
+namespace gdn::arith {
 
-GDN_FLOAT_OP(addf, a + b)
-GDN_FLOAT_OP(subf, a - b)
-GDN_FLOAT_OP(mulf, (a * b))
-GDN_FLOAT_OP(divf, a / b)
-GDN_FLOAT_OP(divf_afn, (a * approximateReciprocal(b)))
-GDN_FLOAT_OP(maximumf, maxOrNan(a, b))
-GDN_FLOAT_OP(minimumf, minOrNan(a, b))
-GDN_OP(negf, (float a), -a)
+GDN_OP(addf, a[I] + b[I])
+GDN_OP(subf, a[I] - b[I])
+GDN_OP(mulf, a[I] * b[I])
+GDN_OP(divf, a[I] / b[I])
+GDN_OP(divf_afn, a[I] * approximateReciprocal(b[I]))
+GDN_OP(maximumf, maxOrNan(a[I], b[I]))
+GDN_OP(minimumf, minOrNan(a[I], b[I]))
+GDN_OP(negf, -a[I])
 
-GDN_INTEGER_OP(addi, toUnsigned(a) + b)
-GDN_INTEGER_OP(subi, toUnsigned(a) - b)
-GDN_INTEGER_OP(muli, toUnsigned(a) * b)
-GDN_INTEGER_OP(divsi, a / b)
-GDN_INTEGER_OP(remsi, a % b)
-GDN_INTEGER_OP(andi, (a & b))
-GDN_INTEGER_OP(ori, a | b)
-GDN_INTEGER_OP(xori, a ^ b)
-GDN_INTEGER_OP(shli, toUnsigned(a) << b)
-GDN_INTEGER_OP(shrsi, a >> b)
-GDN_INTEGER_OP(shrui, toUnsigned(a) >> b)
-GDN_INTEGER_OP(minsi, a < b ? a : b)
-GDN_INTEGER_OP(maxsi, a < b ? b : a)
+GDN_OP(addi, toUnsigned(a[I]) + b[I])
+GDN_OP(subi, toUnsigned(a[I]) - b[I])
+GDN_OP(muli, toUnsigned(a[I]) * b[I])
+GDN_OP(divsi, a[I] / b[I])
+GDN_OP(remsi, a[I] % b[I])
+GDN_OP(andi, a[I] & b[I])
+GDN_OP(ori, a[I] | b[I])
+GDN_OP(xori, a[I] ^ b[I])
+GDN_OP(shli, toUnsigned(a[I]) << b[I])
+GDN_OP(shrsi, a[I] >> b[I])
+GDN_OP(shrui, toUnsigned(a[I]) >> b[I])
+GDN_OP(minsi, min(a[I], b[I]))
+GDN_OP(maxsi, max(a[I], b[I]))
 
 GDN_COMPARISON(lt, <)
 GDN_COMPARISON(le, <=)
 GDN_COMPARISON(gt, >)
 GDN_COMPARISON(ge, >=)
-GDN_OP(cmpi_eq, (auto a, auto b), a == b)
-GDN_OP(cmpi_ne, (auto a, auto b), a != b)
-GDN_FLOAT_OP(cmpf_oeq, a == b)
-GDN_FLOAT_OP(cmpf_une, a != b)
-GDN_FLOAT_OP(cmpf_one, a < b || b < a)
-GDN_FLOAT_OP(cmpf_ueq, !(a < b || b < a))
-GDN_FLOAT_OP(cmpf_ord, a == a && b == b)
-GDN_FLOAT_OP(cmpf_uno, a != a || b != b)
-GDN_FLOAT_OP(cmpf_true, true)
-GDN_FLOAT_OP(cmpf_false, false)
-GDN_OP(select, (bool condition, auto a, auto b), condition ? a : b)
+GDN_OP(cmpi_eq, a[I] == b[I])
+GDN_OP(cmpi_ne, a[I] != b[I])
+GDN_OP(cmpf_oeq, a[I] == b[I])
+GDN_OP(cmpf_une, a[I] != b[I])
+GDN_OP(cmpf_one, a[I] < b[I] || b[I] < a[I])
+GDN_OP(cmpf_ueq, !(a[I] < b[I] || b[I] < a[I]))
+GDN_OP(cmpf_ord, a[I] == a[I] && b[I] == b[I])
+GDN_OP(cmpf_uno, a[I] != a[I] || b[I] != b[I])
+GDN_OP(cmpf_true, true)
+GDN_OP(cmpf_false, false)
+GDN_OP(select, choose(a[I], b[I], c[I]))
 
-GDN_OP(extf, (auto a), widen(a))
-GDN_OP(sitofp, (auto a), To(a))
-GDN_OP(extsi, (auto a), To(a))
-GDN_OP(extui, (auto a), To(toUnsigned(a)))
-GDN_OP(trunci, (auto a), To(a))
-GDN_OP(index_cast, (auto a), To(a))
-GDN_OP(bitcast, (auto a), reinterpret<To>(a))
+GDN_OP(extf, widen(a[I]))
+GDN_OP(sitofp, To(a[I]))
+GDN_OP(extsi, To(a[I]))
+GDN_OP(extui, To(toUnsigned(a[I])))
+GDN_OP(trunci, To(a[I]))
+GDN_OP(index_cast, To(a[I]))
+GDN_OP(bitcast, reinterpret<To>(a[I]))
+
+template <typename T, int N>
+GDN_DEVICE void select(Regs<T, N> &result, bool condition, const Regs<T, N> &a,
+                       const Regs<T, N> &b) {
+  Regs<bool, N> conditions;
+  splat(conditions, condition);
+  select(result, conditions, a, b);
+}
 
 template <typename To>
-__forceinline__ To truncf(float x) {
+GDN_DEVICE To truncf(float x) {
   return {static_cast<unsigned short>(narrowPair<To>(x, 0.0f))};
 }
 
-template <typename To, int N>
-__forceinline__ Regs<To, N> truncf(const Regs<float, N> &x) {
-  Regs<To, N> result;
-  if constexpr (N == 1) {
-    result.set(0, truncf<To>(x.get(0)));
-  } else {
-#pragma unroll
-    for (int i = 0; i < N; i += 2)
-      result.pairs[i / 2] = narrowPair<To>(x.get(i), x.get(i + 1));
-  }
-  return result;
+template <typename To, int... I>
+GDN_DEVICE void truncfPairs(unsigned *pairs, const float *x, Sequence<I...>) {
+  ((pairs[I] = narrowPair<To>(x[2 * I], x[2 * I + 1])), ...);
 }
 
-} // namespace arith
+template <typename To, int N>
+GDN_DEVICE void truncf(Regs<To, N> &result, const Regs<float, N> &x) {
+  if constexpr (N == 1)
+    result[0] = truncf<To>(x[0]);
+  else
+    truncfPairs<To>(asPairs(result), x, UpTo<N / 2>());
+}
 
-namespace math {
+/// No op of arith's, but what tensor cores need of f32 operands.
+GDN_OP(tf32, roundToTf32(a[I]))
 
-GDN_OP(absf, (float a), fabsf(a))
-GDN_OP(exp, (float a), approximateExp(a))
-GDN_OP(log1p, (float a), log1pf(a))
-GDN_OP(rsqrt, (float a), approximateRsqrt(a))
-GDN_OP(fma, (float a, float b, float c), fmaf(a, b, c))
-GDN_OP(ctlz, (auto a), decltype(a)(sizeof(a) == 8 ? __clzll(a) : __clz(a)))
+} // namespace gdn::arith
 
-} // namespace math
+namespace gdn::math {
+
+GDN_OP(absf, fabsf(a[I]))
+GDN_OP(exp, approximateExp(a[I]))
+GDN_OP(log1p, log1pf(a[I]))
+GDN_OP(rsqrt, approximateRsqrt(a[I]))
+GDN_OP(fma, fmaf(a[I], b[I], c[I]))
+GDN_OP(ctlz, sizeof(A) == 8 ? __clzll(a[I]) : __clz(a[I]))
+
+} // namespace gdn::math
 
 #undef GDN_COMPARISON
-#undef GDN_INTEGER_OP
-#undef GDN_FLOAT_OP
 #undef GDN_OP
-
-} // namespace gdn

@@ -4,107 +4,120 @@
 
 #pragma once
 
-#include "shared.cuh"
+#include "memory.cuh"
+#include "registers.cuh"
 
 namespace gdn {
 
-/// The part of a strided array that a tile of Rows x Columns covers.
-template <typename T, int Rows, int Columns>
+/// The part of a strided array that a tile with `Columns` columns covers.
+template <typename T, int Columns>
 struct Window {
   T *first;
   Index rowStride, columnStride;
-  Index validRows, validColumns;
+  int validRows, validColumns;
 
-  /// Calls `visit(register, address, valid)` for each run of this thread.
-  template <typename Layout, int Width, typename Visit>
-  __forceinline__ void forEachRun(Visit visit) const {
-    auto clamp = [](Index valid, int size) {
-      return int(valid < 0 ? 0 : (valid > size ? size : valid));
-    };
-    // A thread's and a register's part of an index have no bit in common.
-    unsigned own = Layout::ofThread();
-    int ownRow = own / Columns, ownColumn = own % Columns;
-    T *start = first + ownRow * rowStride + ownColumn * columnStride;
-    int rows = clamp(validRows, Rows) - ownRow;
-    int columns = clamp(validColumns, Columns) - ownColumn;
-#pragma unroll
-    for (int i = 0; i < Layout::kSize; i += Width) {
-      int index = Layout::Registers::at(i);
-      int row = index / Columns, column = index % Columns;
-      visit(i, start + row * rowStride + column * columnStride,
-            row < rows && column < columns);
-    }
+  /// The same, seen from the element of this row-major index. A thread's and a
+  /// register's part of an index have no bit in common, so they can be applied
+  /// one after the other.
+  GDN_DEVICE Window from(unsigned index) const {
+    return {getAddress(index), rowStride, columnStride,
+            validRows - int(index / Columns),
+            validColumns - int(index % Columns)};
+  }
+  GDN_DEVICE T *getAddress(unsigned index) const {
+    return first + index / Columns * rowStride + index % Columns * columnStride;
+  }
+  GDN_DEVICE bool isValid(unsigned index) const {
+    return (int(index / Columns) < validRows) &
+           (int(index % Columns) < validColumns);
   }
 };
 
 template <int Rows, int Columns, typename T>
-__forceinline__ Window<T, Rows, Columns>
-getWindow(T *array, Index offset, Index rowStride, Index columnStride,
-          Index validRows, Index validColumns) {
-  return {array + offset, rowStride, columnStride, validRows, validColumns};
+GDN_DEVICE Window<T, Columns> getWindow(T *array, Index offset, Index rowStride,
+                                        Index columnStride, Index validRows,
+                                        Index validColumns) {
+  auto clamp = [](Index valid, Index size) {
+    return int(max(min(valid, size), Index(0)));
+  };
+  return {array + offset, rowStride, columnStride, clamp(validRows, Rows),
+          clamp(validColumns, Columns)};
+}
+
+template <typename Layout, int Width, typename Window, typename Visit, int... I>
+GDN_DEVICE void forEachRun(const Window &window, Visit visit, Sequence<I...>) {
+  Window own = window.from(Layout().ofThread);
+  (visit(Constant<I * Width>(),
+         own.getAddress(GDN_CONSTANT(Layout::Registers::of(I * Width))),
+         own.isValid(GDN_CONSTANT(Layout::Registers::of(I * Width)))),
+   ...);
+}
+
+/// Calls `visit(first register, address, valid)` for each run of this thread.
+template <typename Layout, int Width, typename Window, typename Visit>
+GDN_DEVICE void forEachRun(const Window &window, Visit visit) {
+  forEachRun<Layout, Width>(window, visit,
+                            UpTo<Layout::Registers::kSize / Width>());
 }
 
 template <typename T>
-__forceinline__ T loadScalar(const T *array, Index offset) {
-  return array[offset];
+GDN_DEVICE T loadScalar(const T *array, Index offset) {
+  T x;
+  loadGlobalIf<sizeof(T)>(true, &x, array + offset);
+  return x;
 }
 
-template <typename Layout, int Width, typename T, int Rows, int Columns>
-__forceinline__ auto loadGlobal(const Window<T, Rows, Columns> &window) {
-  Regs<T, Layout::kSize> result;
-  window.template forEachRun<Layout, Width>([&](int i, T *from, bool valid) {
-    Regs<T, Width> piece{};
-    if (valid)
-      piece = *reinterpret_cast<const Regs<T, Width> *>(from);
-    setPiece(result, i, piece);
-  });
-  return result;
-}
-
-template <typename Layout, int Width, typename T, int Rows, int Columns, int N>
-__forceinline__ void storeGlobal(const Window<T, Rows, Columns> &window,
-                                 const Regs<T, N> &tile) {
-  window.template forEachRun<Layout, Width>([&](int i, T *to, bool valid) {
-    if (valid && Layout::isOwner())
-      *reinterpret_cast<Regs<T, Width> *>(to) = getPiece<Width>(tile, i);
+template <typename Layout, int Width, typename T, int Columns, int N>
+GDN_DEVICE void loadGlobal(Regs<T, N> &tile, const Window<T, Columns> &window) {
+  forEachRun<Layout, Width>(window, [&](auto i, T *from, bool valid) {
+    loadGlobalIf<Width * sizeof(T)>(valid, tile + i.kValue, from);
   });
 }
 
-template <typename Layout, int Rows, int Columns, int N>
-__forceinline__ void addToGlobal(const Window<float, Rows, Columns> &window,
-                                 const Regs<float, N> &tile) {
-  window.template forEachRun<Layout, 1>([&](int i, float *to, bool valid) {
+template <typename Layout, int Width, typename T, int Columns, int N>
+GDN_DEVICE void storeGlobal(const Window<T, Columns> &window,
+                            const Regs<T, N> &tile) {
+  bool isOwner = Layout::isOwner();
+  forEachRun<Layout, Width>(window, [&](auto i, T *to, bool valid) {
+    storeGlobalIf<Width * sizeof(T)>(valid & isOwner, to, tile + i.kValue);
+  });
+}
+
+template <typename Layout, int Columns, int N>
+GDN_DEVICE void addToGlobal(const Window<float, Columns> &window,
+                            const Regs<float, N> &tile) {
+  forEachRun<Layout, 1>(window, [&](auto i, float *to, bool valid) {
     if (valid && Layout::isOwner())
-      asm volatile(
-          "red.global.add.f32 [%0], %1;" ::"l"(__cvta_generic_to_global(to)),
-          "f"(tile.get(i))
-          : "memory");
+      asm volatile("red.global.add.f32 [%0], %1;"
+                   :
+                   : "l"(__cvta_generic_to_global(to)), "f"(tile[i.kValue]));
   });
 }
 
 /// `Offsets` is `Layout` in bytes of `buffer`. A run that is not valid is not
 /// read, and arrives as zeros.
-template <typename Layout, int Width, typename Offsets, typename T, int Rows,
-          int Columns>
-__forceinline__ void copyAsync(const Window<T, Rows, Columns> &window,
-                               Shared buffer) {
+template <typename Layout, int Width, typename Offsets, typename T, int Columns>
+GDN_DEVICE void copyAsync(const Window<T, Columns> &window, Shared buffer) {
   constexpr int kBytes = Width * sizeof(T);
   static_assert(kBytes == 4 || kBytes == 8 || kBytes == 16, "no such cp.async");
   if (!Layout::isOwner())
     return;
-  window.template forEachRun<Layout, Width>([&](int i, T *from, bool valid) {
-    unsigned to = (buffer + Offsets::at(i)).getAddress();
+  Offsets offset;
+  forEachRun<Layout, Width>(window, [&](auto i, T *from, bool valid) {
+    Shared to =
+        buffer +
+        offset(GDN_CONSTANT(Offsets::Registers::of(decltype(i)::kValue)));
     auto source = __cvta_generic_to_global(from);
-    int bytes = valid ? kBytes : 0;
+    int bytes = valid * kBytes;
     // Only whole 16 bytes may pass by the L1 cache.
     if constexpr (kBytes == 16)
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to),
-                   "l"(source), "r"(bytes)
-                   : "memory");
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                   :
+                   : "r"(to), "l"(source), "r"(bytes));
     else
-      asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to),
-                   "l"(source), "n"(kBytes), "r"(bytes)
-                   : "memory");
+      asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+                   :
+                   : "r"(to), "l"(source), "n"(kBytes), "r"(bytes));
   });
 }
 

@@ -3,6 +3,8 @@
 
 #pragma once
 
+#define GDN_DEVICE __device__ __forceinline__
+
 namespace gdn {
 
 using Index = long long;
@@ -23,23 +25,32 @@ template <typename T>
 constexpr bool kIsHalf = kSame<T, BFloat16> || kSame<T, Float16>;
 
 /// Arithmetic on the result wraps, where C++ would leave an overflow undefined.
-__forceinline__ unsigned toUnsigned(bool x) { return x; }
-__forceinline__ unsigned toUnsigned(int x) { return x; }
-__forceinline__ unsigned long long toUnsigned(Index x) { return x; }
+GDN_DEVICE unsigned toUnsigned(bool x) { return x; }
+GDN_DEVICE unsigned toUnsigned(int x) { return x; }
+GDN_DEVICE unsigned long long toUnsigned(Index x) { return x; }
 
 template <typename To, typename From>
-__forceinline__ To reinterpret(From x) {
+GDN_DEVICE To reinterpret(From x) {
   static_assert(sizeof(To) == sizeof(From), "the sizes must agree");
   To result;
   memcpy(&result, &x, sizeof(To));
   return result;
 }
 
-__forceinline__ float widen(BFloat16 x) {
+/// Takes values, so that it selects between registers and not addresses.
+template <typename T>
+GDN_DEVICE T choose(bool condition, T a, T b) {
+  if constexpr (kIsHalf<T>)
+    return {condition ? a.bits : b.bits};
+  else
+    return condition ? a : b;
+}
+
+GDN_DEVICE float widen(BFloat16 x) {
   return __uint_as_float(unsigned(x.bits) << 16);
 }
 
-__forceinline__ float widen(Float16 x) {
+GDN_DEVICE float widen(Float16 x) {
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
   return wide;
@@ -47,7 +58,7 @@ __forceinline__ float widen(Float16 x) {
 
 /// Rounds two floats to nearest even, into the halves of one register.
 template <typename T>
-__forceinline__ unsigned narrowPair(float low, float high) {
+GDN_DEVICE unsigned narrowPair(float low, float high) {
   static_assert(kIsHalf<T>, "T must be a 16-bit float");
   unsigned pair;
   if constexpr (kSame<T, BFloat16>)
@@ -57,39 +68,39 @@ __forceinline__ unsigned narrowPair(float low, float high) {
   return pair;
 }
 
-__forceinline__ float roundToTf32(float x) {
+GDN_DEVICE float roundToTf32(float x) {
   unsigned bits;
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
   return __uint_as_float(bits);
 }
 
-__forceinline__ float maxOrNan(float a, float b) {
+GDN_DEVICE float maxOrNan(float a, float b) {
   float result;
   asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
   return result;
 }
 
-__forceinline__ float minOrNan(float a, float b) {
+GDN_DEVICE float minOrNan(float a, float b) {
   float result;
   asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
   return result;
 }
 
 /// The relative error is about (2 + |x|) 2^-23, and denormal results are zero.
-__forceinline__ float approximateExp(float x) {
+GDN_DEVICE float approximateExp(float x) {
   constexpr float kLog2E = 1.44269504f;
   float result;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * kLog2E));
   return result;
 }
 
-__forceinline__ float approximateReciprocal(float x) {
+GDN_DEVICE float approximateReciprocal(float x) {
   float result;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 }
 
-__forceinline__ float approximateRsqrt(float x) {
+GDN_DEVICE float approximateRsqrt(float x) {
   float result;
   asm("rsqrt.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;

@@ -7,57 +7,62 @@
 
 namespace gdn {
 
-constexpr unsigned kAllLanes = 0xffffffffu;
+enum : unsigned { kAllLanes = 0xffffffff };
 
 struct Add {
-  static __forceinline__ float combine(float a, float b) { return a + b; }
+  static GDN_DEVICE float combine(float a, float b) { return a + b; }
 };
 
 struct Max {
-  static __forceinline__ float combine(float a, float b) {
-    return maxOrNan(a, b);
-  }
+  static GDN_DEVICE float combine(float a, float b) { return maxOrNan(a, b); }
 };
 
-/// `Target` gives the result's register for each of the input's. Lanes whose
-/// numbers differ only in `LaneMask` hold parts of the same results.
-template <typename Kind, typename Target, int LaneMask, int N>
-__forceinline__ auto reduce(const Regs<float, N> &x) {
-  Regs<float, Target::kReach + 1> result;
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    int to = Target::at(i);
-    result.set(to, Target::isFirst(i)
-                       ? x.get(i)
-                       : Kind::combine(result.get(to), x.get(i)));
+/// Combines the lanes whose numbers differ only in `LaneMask`.
+template <typename Kind, int LaneMask>
+GDN_DEVICE float reduceLanes(float x) {
+  if constexpr (LaneMask == 0) {
+    return x;
+  } else {
+    constexpr int kLowest = LaneMask & -LaneMask;
+    return reduceLanes<Kind, LaneMask - kLowest>(
+        Kind::combine(x, __shfl_xor_sync(kAllLanes, x, kLowest)));
   }
-#pragma unroll
-  for (int i = 0; i <= Target::kReach; ++i) {
-    float value = result.get(i);
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2)
-      if (distance & LaneMask)
-        value =
-            Kind::combine(value, __shfl_xor_sync(kAllLanes, value, distance));
-    result.set(i, value);
-  }
-  return result;
+}
+
+template <typename Kind, typename Target, int LaneMask, int... I, int... J>
+GDN_DEVICE void reduce(float *result, const float *x, Sequence<I...>,
+                       Sequence<J...>) {
+  ((result[GDN_CONSTANT(Target::of(I))] =
+        GDN_CONSTANT(Target::isFirst(I))
+            ? x[I]
+            : Kind::combine(result[GDN_CONSTANT(Target::of(I))], x[I])),
+   ...);
+  ((result[J] = reduceLanes<Kind, LaneMask>(result[J])), ...);
+}
+
+/// `Target` gives the result's register for each of the input's.
+template <typename Kind, typename Target, int LaneMask, int M, int N>
+GDN_DEVICE void reduce(Regs<float, M> &result, const Regs<float, N> &x) {
+  reduce<Kind, Target, LaneMask>(result, x, UpTo<N>(), UpTo<M>());
 }
 
 template <typename Kind, typename Target, int LaneMask, int N>
-__forceinline__ float reduceToScalar(const Regs<float, N> &x) {
-  return reduce<Kind, Target, LaneMask>(x).get(0);
+GDN_DEVICE float reduce(const Regs<float, N> &x) {
+  Regs<float, 1> result;
+  reduce<Kind, Target, LaneMask>(result, x);
+  return result[0];
 }
 
 /// Each group of `Lanes` lanes holds the vector in order, N elements a lane.
 template <int Lanes, int N>
-__forceinline__ Regs<float, N> cumsum(Regs<float, N> x) {
+GDN_DEVICE void cumsum(Regs<float, N> &x, const Regs<float, N> &input) {
+  copy(x, input);
 #pragma unroll
   for (int i = 1; i < N; ++i)
-    x.set(i, x.get(i - 1) + x.get(i));
+    x[i] += x[i - 1];
 
   int lane = threadIdx.x % Lanes;
-  float total = x.get(N - 1);
+  float total = x[N - 1];
 #pragma unroll
   for (int distance = 1; distance < Lanes; distance *= 2) {
     float earlier = __shfl_up_sync(kAllLanes, total, distance, Lanes);
@@ -66,8 +71,7 @@ __forceinline__ Regs<float, N> cumsum(Regs<float, N> x) {
   float before = __shfl_up_sync(kAllLanes, total, 1, Lanes);
 #pragma unroll
   for (int i = 0; i < N; ++i)
-    x.set(i, lane == 0 ? x.get(i) : before + x.get(i));
-  return x;
+    x[i] = lane == 0 ? x[i] : before + x[i];
 }
 
 } // namespace gdn

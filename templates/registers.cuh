@@ -1,7 +1,9 @@
 // One thread's share of a tile, and where its elements belong.
 //
-// Every loop in these headers is unrolled, so that all register numbers are
-// constants and no array reaches memory.
+// Two habits of these headers keep NVRTC quick. They unroll by expanding packs,
+// so that every subscript is a constant from the start. And a tile is a plain
+// array, given as the first argument to be filled: a returned struct is taken
+// apart and put together again at every call.
 
 #pragma once
 
@@ -9,121 +11,123 @@
 
 namespace gdn {
 
-/// Aligned so that up to 16 bytes of it move as one vector.
-template <typename T, int N, bool Packed = kIsHalf<T> && (N > 1)>
-struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Regs {
-  T elements[N];
-
-  __forceinline__ T get(int i) const { return elements[i]; }
-  __forceinline__ void set(int i, T x) { elements[i] = x; }
+template <int... I>
+struct Sequence {
+  using Doubled = Sequence<I..., (I + sizeof...(I))...>;
 };
 
-/// 16-bit floats go in pairs, as tensor cores and conversions want them.
+template <int N>
+struct Count {
+  static_assert((N & (N - 1)) == 0, "N must be a power of two");
+  using Numbers = typename Count<N / 2>::Numbers::Doubled;
+};
+template <>
+struct Count<1> {
+  using Numbers = Sequence<0>;
+};
+
+/// 0 to N - 1.
+template <int N>
+using UpTo = typename Count<N>::Numbers;
+
 template <typename T, int N>
-struct alignas(N < 8 ? 2 * N : 16) Regs<T, N, true> {
-  unsigned pairs[N / 2];
+using Regs = T[N];
 
-  __forceinline__ T get(int i) const {
-    return {static_cast<unsigned short>(pairs[i / 2] >> (i % 2 * 16))};
-  }
-  /// Elements must be set in order.
-  __forceinline__ void set(int i, T x) {
-    pairs[i / 2] = i % 2 ? pairs[i / 2] | unsigned(x.bits) << 16 : x.bits;
-  }
-};
-
-/// Registers `first` to `first + Width - 1`; `first` is a multiple of Width.
-template <int Width, typename T, int N>
-__forceinline__ Regs<T, Width> getPiece(const Regs<T, N> &whole, int first) {
-  Regs<T, Width> piece;
-#pragma unroll
-  for (int i = 0; i < Width; ++i)
-    if constexpr (kIsHalf<T> && Width > 1)
-      piece.pairs[i / 2] = whole.pairs[(first + i) / 2];
-    else
-      piece.set(i, whole.get(first + i));
-  return piece;
-}
-
-template <int Width, typename T, int N>
-__forceinline__ void setPiece(Regs<T, N> &whole, int first,
-                              const Regs<T, Width> &piece) {
-#pragma unroll
-  for (int i = 0; i < Width; ++i)
-    if constexpr (kIsHalf<T> && Width > 1)
-      whole.pairs[(first + i) / 2] = piece.pairs[i / 2];
-    else
-      whole.set(first + i, piece.get(i));
+/// Two neighbouring 16-bit floats, as tensor cores and conversions want them.
+template <bool Brain>
+GDN_DEVICE unsigned *asPairs(const Half<Brain> *elements) {
+  return reinterpret_cast<unsigned *>(const_cast<Half<Brain> *>(elements));
 }
 
 /// A linear function on bits: the XOR of one basis for each bit that is set.
 template <int... Basis>
 struct Bases {
-  static constexpr int kSize = 1 << sizeof...(Basis);
-  /// The bits that a result can have.
-  static constexpr int kReach = (0 | ... | Basis);
+  enum : int {
+    kSize = 1 << sizeof...(Basis),
+    /// The bits that a result can have.
+    kReach = (0 | ... | Basis),
+  };
 
-  static __forceinline__ int at(int number) {
+  static constexpr GDN_DEVICE int of(int number) {
     int result = 0, bit = 0;
     ((result ^= (number >> bit++ & 1) * Basis), ...);
     return result;
   }
 
   /// Whether no smaller number gives the same result.
-  static __forceinline__ bool isFirst(int number) {
+  static constexpr GDN_DEVICE bool isFirst(int number) {
     int ignored = 0, bit = 0;
     ((ignored |= (Basis == 0) << bit++), ...);
     return (number & ignored) == 0;
   }
 };
 
+/// Has the front end work out an argument, which leaves the optimiser less.
+template <int Value>
+struct Constant {
+  enum : int { kValue = Value };
+};
+#define GDN_CONSTANT(...) Constant<(__VA_ARGS__)>::kValue
+
 /// From a register of this thread to an element's index, or to its offset.
 template <typename RegisterBases, typename ThreadBases>
 struct Map {
   using Registers = RegisterBases;
-  static constexpr int kSize = Registers::kSize;
+  using Threads = ThreadBases;
 
-  static __forceinline__ int ofThread() { return ThreadBases::at(threadIdx.x); }
+  int ofThread = Threads::of(threadIdx.x);
 
-  /// The XOR is a sum as far as it can be: a sum fits in an address for free.
-  static __forceinline__ int at(int reg) {
-    int own = Registers::at(reg);
-    return (ofThread() ^ (own & ThreadBases::kReach)) +
-           (own & ~ThreadBases::kReach);
+  /// Takes `Registers::of(register)`. The XOR is a sum as far as it can be,
+  /// since a sum fits in an address for free.
+  GDN_DEVICE int operator()(int ofRegister) const {
+    return (ofThread ^ (ofRegister & Threads::kReach)) +
+           (ofRegister & ~Threads::kReach);
   }
 
-  /// Of the threads that hold copies, the one that writes them.
-  static __forceinline__ bool isOwner() {
-    return ThreadBases::isFirst(threadIdx.x);
-  }
+  /// Of the threads that hold copies, one writes them.
+  static GDN_DEVICE bool isOwner() { return Threads::isFirst(threadIdx.x); }
 };
 
-template <int N, typename T>
-__forceinline__ Regs<T, N> splat(T x) {
-  Regs<T, N> result;
-#pragma unroll
-  for (int i = 0; i < N; ++i)
-    result.set(i, x);
-  return result;
+template <typename T, int... I>
+GDN_DEVICE void splat(T *result, T x, Sequence<I...>) {
+  ((result[I] = x), ...);
 }
 
-template <typename Layout>
-__forceinline__ Regs<int, Layout::kSize> iota() {
-  Regs<int, Layout::kSize> result;
-#pragma unroll
-  for (int i = 0; i < Layout::kSize; ++i)
-    result.set(i, Layout::at(i));
-  return result;
+template <typename T, int N>
+GDN_DEVICE void splat(Regs<T, N> &result, T x) {
+  splat(result, x, UpTo<N>());
+}
+
+template <typename T, int... I>
+GDN_DEVICE void copy(T *result, const T *x, Sequence<I...>) {
+  ((result[I] = x[I]), ...);
+}
+
+template <typename T, int N>
+GDN_DEVICE void copy(Regs<T, N> &result, const Regs<T, N> &x) {
+  copy(result, x, UpTo<N>());
+}
+
+template <typename Layout, int... I>
+GDN_DEVICE void iota(int *result, Sequence<I...>) {
+  Layout index;
+  ((result[I] = index(GDN_CONSTANT(Layout::Registers::of(I)))), ...);
+}
+
+template <typename Layout, int N>
+GDN_DEVICE void iota(Regs<int, N> &result) {
+  iota<Layout>(result, UpTo<N>());
+}
+
+template <typename Source, typename T, int... I>
+GDN_DEVICE void broadcast(T *result, const T *vector, Sequence<I...>) {
+  ((result[I] = vector[GDN_CONSTANT(Source::of(I))]), ...);
 }
 
 /// `Source` gives the vector's register for each of the matrix's.
-template <typename Source, typename T, int N>
-__forceinline__ Regs<T, Source::kSize> broadcast(const Regs<T, N> &vector) {
-  Regs<T, Source::kSize> result;
-#pragma unroll
-  for (int i = 0; i < Source::kSize; ++i)
-    result.set(i, vector.get(Source::at(i)));
-  return result;
+template <typename Source, typename T, int M, int N>
+GDN_DEVICE void broadcast(Regs<T, M> &result, const Regs<T, N> &vector) {
+  broadcast<Source>(result, vector, UpTo<M>());
 }
 
 } // namespace gdn

@@ -3,43 +3,27 @@
 
 #pragma once
 
+#include "memory.cuh"
 #include "registers.cuh"
-
-extern __shared__ __align__(128) char gdnSharedMemory[];
 
 namespace gdn {
 
-/// A place in the block's shared memory.
-struct Shared {
-  int offset;
-
-  __forceinline__ Shared operator+(int bytes) const { return {offset + bytes}; }
-  template <typename T>
-  __forceinline__ T &as() const {
-    return *reinterpret_cast<T *>(gdnSharedMemory + offset);
-  }
-  __forceinline__ unsigned getAddress() const {
-    return unsigned(__cvta_generic_to_shared(gdnSharedMemory)) + offset;
-  }
-};
-
 template <int SlotBytes>
-__forceinline__ Shared getSlot(Shared ring, Index slot) {
+GDN_DEVICE Shared getSlot(Shared ring, Index slot) {
   return ring + int(slot) * SlotBytes;
 }
 
 /// Each thread moves runs of `Width` adjacent elements.
 template <typename T, int Width, typename Offsets>
 struct Vectors {
-  using Element = T;
   using Layout = Offsets;
-  static constexpr int kWidth = Width;
+  enum : int { kWidth = Width };
 
-  static __forceinline__ Regs<T, Width> read(Shared place) {
-    return place.as<Regs<T, Width>>();
+  static GDN_DEVICE void read(T *to, Shared from) {
+    loadShared<Width * sizeof(T)>(to, from);
   }
-  static __forceinline__ void write(Shared place, const Regs<T, Width> &x) {
-    place.as<Regs<T, Width>>() = x;
+  static GDN_DEVICE void write(Shared to, const T *from) {
+    storeShared<Width * sizeof(T)>(to, from);
   }
 };
 
@@ -47,34 +31,29 @@ struct Vectors {
 /// that of the row for which it gives the address. Writing takes sm_90.
 template <typename T, bool Transposed, typename Offsets>
 struct Matrices {
-  static_assert(kIsHalf<T>, "T must be a 16-bit float");
-  using Element = T;
   using Layout = Offsets;
-  static constexpr int kWidth = 8;
+  enum : int { kWidth = 8 };
 
 #define GDN_LOAD_MATRICES(form)                                                \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" form                            \
                ".shared.b16 {%0, %1, %2, %3}, [%4];"                           \
-               : "=r"(x.pairs[0]), "=r"(x.pairs[1]), "=r"(x.pairs[2]),         \
-                 "=r"(x.pairs[3])                                              \
-               : "r"(place.getAddress())                                       \
-               : "memory")
+               : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3])                \
+               : "r"(from))
 #define GDN_STORE_MATRICES(form)                                               \
   asm volatile("stmatrix.sync.aligned.m8n8.x4" form                            \
-               ".shared.b16 [%4], {%0, %1, %2, %3};" ::"r"(x.pairs[0]),        \
-               "r"(x.pairs[1]), "r"(x.pairs[2]), "r"(x.pairs[3]),              \
-               "r"(place.getAddress())                                         \
-               : "memory")
+               ".shared.b16 [%4], {%0, %1, %2, %3};"                           \
+               :                                                               \
+               : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(to))
 
-  static __forceinline__ Regs<T, 8> read(Shared place) {
-    Regs<T, 8> x;
+  static GDN_DEVICE void read(T *to, Shared from) {
+    unsigned *x = asPairs(to);
     if constexpr (Transposed)
       GDN_LOAD_MATRICES(".trans");
     else
       GDN_LOAD_MATRICES("");
-    return x;
   }
-  static __forceinline__ void write(Shared place, const Regs<T, 8> &x) {
+  static GDN_DEVICE void write(Shared to, const T *from) {
+    const unsigned *x = asPairs(from);
     if constexpr (Transposed)
       GDN_STORE_MATRICES(".trans");
     else
@@ -85,25 +64,40 @@ struct Matrices {
 #undef GDN_STORE_MATRICES
 };
 
-/// Reads `N` registers from `first` on; by default all. `Access` is Vectors or
-/// Matrices.
-template <typename Access, int N = Access::Layout::kSize>
-__forceinline__ auto readShared(Shared buffer, int first = 0) {
-  Regs<typename Access::Element, N> result;
-#pragma unroll
-  for (int i = 0; i < N; i += Access::kWidth)
-    setPiece(result, i, Access::read(buffer + Access::Layout::at(first + i)));
-  return result;
+/// Reads one piece for each I. `first` is `Registers::of` the first register,
+/// whose number is a multiple of how many are read.
+template <typename Access, typename T, int... I>
+GDN_DEVICE void readPieces(T *tile, Shared buffer,
+                           typename Access::Layout offset, int first,
+                           Sequence<I...>) {
+  using Registers = typename Access::Layout::Registers;
+  constexpr int kWidth = Access::kWidth;
+  (Access::read(tile + I * kWidth,
+                buffer +
+                    offset(first ^ GDN_CONSTANT(Registers::of(I * kWidth)))),
+   ...);
+}
+
+/// `Access` is Vectors or Matrices.
+template <typename Access, typename T, int N>
+GDN_DEVICE void readShared(Regs<T, N> &tile, Shared buffer) {
+  readPieces<Access>(tile, buffer, {}, 0, UpTo<N / Access::kWidth>());
+}
+
+template <typename Access, typename T, int... I>
+GDN_DEVICE void writePieces(const T *tile, Shared buffer, Sequence<I...>) {
+  using Registers = typename Access::Layout::Registers;
+  constexpr int kWidth = Access::kWidth;
+  typename Access::Layout offset;
+  (Access::write(buffer + offset(GDN_CONSTANT(Registers::of(I * kWidth))),
+                 tile + I * kWidth),
+   ...);
 }
 
 template <typename Access, typename T, int N>
-__forceinline__ void writeShared(const Regs<T, N> &tile, Shared buffer) {
-  if (!Access::Layout::isOwner())
-    return;
-#pragma unroll
-  for (int i = 0; i < N; i += Access::kWidth)
-    Access::write(buffer + Access::Layout::at(i),
-                  getPiece<Access::kWidth>(tile, i));
+GDN_DEVICE void writeShared(const Regs<T, N> &tile, Shared buffer) {
+  if (Access::Layout::isOwner())
+    writePieces<Access>(tile, buffer, UpTo<N / Access::kWidth>());
 }
 
 } // namespace gdn

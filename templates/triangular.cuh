@@ -1,6 +1,6 @@
 // The inverse X of a unit lower triangular Size x Size matrix L of floats in
-// shared memory, in two steps with a barrier between them. `Offsets` gives the
-// bytes of a row-major index. The whole block must call these.
+// shared memory, in two steps with a barrier between them. The whole block must
+// call these.
 
 #pragma once
 
@@ -8,81 +8,117 @@
 
 namespace gdn {
 
-/// Inverts the 16x16 diagonal blocks in place. Half a warp takes a block, and
-/// each lane solves for one column by substitution.
+/// x[Row] -= sum over k < Row of L[Row][k] x[k], in the block at `corner`.
+template <int Size, typename Offsets, int Row, int... K>
+GDN_DEVICE void substituteRow(float *x, Shared matrix, int corner,
+                              Sequence<K...>) {
+  float l[16];
+  ((K < Row && K % 4 == 0
+        ? loadShared<16>(l + K, matrix + (corner ^ GDN_CONSTANT(Offsets::of(
+                                                       Row * Size + K))))
+        : void()),
+   ...);
+  ((K < Row ? void(x[Row] = fmaf(-l[K], x[K], x[Row])) : void()), ...);
+}
+
+/// Each of 16 lanes solves for one column of the block at `corner`. The whole
+/// warp must call it.
+template <int Size, typename Offsets, int... Row>
+GDN_DEVICE void invertBlock(Shared matrix, int corner, bool keep,
+                            Sequence<Row...> rows) {
+  int column = threadIdx.x % 16, top = corner ^ Offsets::of(column);
+  float x[] = {float(Row == column)...};
+  (substituteRow<Size, Offsets, Row>(x, matrix, corner, rows), ...);
+  // A NaN times the zeros above the diagonal must not stay there.
+  ((x[Row] = Row < column ? 0.0f : x[Row]), ...);
+  __syncwarp();
+  if (keep)
+    (storeShared<4>(matrix + (top ^ GDN_CONSTANT(Offsets::of(Row * Size))),
+                    x + Row),
+     ...);
+}
+
+/// Inverts the 16x16 diagonal blocks in place, half a warp to each. `Offsets`
+/// gives the bytes of a row-major index.
 template <int Size, int Warps, typename Offsets>
-__forceinline__ void invertDiagonal(Shared matrix) {
+GDN_DEVICE void invertDiagonal(Shared matrix) {
   constexpr int kBlocks = Size / 16;
-  int column = threadIdx.x % 16, half = threadIdx.x / 16 % 2;
+#pragma unroll 1
   for (int pair = threadIdx.x / 32 * 2; pair < kBlocks; pair += 2 * Warps) {
-    bool exists = pair + half < kBlocks;
-    int corner = Offsets::at((exists ? pair + half : pair) * 16 * (Size + 1));
-
-    float x[16];
-#pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      x[i] = i == column ? 1.0f : 0.0f;
-      Regs<float, 4> row;
-#pragma unroll
-      for (int k = 0; k < i; ++k) {
-        if (k % 4 == 0)
-          row = (matrix + (corner ^ Offsets::at(i * Size + k)))
-                    .template as<Regs<float, 4>>();
-        x[i] = fmaf(-row.get(k % 4), x[k], x[i]);
-      }
-    }
-
-    __syncwarp();
-    int top = corner ^ Offsets::at(column);
-#pragma unroll
-    for (int i = 0; i < 16; ++i)
-      if (exists)
-        (matrix + (top ^ Offsets::at(i * Size))).template as<float>() =
-            i < column ? 0.0f : x[i];
+    int block = pair + threadIdx.x / 16 % 2;
+    int corner = Offsets::of(block % kBlocks * 16 * (Size + 1));
+    invertBlock<Size, Offsets>(matrix, corner, block < kBlocks, UpTo<16>());
   }
 }
 
-/// Returns X in the layout of an accumulator. X L = I gives, from the diagonal
-/// leftwards, X[i][j] = -(sum over k > j of X[i][k] L[k][j]) X[j][j], so the
-/// left operands are the warp's own results. `Left` and `Right` read blocks, in
-/// row-major order, as those two operands.
-template <int Size, int Warps, bool Tf32, typename Left, typename Right>
-__forceinline__ auto mergeInverse(Shared matrix) {
-  constexpr int kBlocks = Size / 16;
-  constexpr int kOwnRows = kBlocks > Warps ? kBlocks / Warps : 1;
-  auto addProduct = [&](Block<float> &sum, const Block<float> &left, int k,
-                        int j) {
-    Block<float> right = readShared<Right, 8>(matrix, 8 * (k * kBlocks + j));
-    if constexpr (Tf32)
-      multiplyAddTf32(sum, roundToTf32(left), roundToTf32(right));
-    else
-      multiplyAdd(sum, left, right);
-  };
+/// Solves for one row of blocks. X L = I gives, from the diagonal leftwards,
+/// X[i][j] = -(sum over k > j of X[i][k] L[k][j]) X[j][j], so the left operands
+/// are the warp's own results.
+template <int Blocks, bool Tf32, typename Left, typename Right>
+struct RowSolver {
+  Shared matrix;
+  /// Which row it is, in the matrix and among those that the warp owns.
+  int i, own;
+  typename Left::Layout left;
+  typename Right::Layout right;
 
-  Regs<float, 8 * kOwnRows * kBlocks> result;
-#pragma unroll
-  for (int own = 0; own < kOwnRows; ++own) {
-    int i = threadIdx.x / 32 % kBlocks + own * Warps;
-    Block<float> x[kBlocks] = {};
-#pragma unroll
-    for (int j = kBlocks - 1; j >= 0; --j) {
-      if (j == i) {
-        x[j] = readShared<Left, 8>(matrix, 8 * (own * kBlocks + j));
-      } else if (j < i) {
-        Block<float> sum{};
-#pragma unroll
-        for (int k = j + 1; k < kBlocks; ++k)
-          if (k <= i)
-            addProduct(sum, x[k], k, j);
-#pragma unroll
-        for (int r = 0; r < 8; ++r)
-          sum.set(r, -sum.get(r));
-        addProduct(x[j], sum, j, j);
-      }
-      setPiece(result, 8 * (own * kBlocks + j), x[j]);
+  template <int K, int J>
+  GDN_DEVICE void addProduct(float *sum, const Block &x) const {
+    Block l;
+    readBlock<Right>(
+        l, matrix, right,
+        GDN_CONSTANT(Right::Layout::Registers::of(8 * (K * Blocks + J))));
+    if constexpr (Tf32) {
+      Block rounded;
+      arith::tf32(rounded, x);
+      arith::tf32(l, l);
+      multiplyAddTf32(sum, rounded, l);
+    } else {
+      multiplyAdd(sum, x, l);
     }
   }
-  return result;
+
+  template <int K, int J>
+  GDN_DEVICE void addTerms(float *sum, const float *x) const {
+    if constexpr (K < Blocks) {
+      if (K <= i)
+        addProduct<K, J>(sum, asBlock(x + 8 * K));
+      addTerms<K + 1, J>(sum, x);
+    }
+  }
+
+  /// Fills in the blocks from J leftwards, which are zero so far.
+  template <int J = Blocks - 1>
+  GDN_DEVICE void solve(float *x) const {
+    if (J == i) {
+      readBlock<Left>(x + 8 * J, matrix, left,
+                      Left::Layout::Registers::of(8 * (own * Blocks + J)));
+    } else if (J + 1 < Blocks && J < i) {
+      Block sum{};
+      addTerms<J + 1, J>(sum, x);
+      arith::negf(sum, sum);
+      addProduct<J, J>(x + 8 * J, sum);
+    }
+    if constexpr (J > 0)
+      solve<J - 1>(x);
+  }
+};
+
+template <int Blocks, int Warps, typename Solver, int... Own>
+GDN_DEVICE void solveRows(float *x, Shared matrix, Sequence<Own...>) {
+  int first = threadIdx.x / 32 % Blocks;
+  (Solver{matrix, first + Own * Warps, Own}.solve(x + 8 * Blocks * Own), ...);
+}
+
+/// Gives X in the layout of an accumulator. `Left` and `Right` read blocks, in
+/// row-major order, as those two operands. With `Tf32` each product takes one
+/// pass instead of three.
+template <int Size, int Warps, bool Tf32, typename Left, typename Right, int N>
+GDN_DEVICE void mergeInverse(Regs<float, N> &x, Shared matrix) {
+  constexpr int kBlocks = Size / 16;
+  splat(x, 0.0f);
+  solveRows<kBlocks, Warps, RowSolver<kBlocks, Tf32, Left, Right>>(
+      x, matrix, UpTo<N / (8 * kBlocks)>());
 }
 
 } // namespace gdn

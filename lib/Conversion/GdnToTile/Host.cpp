@@ -40,7 +40,14 @@ Index Host::getSize(Value tensor, unsigned dim) {
   auto workspace = memory.getDefiningOp<tile::WorkspaceOp>();
   if (workspace && type.isDynamicDim(dim))
     return {builder, workspace.getSizes()[type.getDynamicDimIndex(dim)]};
-  return {builder, builder.createOrFold<memref::DimOp>(memory, dim)};
+  // Equal sizes should be one value, which shows that they need no check.
+  if (auto expand = memory.getDefiningOp<memref::ExpandShapeOp>();
+      expand && type.isDynamicDim(dim))
+    return {builder, expand.getOutputShape()[type.getDynamicDimIndex(dim)]};
+  Value &size = knownSizes[{memory, dim}];
+  if (!size)
+    size = builder.createOrFold<memref::DimOp>(memory, dim);
+  return {builder, size};
 }
 
 std::string Host::getName(Value tensor) {

@@ -59,6 +59,7 @@ private:
   mlir::func::FuncOp function;
   mlir::IRMapping mapping;
   llvm::DenseSet<mlir::Value> ownLengths;
+  llvm::DenseMap<std::pair<mlir::Value, unsigned>, mlir::Value> knownSizes;
 };
 
 } // namespace gdn::build

@@ -29,7 +29,7 @@ public:
     int64_t threads = kLanes * kernel.getWarps();
     auto function =
         emitc::FuncOp::create(builder, symbol, builder.getFunctionType({}, {}));
-    std::string bounds = formatv("__launch_bounds__({0}, 1)", threads);
+    std::string bounds = formatv("__launch_bounds__({0})", threads);
     function.setSpecifiersAttr(
         builder.getStrArrayAttr({"extern \"C\"", "__global__", bounds}));
     function->setAttr(kThreadsAttr, builder.getI64IntegerAttr(threads));
@@ -83,7 +83,34 @@ private:
     return emitc::OpaqueType::get(builder.getContext(), name);
   }
   Type convert(Type type) {
+    if (auto tile = dyn_cast<TileType>(type))
+      return emitc::ArrayType::get(1 << getLayout(tile).getRegisters().size(),
+                                   convert(tile.getElementType()));
     return type.isInteger(1) ? type : opaque(spellType(type));
+  }
+
+  /// A variable for a value of `type`.
+  Value declare(Type type) {
+    type = convert(type);
+    if (!isa<emitc::ArrayType>(type))
+      type = emitc::LValueType::get(type);
+    return emitc::VariableOp::create(
+        builder, type, emitc::OpaqueAttr::get(builder.getContext(), ""));
+  }
+  void assign(Value variable, Value value) {
+    if (isa<emitc::ArrayType>(variable.getType()))
+      emitc::CallOpaqueOp::create(builder, TypeRange(), "copy",
+                                  ValueRange{variable, value});
+    else
+      emitc::AssignOp::create(builder, variable, value);
+  }
+  /// The value that `variable` has now, of `type`.
+  Value read(Value variable, Type type) {
+    if (!isa<TileType>(type))
+      return emitc::LoadOp::create(builder, convert(type), variable);
+    Value snapshot = declare(type);
+    assign(snapshot, variable);
+    return snapshot;
   }
 
   Value literal(Type type, StringRef text) {
@@ -93,13 +120,20 @@ private:
     return literal(builder.getIndexType(), std::to_string(value));
   }
 
-  /// Stands for `op`, which has at most one result.
-  void call(Operation *op, StringRef callee, ValueRange arguments) {
-    SmallVector<Type> results;
-    if (op->getNumResults() != 0)
-      results.push_back(convert(op->getResultTypes().front()));
-    auto call =
-        emitc::CallOpaqueOp::create(builder, results, callee, arguments);
+  /// Stands for `op`, which has at most one result. A tile is declared first,
+  /// and passed for the primitive to fill.
+  void call(Operation *op, StringRef callee, ValueRange operands) {
+    SmallVector<Value> arguments(operands);
+    SmallVector<Type> types;
+    for (Value result : op->getResults()) {
+      if (!isa<TileType>(result.getType())) {
+        types.push_back(convert(result.getType()));
+        continue;
+      }
+      values.map(result, declare(result.getType()));
+      arguments.insert(arguments.begin(), values.lookup(result));
+    }
+    auto call = emitc::CallOpaqueOp::create(builder, types, callee, arguments);
     values.map(op->getResults(), call.getResults());
   }
 
@@ -171,48 +205,41 @@ private:
     auto [dialect, mnemonic] = op->getName().getStringRef().split('.');
     std::string name = formatv("{0}::{1}", dialect, mnemonic);
     if (auto compare = dyn_cast<arith::CmpIOp>(op))
-      return name + "_" + stringifyEnum(compare.getPredicate()).str();
+      name += "_" + stringifyEnum(compare.getPredicate()).str();
     if (auto compare = dyn_cast<arith::CmpFOp>(op))
-      return name + "_" + stringifyEnum(compare.getPredicate()).str();
+      name += "_" + stringifyEnum(compare.getPredicate()).str();
     if (auto divide = dyn_cast<arith::DivFOp>(op))
       if (bitEnumContainsAll(divide.getFastmath(), arith::FastMathFlags::afn))
-        return name + "_afn";
-    if (isa<CastOpInterface>(op))
-      return instantiate(name,
-                         spellType(getElementTypeOrSelf(op->getResult(0))));
-    return name;
-  }
-
-  static std::string getSplatName(TileType type) {
-    return instantiate("splat", 1 << getLayout(type).getRegisters().size());
+        name += "_afn";
+    Type result = op->getResultTypes().front();
+    return isa<TileType>(result) ? name : instantiate(name, spellType(result));
   }
 
   void emit(arith::ConstantOp op) {
     auto tile = dyn_cast<SplatElementsAttr>(op.getValue());
     TypedAttr scalar = tile ? tile.getSplatValue<TypedAttr>() : op.getValue();
-    std::string text = spellConstant(scalar);
+    Value value = literal(scalar.getType(), spellConstant(scalar));
     if (tile)
-      text = getSplatName(cast<TileType>(op.getType())) + "(" + text + ")";
-    values.map(op.getResult(), literal(op.getType(), text));
+      call(op, "splat", value);
+    else
+      values.map(op.getResult(), value);
   }
 
   void emit(scf::ForOp op) {
     SmallVector<Value> variables;
     for (Type type : op.getResultTypes())
-      variables.push_back(emitc::VariableOp::create(
-          builder, emitc::LValueType::get(convert(type)),
-          emitc::OpaqueAttr::get(op.getContext(), "")));
-    auto assign = [&](ValueRange sources) {
+      variables.push_back(declare(type));
+    auto update = [&](ValueRange sources) {
       for (auto [variable, source] : llvm::zip_equal(variables, sources))
-        emitc::AssignOp::create(builder, variable, values.lookup(source));
+        assign(variable, values.lookup(source));
     };
     auto define = [&](ValueRange targets) {
       for (auto [variable, target] : llvm::zip_equal(variables, targets))
-        values.map(target, emitc::LoadOp::create(
-                               builder, convert(target.getType()), variable));
+        if (!target.use_empty())
+          values.map(target, read(variable, target.getType()));
     };
 
-    assign(op.getInitArgs());
+    update(op.getInitArgs());
     // The tile program has unrolled what it wants unrolled.
     emitc::VerbatimOp::create(builder,
                               builder.getStringAttr("#pragma unroll 1"));
@@ -223,7 +250,7 @@ private:
     values.map(op.getInductionVar(), loop.getInductionVar());
     define(op.getRegionIterArgs());
     emit(*op.getBody());
-    assign(op.getYieldedValues());
+    update(op.getYieldedValues());
     builder.setInsertionPointAfter(loop);
     define(op.getResults());
   }
@@ -257,7 +284,7 @@ private:
 
   // Within registers.
 
-  void emit(tile::SplatOp op) { call(op, getSplatName(op.getType())); }
+  void emit(tile::SplatOp op) { call(op, "splat"); }
 
   void emit(tile::IotaOp op) {
     call(op, instantiate("iota", names.getIndices(getLayout(op.getType()))));
@@ -279,7 +306,7 @@ private:
     for (auto [bit, basis] : llvm::enumerate(getLayout(input).getLanes()))
       if (basis & getAxisMask(input, op.getAxis()))
         laneMask |= 1 << bit;
-    call(op, instantiate(input.getRank() == 1 ? "reduceToScalar" : "reduce",
+    call(op, instantiate("reduce",
                          op.getKind() == tile::ReduceKind::Add ? "Add" : "Max",
                          spellRegistersWithout(input, op.getAxis()), laneMask));
   }
@@ -329,7 +356,7 @@ private:
   // Shared memory.
 
   void emit(AllocOp op) {
-    std::string text = formatv("Shared{{{0}}", *op.getOffset());
+    std::string text = formatv("getShared({0})", *op.getOffset());
     values.map(op.getResult(), literal(op.getType(), text));
   }
 

@@ -10,9 +10,6 @@ namespace gdn::tilegpu {
 std::string spellType(Type type) {
   if (isa<SharedType>(type))
     return "Shared";
-  if (auto tile = dyn_cast<TileType>(type))
-    return formatv("Regs<{0}, {1}>", spellType(tile.getElementType()),
-                   1 << getLayout(tile).getRegisters().size());
   if (isa<FloatType>(type))
     return type.isF32() ? "float" : type.isBF16() ? "BFloat16" : "Float16";
   return type.isInteger(1) ? "bool" : type.isInteger(32) ? "int" : "Index";

@@ -9,7 +9,7 @@
 
 namespace gdn::tilegpu {
 
-/// A scalar, a thread's share of a tile, or a shared buffer.
+/// A scalar or a shared buffer.
 std::string spellType(mlir::Type type);
 std::string spellConstant(mlir::TypedAttr scalar);
 /// For each register of `matrix`, that of the vector without `axis`.

@@ -109,10 +109,13 @@ Expected<Binary> Nvrtc::compile(const CudaSource &source, const Target &target,
 
   // The kernels spell out each fused multiply-add that they want.
   std::string architecture = "--gpu-architecture=" + target.name;
-  std::vector<const char *> options{
-      architecture.c_str(),  "--std=c++17",
-      "--fmad=false",        "--device-as-default-execution-space",
-      "--no-source-include", "--ptxas-options=--verbose"};
+  std::vector<const char *> options{architecture.c_str(),
+                                    "--std=c++17",
+                                    "--fmad=false",
+                                    "--device-as-default-execution-space",
+                                    "--no-source-include",
+                                    "--disable-warnings",
+                                    "--ptxas-options=--verbose"};
   // NVRTC's own cache would start the driver, and store what ours does.
   if (std::pair(major, minor) >= std::pair(12, 9))
     options.push_back("--no-cache");

@@ -1,5 +1,6 @@
 // Verifiers, folders and custom syntax of the tile ops.
 
+#include "gdn/Dialect/Tile/IR/LayoutInterface.h"
 #include "gdn/Dialect/Tile/IR/Tile.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -170,6 +171,14 @@ LogicalResult DotOp::verify() {
   return success();
 }
 
+/// Null for a tile without a layout.
+static const LayoutInterface *getLayoutInterface(RankedTensorType tile) {
+  Attribute layout = tile.getEncoding();
+  return layout && hasTileShape(tile)
+             ? dyn_cast<LayoutInterface>(&layout.getDialect())
+             : nullptr;
+}
+
 LogicalResult ReduceOp::inferReturnTypes(MLIRContext *,
                                          std::optional<Location> loc,
                                          Adaptor adaptor,
@@ -179,11 +188,14 @@ LogicalResult ReduceOp::inferReturnTypes(MLIRContext *,
     return emitOptionalError(loc, "'tile.reduce' op has no axis ",
                              adaptor.getAxisAttr().getInt(), " in ",
                              adaptor.getInput().getType());
-  if (input.getRank() == 1)
+  if (input.getRank() == 1) {
     types.push_back(input.getElementType());
-  else
-    types.push_back(RankedTensorType(
-        RankedTensorType::Builder(input).dropDim(adaptor.getAxis())));
+    return success();
+  }
+  RankedTensorType::Builder result(input);
+  if (const LayoutInterface *layouts = getLayoutInterface(input))
+    result.setEncoding(layouts->reduce(input, adaptor.getAxis()));
+  types.push_back(RankedTensorType(result.dropDim(adaptor.getAxis())));
   return success();
 }
 
@@ -216,7 +228,10 @@ LogicalResult TransposeOp::inferReturnTypes(MLIRContext *,
   if (!input || input.getRank() != 2)
     return emitOptionalError(loc, "'tile.transpose' op needs a matrix, got ",
                              adaptor.getInput().getType());
-  types.push_back(input.clone({input.getDimSize(1), input.getDimSize(0)}));
+  const LayoutInterface *layouts = getLayoutInterface(input);
+  types.push_back(RankedTensorType::get(
+      {input.getDimSize(1), input.getDimSize(0)}, input.getElementType(),
+      layouts ? layouts->transpose(input) : nullptr));
   return success();
 }
 

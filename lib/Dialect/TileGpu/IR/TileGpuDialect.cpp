@@ -1,6 +1,7 @@
 // The tilegpu dialect, with its attribute, type and ops.
 
-#include "gdn/Dialect/TileGpu/IR/TileGpu.h"
+#include "gdn/Dialect/Tile/IR/LayoutInterface.h"
+#include "gdn/Dialect/TileGpu/IR/Layouts.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -31,6 +32,17 @@ struct LayoutAliases : OpAsmDialectInterface {
     return AliasResult::FinalAlias;
   }
 };
+
+struct LayoutRules : gdn::tile::LayoutInterface {
+  using LayoutInterface::LayoutInterface;
+
+  Attribute transpose(TileType matrix) const override {
+    return getLayout(gdn::tilegpu::transpose(matrix));
+  }
+  Attribute reduce(TileType matrix, int64_t axis) const override {
+    return removeAxis(matrix, axis);
+  }
+};
 } // namespace
 
 void TileGpuDialect::initialize() {
@@ -40,7 +52,7 @@ void TileGpuDialect::initialize() {
 #define GET_OP_LIST
 #include "gdn/Dialect/TileGpu/IR/TileGpuOps.cpp.inc"
       >();
-  addInterfaces<LayoutAliases>();
+  addInterfaces<LayoutAliases, LayoutRules>();
 }
 
 //===----------------------------------------------------------------------===//

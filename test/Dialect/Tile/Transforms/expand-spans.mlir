@@ -1,0 +1,29 @@
+// RUN: gdn-opt %s --tile-expand-spans | FileCheck %s --implicit-check-not=tile.span --implicit-check-not=tile.find_piece
+
+// CHECK-LABEL: tile.kernel @span
+//  CHECK-SAME:   (%[[EDGES:[^:]+]]: memref<?xi64>, %[[N:[^:]+]]: index)
+//       CHECK:   %[[NEXT:.+]] = arith.addi %[[N]], %c1
+//       CHECK:   memref.load %[[EDGES]][%[[N]]]
+//  CHECK-NEXT:   %[[START:.+]] = arith.index_cast
+//  CHECK-NEXT:   memref.load %[[EDGES]][%[[NEXT]]]
+//  CHECK-NEXT:   %[[END:.+]] = arith.index_cast
+//  CHECK-NEXT:   %[[LENGTH:.+]] = arith.subi %[[END]], %[[START]]
+//  CHECK-NEXT:   arith.muli %[[START]], %[[LENGTH]]
+tile.kernel @span(%edges: memref<?xi64>, %n: index) {
+  %start, %length = tile.span %edges[%n] : memref<?xi64>
+  %use = arith.muli %start, %length : index
+}
+
+// One load for each bit of the number of spans.
+// CHECK-LABEL: tile.kernel @find
+//  CHECK-SAME:   %[[SLOT:[^: ]+]]: index)
+//       CHECK:   math.ctlz
+//       CHECK:   %[[FOUND:.+]]:2 = scf.for
+//       CHECK:     memref.load
+//   CHECK-NOT:     memref.load
+//       CHECK:   %[[PIECE:.+]] = arith.subi %[[SLOT]], %[[FOUND]]#1
+//  CHECK-NEXT:   arith.muli %[[FOUND]]#0, %[[PIECE]]
+tile.kernel @find(%edges: memref<?xi64>, %slot: index) {
+  %span, %piece = tile.find_piece %edges[%slot] size 64 : memref<?xi64>
+  %use = arith.muli %span, %piece : index
+}
