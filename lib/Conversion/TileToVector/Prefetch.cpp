@@ -14,6 +14,10 @@ using namespace mlir;
 using namespace gdn;
 using namespace gdn::cpu;
 
+/// The most lines of a window that one step requests: about as many misses as a
+/// core keeps in flight. A host too small for its window leaves the rest.
+static constexpr int64_t kMaxBurst = 16;
+
 /// How well `op` hides the wait for memory, or zero if it cannot be a host. A
 /// dot's depth counts twice: more work, and longer blocks to wait behind.
 static int64_t getCover(Operation *op) {
@@ -107,7 +111,8 @@ void KernelLowering::emitPrefetches(Operation *host, Value step,
   for (const Prefetch &window : prefetches.lookup(host)) {
     int64_t lines = window.getLines();
     Value first = emit.divide(emit.mul(step, lines), steps);
-    for (int64_t i = 0; i < llvm::divideCeilSigned(lines, steps); ++i) {
+    int64_t count = std::min(llvm::divideCeilSigned(lines, steps), kMaxBurst);
+    for (int64_t i = 0; i < count; ++i) {
       Value line = emit.add(first, i);
       Value column = emit.divide(line, window.rows);
       Value row = emit.sub(line, emit.mul(column, window.rows));

@@ -31,3 +31,16 @@ tile.kernel @gather(%x: !m, %o: !m, %rows: memref<?xi64>, %n: index) {
     tile.store %t, %o[%row, %c0] along [1] : !t -> !m
   }
 }
+
+// A small host takes only 16 of the load's 1024 lines.
+//    CHECK-LABEL: @gdn_kernel_2
+// CHECK-COUNT-20:   prefetch
+tile.kernel @small_host(%x: !m, %o: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c256 = arith.constant 256 : index
+  scf.for %row = %c0 to %n step %c256 {
+    %t = tile.load %x[%row, %c0] along [0, 1] : !m -> tensor<256x64xf32>
+    %sums = tile.reduce add %t axis 0 : tensor<256x64xf32>
+    tile.store %sums, %o[%row, %c0] along [1] : !t -> !m
+  }
+}
