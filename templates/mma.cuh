@@ -17,11 +17,13 @@ namespace gdn {
 
 using Block = Regs<float, 8>;
 
+// Volatile, so that it is never moved into a branch that only some lanes take.
 #define GDN_MMA(form, c, a0, a1, a2, a3, b0, b1)                               \
-  asm("mma.sync.aligned." form " {%0, %1, %2, %3}, {%4, %5, %6, %7}, "         \
-      "{%8, %9}, {%0, %1, %2, %3};"                                            \
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                         \
-      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
+  asm volatile("mma.sync.aligned." form                                        \
+               " {%0, %1, %2, %3}, {%4, %5, %6, %7}, "                         \
+               "{%8, %9}, {%0, %1, %2, %3};"                                   \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                \
+               : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
 
 /// c += a b for the left or the right half of a block.
 template <bool Brain>

@@ -345,10 +345,11 @@ private:
          {getWindow(op), values.lookup(op.getTile())});
   }
 
+  /// The layout tells the width: pipelining may have hidden what proved it.
   void emit(CopyAsyncOp op) {
     call(
         op,
-        instantiate("copyAsync", getIndices(op), getWidth(op),
+        instantiate("copyAsync", getIndices(op), getRun(op.getTileType()),
                     names.getOffsets(op.getLayout(), op.getBuffer().getType())),
         {getWindow(op), values.lookup(op.getBuffer())});
   }

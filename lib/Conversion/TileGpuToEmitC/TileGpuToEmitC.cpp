@@ -30,6 +30,46 @@ std::string getSymbol(tile::KernelOp kernel, size_t number) {
   return symbol;
 }
 
+/// Whether the emitter knows `op`, in this form.
+bool canEmit(Operation *op) {
+  if (auto constant = dyn_cast<arith::ConstantOp>(op))
+    return isa<IntegerAttr, FloatAttr, SplatElementsAttr>(constant.getValue());
+  if (auto dim = dyn_cast<memref::DimOp>(op))
+    return uint64_t(dim.getConstantIndex().value_or(-1)) <
+           uint64_t(cast<ShapedType>(dim.getSource().getType()).getRank());
+  if (llvm::any_of(op->getResultTypes(), llvm::IsaPred<BaseMemRefType>) ||
+      isa<tile::DotOp, tile::TriInverseOp, tile::SpanOp, tile::FindPieceOp>(op))
+    return false;
+  if (isa<scf::IfOp>(op))
+    return op->getNumResults() == 0;
+  if (isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()))
+    return op->getNumResults() == 1;
+  return isa<scf::ForOp, scf::YieldOp, memref::LoadOp>(op) ||
+         isa_and_present<tile::TileDialect, TileGpuDialect>(op->getDialect());
+}
+
+LogicalResult verifyLowered(tile::KernelOp kernel) {
+  if (!kernel->hasAttr(kSharedBytesAttr))
+    return emitError(kernel.getLoc(), "run tilegpu's passes first");
+  size_t warpBits = llvm::Log2_64(kernel.getWarps());
+  WalkResult result =
+      kernel.getBodyRegion().walk([&](Operation *op) -> WalkResult {
+        if (!canEmit(op))
+          return op->emitOpError("cannot be written as CUDA C++");
+        for (Type type : op->getResultTypes()) {
+          LayoutAttr layout = getLayout(type);
+          if (isa<ShapedType>(type) &&
+              (!layout || layout.getWarps().size() != warpBits))
+            return op->emitOpError("needs a layout for ")
+                   << kernel.getWarps() << " warps, got " << type;
+        }
+        return WalkResult::advance();
+      });
+  if (result.wasInterrupted())
+    return failure();
+  return verifyBuffers(kernel, /*placed=*/true);
+}
+
 struct ConvertTileGpuToEmitC
     : gdn::impl::ConvertTileGpuToEmitCBase<ConvertTileGpuToEmitC> {
   using Base::Base;
@@ -40,10 +80,8 @@ struct ConvertTileGpuToEmitC
     LayoutNames names(capability);
     for (auto [number, kernel] :
          llvm::enumerate(module.getOps<tile::KernelOp>())) {
-      if (!kernel->hasAttr(kSharedBytesAttr)) {
-        emitError(kernel.getLoc(), "run tilegpu's passes first");
+      if (failed(verifyLowered(kernel)))
         return signalPassFailure();
-      }
       emitKernel(kernel, getSymbol(kernel, number), names);
     }
     for (Operation *op : old)

@@ -1,4 +1,4 @@
 gdn_add_library(GdnTileToTileGpu MLIR
   LayoutInference.cpp
   TileToTileGpu.cpp
-  LINK GdnTileGpuDialect MLIRPass)
+  LINK GdnTileGpuDialect GdnTileTransforms MLIRPass)

@@ -4,7 +4,9 @@
 #include "LayoutInference.h"
 
 #include "gdn/Conversion/TileToTileGpu/Passes.h"
+#include "gdn/Dialect/Tile/Transforms/Passes.h"
 
+#include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace gdn {
@@ -272,7 +274,11 @@ struct ConvertTileToTileGpu
     : gdn::impl::ConvertTileToTileGpuBase<ConvertTileToTileGpu> {
   void runOnOperation() override {
     tile::KernelOp kernel = getOperation();
-    if (failed(checkTiles(kernel, checkShape)))
+    // The conversion relies on its rules, such as that no tile has a layout.
+    OpPassManager checks(tile::KernelOp::getOperationName());
+    checks.addPass(tile::createVerifyKernels());
+    if (failed(runPipeline(checks, kernel)) ||
+        failed(checkTiles(kernel, checkShape)))
       return signalPassFailure();
     KernelConverter(kernel).run();
     if (failed(checkTiles(kernel, checkRegisters)))

@@ -98,9 +98,52 @@ LogicalResult LayoutAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   return success();
 }
 
+/// The bound keeps sizes in bytes far from overflow.
+static bool isGpuShape(ArrayRef<int64_t> shape) {
+  constexpr int64_t kMaxSize = 1 << 16;
+  return !shape.empty() && shape.size() <= 2 &&
+         llvm::all_of(shape, [](int64_t size) {
+           return size >= gdn::tile::kSizeMultiple && size <= kMaxSize &&
+                  llvm::isPowerOf2_64(size);
+         });
+}
+
+bool LayoutAttr::covers(ArrayRef<int64_t> shape) const {
+  int64_t reach = 0;
+  for (int64_t basis :
+       llvm::concat<const int64_t>(getRegisters(), getLanes(), getWarps()))
+    reach |= basis;
+  return isGpuShape(shape) && !llvm::is_contained(getRegisters(), 0) &&
+         reach == ShapedType::getNumElements(shape) - 1;
+}
+
+LogicalResult
+LayoutAttr::verifyEncoding(ArrayRef<int64_t> shape, Type,
+                           function_ref<InFlightDiagnostic()> emitError) const {
+  if (covers(shape))
+    return success();
+  return emitError() << "a layout needs one basis for each bit of its tile's "
+                        "row-major index";
+}
+
 //===----------------------------------------------------------------------===//
 // SharedType
 //===----------------------------------------------------------------------===//
+
+LogicalResult SharedType::verify(function_ref<InFlightDiagnostic()> emitError,
+                                 RankedTensorType tile, int64_t slots) {
+  constexpr int64_t kMaxSlots = 8;
+  Type element = tile.getElementType();
+  if (!isGpuShape(tile.getShape()) || tile.getEncoding() ||
+      !(gdn::tile::isStorable(element) || element.isSignlessInteger(1)))
+    return emitError() << "a buffer needs a tile without a layout, whose sizes "
+                          "are powers of two, got "
+                       << tile;
+  if (slots < 1 || slots > kMaxSlots)
+    return emitError() << "a buffer needs 1 to " << kMaxSlots << " slots, got "
+                       << slots;
+  return success();
+}
 
 int64_t SharedType::getElementBytes() const {
   return llvm::divideCeil(getTile().getElementTypeBitWidth(), 8);
@@ -131,4 +174,57 @@ AllocOp gdn::tilegpu::getAllocation(Value buffer) {
   while (auto slot = buffer.getDefiningOp<SlotOp>())
     buffer = slot.getRing();
   return buffer.getDefiningOp<AllocOp>();
+}
+
+LogicalResult gdn::tilegpu::verifyBuffers(tile::KernelOp kernel, bool placed) {
+  if (placed && !kernel->getAttrOfType<IntegerAttr>(kSharedBytesAttr))
+    return emitError(kernel.getLoc(), "run tilegpu-plan-shared-memory first");
+  WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
+    for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
+      if (isa<SharedType>(value.getType()) && !getAllocation(value))
+        return op->emitOpError(
+            "needs buffers that come straight from tilegpu.alloc or .slot");
+    auto alloc = dyn_cast<AllocOp>(op);
+    if (placed && alloc && !alloc.getOffset())
+      return op->emitOpError("has no offset; run tilegpu-plan-shared-memory");
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
+
+//===----------------------------------------------------------------------===//
+// Ops
+//===----------------------------------------------------------------------===//
+
+LogicalResult SlotOp::verify() {
+  if (!holds(getType(), getRing().getType().getTile()))
+    return emitOpError("must give one tile of the ring, got ") << getType();
+  return success();
+}
+
+LogicalResult MmaOp::verify() {
+  TileType lhs = getLhs().getType();
+  SmallVector<int64_t> shape{lhs.getDimSize(1), getType().getDimSize(1)};
+  if (getTransposed())
+    std::swap(shape[0], shape[1]);
+  if (lhs.getDimSize(0) != getType().getDimSize(0) ||
+      !holds(getRhs().getType(), TileType::get(shape, lhs.getElementType())))
+    return emitOpError("needs operands whose sizes and types make a product");
+  return success();
+}
+
+static LogicalResult verifySquare(Operation *op, SharedType buffer) {
+  TileType tile = buffer.getTile();
+  if (tile.getRank() != 2 || tile.getDimSize(0) != tile.getDimSize(1) ||
+      !tile.getElementType().isF32())
+    return op->emitOpError("needs a square matrix of f32, got ") << tile;
+  return success();
+}
+
+LogicalResult InvertDiagonalOp::verify() {
+  return verifySquare(*this, getBuffer().getType());
+}
+
+LogicalResult MergeInverseOp::verify() {
+  return verifySquare(*this, getBuffer().getType());
 }

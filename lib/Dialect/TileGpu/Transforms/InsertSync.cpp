@@ -72,16 +72,21 @@ struct Touched {
   }
 };
 
+/// Stores alone, or atomic adds alone, may be applied in any order.
+bool needsOrder(Value memory) {
+  return !llvm::all_of(memory.getUsers(),
+                       llvm::IsaPred<tile::StoreOp, memref::DimOp>) &&
+         !llvm::all_of(memory.getUsers(),
+                       llvm::IsaPred<tile::AtomicAddOp, memref::DimOp>);
+}
+
 Touched getTouched(Operation *op) {
   Touched touched;
   for (Value operand : op->getOperands()) {
     Value memory;
     if (isa<SharedType>(operand.getType()))
       memory = getAllocation(operand);
-    else if (isa<MemRefType>(operand.getType()) &&
-             llvm::any_of(
-                 operand.getUsers(),
-                 llvm::IsaPred<tile::LoadOp, CopyAsyncOp, memref::LoadOp>))
+    else if (isa<MemRefType>(operand.getType()) && needsOrder(operand))
       memory = operand;
     else
       continue;
@@ -105,7 +110,7 @@ Touched insertBarriers(Block &block, Touched touched) {
       touched = {};
     } else if (isa<WaitOp>(op)) {
       // A thread has waited for its own copies only.
-      if (!isa<BarrierOp>(op.getNextNode()))
+      if (op.getNextNode() && !isa<BarrierOp>(op.getNextNode()))
         insertBefore(op.getNextNode());
     } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
       while (touched.add(insertBarriers(*loop.getBody(), touched)))
@@ -130,10 +135,8 @@ Touched insertBarriers(Block &block, Touched touched) {
 struct InsertSync : gdn::tilegpu::impl::InsertSyncBase<InsertSync> {
   void runOnOperation() override {
     tile::KernelOp kernel = getOperation();
-    if (!kernel->hasAttr(kSharedBytesAttr)) {
-      emitError(kernel.getLoc(), "run tilegpu-plan-shared-memory first");
+    if (failed(verifyBuffers(kernel, /*placed=*/true)))
       return signalPassFailure();
-    }
     kernel.walk([](Block *block) { insertWaits(*block); });
     insertBarriers(kernel.getBodyRegion().front(), {});
   }

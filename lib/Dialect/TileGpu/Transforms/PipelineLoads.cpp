@@ -29,7 +29,7 @@ public:
     early.insert(loop.getInductionVar());
     for (Operation &op : *loop.getBody()) {
       if (auto copy = dyn_cast<CopyAsyncOp>(op)) {
-        if (!tile::isWritten(copy.getMemory()) &&
+        if (ownsBuffer(copy) && !tile::isWritten(copy.getMemory()) &&
             isKnownEarly(copy.getOffsets()) && isKnownEarly(copy.getValid()))
           copies.push_back(copy);
       } else if (op.getNumRegions() == 0 && readsNothingWritten(&op) &&
@@ -63,6 +63,17 @@ public:
   }
 
 private:
+  /// Whether the buffer lives for one iteration, and only `copy` fills it.
+  static bool ownsBuffer(CopyAsyncOp copy) {
+    Value buffer = copy.getBuffer();
+    return buffer.getDefiningOp<AllocOp>() &&
+           buffer.getParentBlock() == copy->getBlock() &&
+           llvm::none_of(buffer.getUsers(), [&](Operation *user) {
+             return user != copy &&
+                    hasEffect<MemoryEffects::Write>(user, buffer);
+           });
+  }
+
   static bool readsNothingWritten(Operation *op) {
     auto load = dyn_cast<memref::LoadOp>(op);
     return load ? !tile::isWritten(load.getMemRef()) : isMemoryEffectFree(op);

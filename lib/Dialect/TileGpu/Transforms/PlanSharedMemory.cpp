@@ -82,6 +82,8 @@ struct PlanSharedMemory
 
   void runOnOperation() override {
     tile::KernelOp kernel = getOperation();
+    if (failed(verifyBuffers(kernel, /*placed=*/false)))
+      return signalPassFailure();
     SmallVector<Buffer> buffers = findLiveIntervals(kernel);
     int64_t total = place(buffers);
     if (total > limit) {

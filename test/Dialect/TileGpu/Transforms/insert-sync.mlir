@@ -102,3 +102,25 @@ tile.kernel @global(%m: !memory, %o: !memory, %n: index) {
   tile.store %x, %m[%n] along [0] : !tile -> !memory
   %0 = tile.load %m[%n] along [0] : !memory -> !tile
 }
+
+// An atomic add reads what a store wrote, but not another add.
+// CHECK-LABEL: tile.kernel @atomics
+// CHECK-COUNT-2: tile.atomic_add
+//  CHECK-NEXT:   tile.store
+//  CHECK-NEXT:   tilegpu.barrier
+//  CHECK-NEXT:   tile.atomic_add
+//   CHECK-NOT:   tilegpu.barrier
+tile.kernel @atomics(%m: !memory, %o: !memory, %n: index) {
+  %x = arith.constant dense<0.0> : !tile
+  tile.atomic_add %x, %o[%n] along [0] : !tile -> !memory
+  tile.atomic_add %x, %o[%n] along [0] : !tile -> !memory
+  tile.store %x, %m[%n] along [0] : !tile -> !memory
+  tile.atomic_add %x, %m[%n] along [0] : !tile -> !memory
+}
+
+// CHECK-LABEL: tile.kernel @last_wait
+//  CHECK-NEXT:   tilegpu.wait
+//  CHECK-NEXT: }
+tile.kernel @last_wait() {
+  tilegpu.wait pending 0
+}

@@ -5,6 +5,8 @@
 
 #include "gdn/Dialect/Tile/IR/Tile.h"
 
+#include "mlir/IR/TensorEncoding.h"
+
 #include "gdn/Dialect/TileGpu/IR/TileGpuDialect.h.inc"
 
 #define GET_ATTRDEF_CLASSES
@@ -33,6 +35,10 @@ namespace gdn::tilegpu {
 
 /// The allocation that a buffer or a slot is part of.
 AllocOp getAllocation(mlir::Value buffer);
+
+/// Checks that each buffer of `kernel` has an allocation, and with `placed`
+/// that `tilegpu-plan-shared-memory` has run.
+mlir::LogicalResult verifyBuffers(tile::KernelOp kernel, bool placed);
 
 } // namespace gdn::tilegpu
 

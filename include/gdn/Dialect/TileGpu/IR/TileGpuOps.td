@@ -5,6 +5,7 @@
 
 include "gdn/Dialect/Tile/IR/TileOps.td"
 include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/TensorEncoding.td"
 
 def TileGpu_Dialect : Dialect {
   let name = "tilegpu";
@@ -24,7 +25,8 @@ def TileGpu_Dialect : Dialect {
   let useDefaultTypePrinterParser = 1;
 }
 
-def TileGpu_LayoutAttr : AttrDef<TileGpu_Dialect, "Layout"> {
+def TileGpu_LayoutAttr : AttrDef<TileGpu_Dialect, "Layout", [
+    DeclareAttrInterfaceMethods<VerifiableTensorEncoding>]> {
   let mnemonic = "layout";
   let summary = "Which thread holds which element of a tile, and where";
   let description = [{
@@ -38,6 +40,10 @@ def TileGpu_LayoutAttr : AttrDef<TileGpu_Dialect, "Layout"> {
   let parameters = (ins ArrayRefParameter<"int64_t">:$registers,
                         ArrayRefParameter<"int64_t">:$lanes,
                         ArrayRefParameter<"int64_t">:$warps);
+  let extraClassDeclaration = [{
+    /// Whether it places each element of a tile of this shape, and no other.
+    bool covers(::llvm::ArrayRef<int64_t> shape) const;
+  }];
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
 }
@@ -54,6 +60,7 @@ def TileGpu_SharedType : TypeDef<TileGpu_Dialect, "Shared"> {
   let parameters = (ins "::mlir::RankedTensorType":$tile,
                         DefaultValuedParameter<"int64_t", "1">:$slots);
   let assemblyFormat = "`<` $tile (`,` `slots` `=` $slots^)? `>`";
+  let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     int64_t getElementBytes() const;
     int64_t getSlotBytes() const;
@@ -97,6 +104,7 @@ def TileGpu_SlotOp : TileGpu_Op<"slot", [Pure]> {
   let assemblyFormat = [{
     $ring `[` $index `]` attr-dict `:` qualified(type($ring)) `->` qualified(type($buffer))
   }];
+  let hasVerifier = 1;
 }
 
 def TileGpu_WriteOp : TileGpu_Op<"write", [TileGpu_HoldsTile]> {
@@ -113,11 +121,16 @@ def TileGpu_ReadOp : TileGpu_Op<"read", [TileGpu_HoldsTile]> {
 }
 
 def TileGpu_CopyAsyncOp : TileGpu_Op<"copy_async", [
-    AttrSizedOperandSegments, Tile_AccessOpInterface]> {
+    AttrSizedOperandSegments,
+    PredOpTrait<"the layout covers the buffer's tile",
+                CPred<"getLayout().covers(getBuffer().getType().getTile().getShape())">>,
+    Tile_AccessOpInterface]> {
   let summary = "Starts a `tile.load` into shared memory";
   let description = [{
-    `layout` shares the work among the threads. The tile is there once a
-    `tilegpu.wait` has covered the copy's group and a barrier has followed.
+    `layout` shares the work among the threads. Each of its runs is one copy of
+    4, 8 or 16 bytes, so it must be aligned, and all valid or all not. The tile
+    is there once a `tilegpu.wait` has covered the copy's group and a barrier
+    has followed.
   }];
   let arguments = !con((ins Arg<Tile_Memory, "", [MemRead]>:$memory), Tile_Window,
                        (ins TileGpu_Buffer<[MemWrite]>:$buffer, TileGpu_LayoutAttr:$layout));
@@ -169,6 +182,7 @@ def TileGpu_MmaOp : TileGpu_Op<"mma", [AllTypesMatch<["accumulator", "result"]>]
     $lhs `,` $rhs `,` $accumulator attr-dict
     `:` type($lhs) `,` qualified(type($rhs)) `->` type($result)
   }];
+  let hasVerifier = 1;
 }
 
 def TileGpu_InvertDiagonalOp : TileGpu_Op<"invert_diagonal"> {
@@ -178,6 +192,7 @@ def TileGpu_InvertDiagonalOp : TileGpu_Op<"invert_diagonal"> {
   }];
   let arguments = (ins TileGpu_Buffer<[MemRead, MemWrite]>:$buffer);
   let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer))";
+  let hasVerifier = 1;
 }
 
 def TileGpu_MergeInverseOp : TileGpu_Op<"merge_inverse", [TileGpu_HoldsTile]> {
@@ -188,6 +203,7 @@ def TileGpu_MergeInverseOp : TileGpu_Op<"merge_inverse", [TileGpu_HoldsTile]> {
   let arguments = (ins TileGpu_Buffer<[MemRead]>:$buffer, UnitAttr:$tf32);
   let results = (outs TileOf<[F32], [2]>:$tile);
   let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer)) `->` type($tile)";
+  let hasVerifier = 1;
 }
 
 #endif // GDN_DIALECT_TILEGPU_IR_TILEGPUOPS_TD
