@@ -1,0 +1,17 @@
+# What `cmake --install` gives: the tools, and a package for find_package(gdn).
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(package ${CMAKE_INSTALL_LIBDIR}/cmake/gdn)
+file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(gdn-cli gdn-opt PROPERTIES INSTALL_RPATH "$ORIGIN/${libraries}")
+set_target_properties(gdn PROPERTIES EXPORT_NAME jit)
+target_compile_features(gdn INTERFACE cxx_std_17)
+
+install(TARGETS gdn-cli gdn-opt)
+install(TARGETS gdn EXPORT gdn INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(FILES include/gdn/Jit.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gdn)
+install(EXPORT gdn NAMESPACE gdn:: FILE gdnConfig.cmake DESTINATION ${package})
+write_basic_package_version_file(gdnConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/gdnConfigVersion.cmake DESTINATION ${package})
