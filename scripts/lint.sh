@@ -12,7 +12,7 @@ if ! install_with_apt clang-format-22 clang-tidy-22 git shellcheck; then
 fi
 ensure_python_packages
 # clang-tidy needs the generated headers, and its cache the build's dependencies.
-build gdn-cli gdn-opt
+build all
 
 failed=()
 lint() {

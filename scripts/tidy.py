@@ -1,4 +1,4 @@
-"""Runs clang-tidy on the built sources of lib/ and tools/, and remembers which were clean.
+"""Runs clang-tidy on the built sources of lib/, tools/ and test/, and remembers which were clean.
 
 A source is checked again when the tool, its configuration, the compile command or the
 content of a file that it includes has changed. The checkout's place does not matter.
@@ -44,7 +44,7 @@ def find_sources() -> list[Source]:
     sources = []
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         path = Path(entry["file"]).resolve()
-        if path.is_relative_to(ROOT / "lib") or path.is_relative_to(ROOT / "tools"):
+        if any(path.is_relative_to(ROOT / folder) for folder in ("lib", "tools", "test")):
             words = shlex.split(entry["command"])
             output = words[words.index("-o") + 1]
             sources.append(Source(path, entry["command"], inputs.get(output, [])))
