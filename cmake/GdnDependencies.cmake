@@ -17,7 +17,8 @@ find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 # Distributions point MLIR's archives at the shared LLVM. Point them at the
 # archives; whoever needs more than LLVMSupport names it.
-foreach(library IN LISTS MLIR_ALL_LIBS)
+get_property(libraries GLOBAL PROPERTY MLIR_ALL_LIBS)
+foreach(library IN LISTS libraries)
   get_target_property(links ${library} INTERFACE_LINK_LIBRARIES)
   if(links)
     list(TRANSFORM links REPLACE "^LLVM$" "LLVMSupport")

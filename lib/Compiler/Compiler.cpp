@@ -37,7 +37,7 @@ void gdn::buildTilePipeline(OpPassManager &passes, const Target &target,
   passes.addPass(createSelectSchedule({target.name, schedule.str()}));
   passes.addPass(createConvertGdnToTile());
   passes.addNestedPass<tile::KernelOp>(tile::createMirror());
-  passes.addPass(createCanonicalizerPass());
+  passes.addPass(tile::createSimplify());
   passes.addPass(createCSEPass());
   passes.addNestedPass<tile::KernelOp>(tile::createVerifyKernels());
   passes.addPass(tile::createInferAlignment());

@@ -4,6 +4,8 @@
 
 #include "IndexModel.h"
 
+#include "gdn/Dialect/Tile/IR/Views.h"
+
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
@@ -160,7 +162,7 @@ static void relateView(IndexModel &model, Value view, const Position &inner,
     relateReshape(model, op.getSrc(), op.getReassociationIndices(), outer,
                   inner);
   } else if (auto op = view.getDefiningOp<memref::SubViewOp>()) {
-    llvm::SmallBitVector dropped = op.getDroppedDims();
+    llvm::SmallBitVector dropped = tile::getDroppedDims(op);
     const Linear *kept = inner.begin();
     for (auto [dim, offset, size, stride] : enumerate(
              op.getMixedOffsets(), op.getMixedSizes(), op.getMixedStrides())) {

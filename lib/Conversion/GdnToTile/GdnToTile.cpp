@@ -97,15 +97,23 @@ private:
   }
 
   FailureOr<Value> convertView(tensor::ExtractSliceOp op) {
-    TypedValue<MemRefType> source = getMemory(op.getSource());
-    auto offsets = lookUp(op.getMixedOffsets());
-    auto sizes = lookUp(op.getMixedSizes());
-    auto steps = lookUp(op.getMixedStrides());
-    MemRefType type = memref::SubViewOp::inferRankReducedResultType(
-        op.getType().getShape(), source.getType(), offsets, sizes, steps);
-    return memref::SubViewOp::create(builder, type, source, offsets, sizes,
-                                     steps)
-        .getResult();
+    auto slice = memref::SubViewOp::create(
+        builder, getMemory(op.getSource()), lookUp(op.getMixedOffsets()),
+        lookUp(op.getMixedSizes()), lookUp(op.getMixedStrides()));
+    llvm::SmallBitVector dropped = op.getDroppedDims();
+    if (dropped.none())
+      return slice.getResult();
+
+    // A subview could drop them itself, but with dynamic strides its type would
+    // not say which of its dimensions of size 1 are gone.
+    SmallVector<ReassociationIndices> groups(op.getType().getRank());
+    size_t kept = 0;
+    for (int64_t dim = 0; dim < int64_t(dropped.size()) && !groups.empty();
+         ++dim) {
+      groups[std::min(kept, groups.size() - 1)].push_back(dim);
+      kept += !dropped[dim];
+    }
+    return collapse(slice.getResult(), groups);
   }
 
   FailureOr<Value> convertView(tensor::ExpandShapeOp op) {
@@ -116,9 +124,12 @@ private:
   }
 
   FailureOr<Value> convertView(tensor::CollapseShapeOp op) {
+    return collapse(getMemory(op.getSrc()), op.getReassociationIndices());
+  }
+
+  Value collapse(TypedValue<MemRefType> source,
+                 ArrayRef<ReassociationIndices> groups) {
     // With dynamic strides it is the call that shows whether this is a view.
-    TypedValue<MemRefType> source = getMemory(op.getSrc());
-    SmallVector<ReassociationIndices> groups = op.getReassociationIndices();
     if (!source.getType().getLayout().isIdentity()) {
       auto [strides, offset] = source.getType().getStridesAndOffset();
       for (const ReassociationIndices &group : groups)
@@ -126,7 +137,7 @@ private:
           strides[dim] = ShapedType::kDynamic;
       MemRefType loose = MemRefType::Builder(source.getType())
                              .setLayout(StridedLayoutAttr::get(
-                                 op.getContext(), offset, strides));
+                                 builder.getContext(), offset, strides));
       source = cast<TypedValue<MemRefType>>(
           memref::CastOp::create(builder, loose, source).getResult());
     }

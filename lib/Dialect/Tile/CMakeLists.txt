@@ -8,6 +8,7 @@ gdn_add_library(GdnTileTransforms MLIR
   Transforms/ExpandSpans.cpp
   Transforms/InferAlignment.cpp
   Transforms/Mirror.cpp
+  Transforms/Simplify.cpp
   Transforms/VerifyDeterminism.cpp
   Transforms/VerifyKernels.cpp
-  LINK GdnAnalysis GdnTileDialect MLIRPass)
+  LINK GdnAnalysis GdnTileDialect MLIRPass MLIRTransformUtils)

@@ -116,9 +116,11 @@ Expected<Binary> Nvrtc::compile(const CudaSource &source, const Target &target,
                                     "--no-source-include",
                                     "--disable-warnings",
                                     "--ptxas-options=--verbose"};
-  // NVRTC's own cache would start the driver, and store what ours does.
-  if (std::pair(major, minor) >= std::pair(12, 9))
+  if (std::pair(major, minor) >= std::pair(12, 9)) {
+    // NVRTC's own cache would start the driver, and store what ours does.
     options.push_back("--no-cache");
+    options.push_back("--ptxas-options=--split-compile=4");
+  }
 
   int status = compileProgram(program, int(options.size()), options.data());
   auto readText = [&](const Output &output) {

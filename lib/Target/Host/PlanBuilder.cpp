@@ -4,6 +4,7 @@
 
 #include "View.h"
 #include "gdn/Dialect/Tile/IR/Tile.h"
+#include "gdn/Dialect/Tile/IR/Views.h"
 
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -94,7 +95,7 @@ private:
     return views.at(op.getSource())
         .slice(exprs, getValues(op.getMixedOffsets()),
                getValues(op.getMixedSizes()), getValues(op.getMixedStrides()),
-               op.getDroppedDims());
+               tile::getDroppedDims(op));
   }
   View makeView(memref::ExpandShapeOp op) {
     return views.at(op.getSrc())

@@ -135,3 +135,25 @@ func.func @reshapes(%x: !x {tile.name = "x"}) {
   %fixed = memref.cast %swapped : memref<8x?xf32, strided<[1, ?]>> to memref<8x12xf32, strided<[1, 16]>>
   return
 }
+
+// -----
+
+// Of two dimensions of size 1, the shape says which is dropped.
+//      CHECK: plan dropped_among_dynamic_strides
+//      CHECK:     &arg0 + ((arg0.stride2 * 2) * 4)
+// CHECK-NEXT:     arg0.size1
+// CHECK-NEXT:     arg0.stride0
+// CHECK-NEXT:     arg0.stride1
+// CHECK-NEXT:     arg0.size1
+!all = memref<1x?x3x8xf32, strided<[?, ?, ?, 1]>>
+!part = memref<1x?x8xf32, strided<[?, ?, 1], offset: ?>>
+tile.kernel @k(%x: !part, %n: index) {
+}
+func.func @dropped_among_dynamic_strides(%x: !all) {
+  %c1 = arith.constant 1 : index
+  %n = memref.dim %x, %c1 : !all
+  %part = memref.subview %x[0, 0, 2, 0] [1, %n, 1, 8] [1, 1, 1, 1] : !all to !part
+  %m = memref.dim %part, %c1 : !part
+  tile.launch @k grid(%c1) (%part, %m) : !part, index
+  return
+}

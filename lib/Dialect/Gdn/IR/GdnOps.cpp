@@ -10,6 +10,8 @@ using namespace gdn;
 #define GET_OP_CLASSES
 #include "gdn/Dialect/Gdn/IR/GdnOps.cpp.inc"
 
+/// Far above any model, and low enough that products of sizes cannot overflow.
+static constexpr int64_t kMaxFixedSize = 1 << 24;
 static constexpr int64_t kMaxHeadSize = 256;
 static constexpr int64_t kMinWidth = 2, kMaxWidth = 8, kMaxStateLength = 64;
 
@@ -37,6 +39,9 @@ public:
       if (!dim.dynamic && size < 1)
         return complain(operand, type, dims)
                << dim.name << " must be static and positive";
+      if (!dim.dynamic && size > kMaxFixedSize)
+        return complain(operand, type, dims)
+               << dim.name << " must be at most " << kMaxFixedSize;
       if (ShapedType::isDynamic(size))
         continue;
       Binding &first =

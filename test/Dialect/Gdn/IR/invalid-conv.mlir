@@ -150,3 +150,12 @@ func.func @doubles(%x: tensor<2x?x8xf64>, %w: tensor<8x4xf32>) {
       : tensor<2x?x8xf64>, tensor<8x4xf32> -> tensor<2x?x8xf64>
   return
 }
+
+// -----
+
+!x = tensor<1x?x9223372036854775807xf32>
+func.func @absurd_channels(%x: !x, %w: tensor<8x4xf32>) {
+  // expected-error @below {{D must be at most 16777216}}
+  %y = gdn.causal_conv1d #gdn.determinism<det> %x, %w : !x, tensor<8x4xf32> -> !x
+  return
+}

@@ -1,4 +1,4 @@
-// RUN: gdn-opt %s --tile-mirror --canonicalize | FileCheck %s
+// RUN: gdn-opt %s --tile-mirror --tile-simplify | FileCheck %s
 
 // The transposes on the way in and out cancel, and the loop carries the other shape.
 // CHECK-LABEL: tile.kernel @mirrored

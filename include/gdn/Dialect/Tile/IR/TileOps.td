@@ -22,7 +22,7 @@ def Tile_Dialect : Dialect {
     control flow is `scf.for` and `scf.if`, memory is a strided `memref`, and
     `memref.load` and `memref.dim` give scalars. Floats are computed in `f32`:
     the 16-bit types are only loaded, stored, converted, moved and multiplied
-    by `tile.dot`.
+    by `tile.dot`. A target may treat denormals as zero.
 
     The host side is one `func.func`: a straight line of index arithmetic,
     `memref` views, requirements, workspaces and launches.
@@ -104,7 +104,8 @@ def Tile_LaunchOp : Tile_Op<"launch", [
   let description = [{
     The grid has one to three axes of any size; an empty grid runs nothing.
     Programs run in no fixed order, and all of them finish before the next
-    launch starts.
+    launch starts. A kernel's loads see its stores only through the same
+    argument, so pass a buffer that it changes in place once.
 
         tile.launch @scale grid(%blocks) (%x, %o) : memref<?xf32>, memref<?xf32>
   }];
@@ -309,7 +310,8 @@ def Tile_DotOp : Tile_Op<"dot", [
         result[m, n] = accumulator[m, n] + sum over k of lhs[m, k] * rhs[k, n]
 
     The order of the sum is fixed for a target. `f32` operands keep `f32`
-    accuracy: tensor cores take three TF32 passes over them.
+    accuracy: tensor cores take three TF32 passes over them, in which an
+    infinite operand gives NaN.
 
         %c = tile.dot %a, %b, %acc : tensor<64x32xbf16>, tensor<32x128xbf16> -> tensor<64x128xf32>
   }];
@@ -322,17 +324,7 @@ def Tile_DotOp : Tile_Op<"dot", [
   let hasVerifier = 1;
 }
 
-// A back end may put a layout on the result.
-class Tile_ShapeOp<string mnemonic> : Tile_Op<mnemonic, [Pure, InferTypeOpAdaptorWithIsCompatible]> {
-  let extraClassDefinition = [{
-    bool $cppClass::isCompatibleReturnTypes(::mlir::TypeRange a, ::mlir::TypeRange b) {
-      return ::mlir::succeeded(::mlir::verifyCompatibleShapes(a, b)) &&
-             ::mlir::getElementTypeOrSelf(a[0]) == ::mlir::getElementTypeOrSelf(b[0]);
-    }
-  }];
-}
-
-def Tile_ReduceOp : Tile_ShapeOp<"reduce"> {
+def Tile_ReduceOp : Tile_Op<"reduce", [Pure, InferTypeOpAdaptor]> {
   let summary = "Sum or maximum along one axis";
   let description = [{
     A matrix gives a vector and a vector gives a scalar. The order is fixed for
@@ -402,7 +394,7 @@ def Tile_BroadcastOp : Tile_Op<"broadcast", [Pure, AllElementTypesMatch<["input"
   let hasVerifier = 1;
 }
 
-def Tile_TransposeOp : Tile_ShapeOp<"transpose"> {
+def Tile_TransposeOp : Tile_Op<"transpose", [Pure, InferTypeOpAdaptor]> {
   let summary = "Swaps the axes of a matrix";
   let description = [{
         %kt = tile.transpose %k : tensor<64x128xbf16>

@@ -10,6 +10,15 @@ def Mirror : Pass<"tile-mirror", "::gdn::tile::KernelOp"> {
   }];
 }
 
+def Simplify : Pass<"tile-simplify", "::mlir::ModuleOp"> {
+  let summary = "Fold ops, inline loops of one iteration, and drop dead code";
+  let description = [{
+    The part of `canonicalize` that is safe here. The rest would turn valid
+    kernels into ops and types that the back ends do not take, and would merge
+    views that the launch plan has to check one by one.
+  }];
+}
+
 def VerifyKernels : Pass<"tile-verify-kernels", "::gdn::tile::KernelOp"> {
   let summary = "Refuse ops and types that the back ends do not compile";
 }
