@@ -1,3 +1,4 @@
 gdn_add_library(GdnCompiler MLIR
   Compiler.cpp
+  Nesting.cpp
   LINK GdnCpuBackEnd GdnCudaBackEnd GdnHostPlan GdnTileTransforms GdnToTile GdnTransforms MLIRTransforms)

@@ -36,6 +36,8 @@ void gdn::buildTilePipeline(OpPassManager &passes, const Target &target,
                             StringRef schedule) {
   passes.addPass(createSelectSchedule({target.name, schedule.str()}));
   passes.addPass(createConvertGdnToTile());
+  // Before anything that could fold a fault away, or trip over it.
+  passes.addNestedPass<tile::KernelOp>(tile::createVerifyKernels());
   passes.addNestedPass<tile::KernelOp>(tile::createMirror());
   passes.addPass(tile::createSimplify());
   passes.addPass(createCSEPass());

@@ -3,6 +3,7 @@
 #include "Source.h"
 
 #include "gdn/Compiler/Compiler.h"
+#include "gdn/Compiler/Nesting.h"
 #include "gdn/Dialect/Tile/IR/Tile.h"
 #include "gdn/Target/Host/PlanBuilder.h"
 
@@ -28,6 +29,9 @@ Source::parse(const Request &request, const llvm::SmallBitVector &strided) {
 
   StringRef text = request.text;
   text.consume_front(kByteOrderMark);
+  if (llvm::Error error = checkNesting(text, request.fileName))
+    return makeFailure(ErrorKind::InvalidProgram, "{0}",
+                       toString(std::move(error)));
   source->files.AddNewSourceBuffer(
       llvm::MemoryBuffer::getMemBufferCopy(text, request.fileName), SMLoc());
   source->module = parseSourceFile<ModuleOp>(source->files, &source->context);

@@ -96,9 +96,9 @@ llvm::Error Environment::evaluateSlice(tensor::ExtractSliceOp op) {
   Extents shape;
   for (auto [axis, start, size, step] : llvm::enumerate(starts, sizes, steps)) {
     int64_t extent = view.getSize(axis);
-    bool fits =
-        size == 0 || (size > 0 && start >= 0 && start < extent && step > 0 &&
-                      size - 1 <= (extent - 1 - start) / step);
+    int64_t room = step < 0 ? -start : extent - 1 - start;
+    bool fits = size == 0 || (size > 0 && start >= 0 && start < extent &&
+                              (step == 0 || size - 1 <= room / step));
     if (!fits)
       return refuse(op, "takes " + Twine(size) + " positions from " +
                             Twine(start) + " on, along an axis of " +

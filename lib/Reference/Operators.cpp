@@ -19,9 +19,14 @@ struct Sequence {
 } // namespace
 
 /// `input` is any operand of the shape [B, T, ...].
-static std::vector<Sequence>
-getSequences(const View &input, const std::optional<View> &boundaries) {
+template <typename Op>
+static std::vector<Sequence> getSequences(Op op, const View &input,
+                                          Environment &values) {
   std::vector<Sequence> sequences;
+  // A batch of no tokens takes no memory, and so may be of any size.
+  if (input.getSize(1) == 0 && !op.getFinalState())
+    return sequences;
+  std::optional<View> boundaries = values.getViewIfPresent(op.getCuSeqlens());
   if (!boundaries) {
     for (int64_t row = 0; row < input.getSize(0); ++row)
       sequences.push_back({row, 0, input.getSize(1)});
@@ -66,8 +71,7 @@ static double softplus(double x) {
 llvm::Error reference::evaluateOperator(CausalConv1dOp op,
                                         Environment &values) {
   View input = values.getView(op.getInput());
-  std::vector<Sequence> sequences =
-      getSequences(input, values.getViewIfPresent(op.getCuSeqlens()));
+  std::vector<Sequence> sequences = getSequences(op, input, values);
   if (llvm::Error error = allocateResults(op, input, sequences.size(), values))
     return error;
 
@@ -156,8 +160,7 @@ llvm::Error reference::evaluateOperator(ChunkGatedDeltaRuleOp op,
   View q = values.getView(op.getQ()), k = values.getView(op.getK()),
        v = values.getView(op.getV()), g = values.getView(op.getG()),
        beta = values.getView(op.getBeta());
-  std::vector<Sequence> sequences =
-      getSequences(v, values.getViewIfPresent(op.getCuSeqlens()));
+  std::vector<Sequence> sequences = getSequences(op, v, values);
   if (llvm::Error error = allocateResults(op, v, sequences.size(), values))
     return error;
 

@@ -78,6 +78,9 @@ std::optional<View> View::reshaped(ArrayRef<int64_t> newShape) const {
 
 void View::forEachPosition(function_ref<void(int64_t)> visit, unsigned axis,
                            int64_t position) const {
+  // Outer axes may be huge if an inner one is empty.
+  if (axis == 0 && llvm::is_contained(shape, 0))
+    return;
   if (axis == shape.size())
     return visit(position);
   for (int64_t i = 0; i < shape[axis]; ++i)

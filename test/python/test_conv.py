@@ -97,6 +97,13 @@ def test_more_than_65535_sequences(gdn):
     assert_same_bits(got["final_state"][:, :, -1], inputs["x"][0])
 
 
+def test_a_huge_batch_of_no_tokens_takes_no_time_to_check(gdn):
+    inputs = without(conv_inputs(F32, [0, 0], packed=False), "initial_state")
+    inputs["x"] = inputs["x"].new_empty(2**40, 0, inputs["x"].shape[2])
+    got = gdn.run(conv_ir(inputs, final_state=False), inputs, flags=["--check"])
+    assert got["y"].shape == inputs["x"].shape
+
+
 @pytest.mark.parametrize("target", GPU_TARGETS[1:])
 def test_every_gpu_target(gdn, target):
     gdn.check_conv(conv_inputs(BF16, EDGE_LENGTHS, tail=3), f"emu:{target}", silu=True)

@@ -171,6 +171,10 @@ private:
 
 struct ConvertGdnToTile : gdn::impl::ConvertGdnToTileBase<ConvertGdnToTile> {
   void runOnOperation() override {
+    for (auto inner : getOperation().getOps<ModuleOp>()) {
+      inner.emitOpError("cannot be compiled inside another module");
+      return signalPassFailure();
+    }
     for (auto function : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
       if (llvm::any_of(function.getArgumentTypes(),
                        llvm::IsaPred<TensorType>) &&

@@ -20,8 +20,8 @@ static Value convert(Emitter &emit, Value value, Type element) {
 }
 
 static Value integerLike(Emitter &emit, Value like, int64_t value) {
-  Value scalar =
-      arith::ConstantIntOp::create(emit, getElementTypeOrSelf(like), value);
+  Value scalar = arith::ConstantOp::create(
+      emit, emit.getIntegerAttr(getElementTypeOrSelf(like), value));
   auto vector = dyn_cast<VectorType>(like.getType());
   return vector ? emit.splat(scalar, vector.getNumElements()) : scalar;
 }
@@ -70,12 +70,19 @@ static Value roundFromF32(Emitter &emit, Value value, Type narrow) {
       emit, convert<arith::TruncFOp>(emit, value, narrow), emit.getI16Type());
 }
 
-/// Division by zero traps on x86, and the lanes past a load's valid extent are
-/// zeros. Their quotients are undefined, so any divisor will do.
-static Value avoidZero(Emitter &emit, Value divisor) {
-  Value isZero = arith::CmpIOp::create(emit, arith::CmpIPredicate::eq, divisor,
-                                       integerLike(emit, divisor, 0));
-  return arith::SelectOp::create(emit, isZero, integerLike(emit, divisor, 1),
+/// x86 traps on a division by zero, and on the least integer over -1. Those
+/// quotients are undefined, so any divisor will do. The lanes past a load's
+/// valid extent are zeros, so valid kernels meet this too.
+static Value avoidTrap(Emitter &emit, Value dividend, Value divisor) {
+  auto is = [&](Value value, int64_t number) -> Value {
+    return arith::CmpIOp::create(emit, arith::CmpIPredicate::eq, value,
+                                 integerLike(emit, value, number));
+  };
+  bool narrow = getElementTypeOrSelf(dividend).isInteger(32);
+  Value isLeast = is(dividend, narrow ? INT32_MIN : INT64_MIN);
+  Value overflows = arith::AndIOp::create(emit, isLeast, is(divisor, -1));
+  Value traps = arith::OrIOp::create(emit, overflows, is(divisor, 0));
+  return arith::SelectOp::create(emit, traps, integerLike(emit, divisor, 1),
                                  divisor);
 }
 
@@ -98,10 +105,10 @@ Value gdn::cpu::emitElementwise(Emitter &emit, Operation *op,
         flags.getFastMathAttrName(),
         emit.getAttr<arith::FastMathFlagsAttr>(arith::FastMathFlags::none));
   copy->setOperands(operands);
-  if (isa<arith::DivSIOp, arith::RemSIOp>(op) && isTile(op->getResult(0))) {
+  if (isa<arith::DivSIOp, arith::RemSIOp>(op)) {
     OpBuilder::InsertionGuard guard(emit);
     emit.setInsertionPoint(copy);
-    copy->setOperand(1, avoidZero(emit, operands[1]));
+    copy->setOperand(1, avoidTrap(emit, operands[0], operands[1]));
   }
   // The last operand, because a select's first may be a scalar.
   copy->getResult(0).setType(

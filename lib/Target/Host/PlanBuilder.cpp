@@ -175,8 +175,8 @@ LogicalResult PlanBuilder::findResults(func::ReturnOp op) {
     std::string name = tile::getResultName(function, index);
     Value buffer = skipReshapes(value);
     if (!buffer.getDefiningOp<tile::WorkspaceOp>())
-      return op.emitError("a result is a whole tile.workspace, as it is or "
-                          "reshaped, but '")
+      return op.emitError("a result is the whole of an op's result or of a "
+                          "tile.workspace, as it is or reshaped, but '")
              << name << "' is not";
     auto [entry, isNew] = returned.try_emplace(buffer, index);
     if (!isNew)

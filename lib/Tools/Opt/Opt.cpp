@@ -2,6 +2,7 @@
 // any stage.
 
 #include "gdn/Compiler/Compiler.h"
+#include "gdn/Compiler/Nesting.h"
 #include "gdn/Target/Cpu/CpuBackEnd.h"
 #include "gdn/Target/Cuda/CudaBackEnd.h"
 #include "gdn/Tools/Tools.h"
@@ -181,6 +182,8 @@ Expected<bool> run(const Flags &flags, DialectRegistry &registry) {
     // Windows editors put a byte order mark first.
     StringRef text = (*file)->getBuffer();
     text.consume_front("\xEF\xBB\xBF");
+    if (llvm::Error error = checkNesting(text, flags.input))
+      return error;
     input = llvm::MemoryBuffer::getMemBufferCopy(
         text, (*file)->getBufferIdentifier());
   }

@@ -44,3 +44,11 @@ func.func @unranked(%x: tensor<?xf32>) {
   %y = tensor.cast %x : tensor<?xf32> to tensor<*xf32>
   return
 }
+
+// -----
+
+module {
+  // expected-error @below {{cannot be compiled inside another module}}
+  module {
+  }
+}

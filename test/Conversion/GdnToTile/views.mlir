@@ -2,6 +2,7 @@
 // DEFINE: %{run} = gdn run --random --seq-lens 5 --check
 // RUN: %{run} %t/dropped.mlir --device cpu | FileCheck %s
 // RUN: %{run} %t/dropped.mlir --device emu:sm_80 | FileCheck %s
+// RUN: %{run} %t/backwards.mlir --device cpu | grep ", ok"
 // RUN: not %{run} %t/copy.mlir --device cpu 2>&1 | FileCheck %s --check-prefix=COPY
 
 // CHECK-COUNT-3: , ok
@@ -37,4 +38,12 @@ func.func @copy(%x: !x, %w: tensor<8x2xf32>, %w2: tensor<4x2xf32>) -> !half {
   %flat = tensor.collapse_shape %part [[0], [1], [2, 3]] : tensor<1x5x2x2xf32> into !half
   %z = gdn.causal_conv1d #gdn.determinism<det> %flat, %w2 : !half, tensor<4x2xf32> -> !half
   return %z : !half
+}
+
+//--- backwards.mlir
+!x = tensor<1x5x8xf32>
+func.func @backwards(%a: tensor<1x12x20xf32>, %w: tensor<8x2xf32>) -> !x {
+  %x = tensor.extract_slice %a[0, 11, 19] [1, 5, 8] [1, -2, -1] : tensor<1x12x20xf32> to !x
+  %y = gdn.causal_conv1d #gdn.determinism<det> %x, %w : !x, tensor<8x2xf32> -> !x
+  return %y : !x
 }

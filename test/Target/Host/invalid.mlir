@@ -49,7 +49,7 @@ func.func @f64_argument(%x: memref<4xf64>) { return }
 // -----
 
 func.func @returns_input(%x: memref<4xf32>) -> memref<4xf32> {
-  // expected-error @below {{a result is a whole tile.workspace, as it is or reshaped, but 'result0' is not}}
+  // expected-error @below {{a result is the whole of an op's result or of a tile.workspace, as it is or reshaped, but 'result0' is not}}
   return %x : memref<4xf32>
 }
 
