@@ -135,11 +135,18 @@ ensure_python_packages() {
 # Call after `build`: the library itself knows best where NVRTC may be.
 ensure_nvrtc() {
   local probe=(build/bin/gdn-opt examples/tile_rmsnorm.mlir --target=sm_80 --emit=ptx -o /dev/null)
-  "${probe[@]}" 2>/dev/null && return
-  local wheel=$NVRTC_WHEEL
-  if [[ $(nvidia-smi 2>/dev/null) == *"CUDA Version: 12."* ]]; then
-    wheel=$NVRTC_WHEEL_FOR_CUDA_12
+  if [[ -z ${GDN_NVRTC:-} ]]; then
+    # If the driver is for CUDA 12 and there is no NVRTC 12, a warning names the wheel.
+    local warnings
+    warnings=$(build/bin/gdn run examples/tile_rmsnorm.mlir --random --seq-lens 1 \
+      --cache-mode off 2>&1 >/dev/null) || true
+    if [[ $warnings == *"${NVRTC_WHEEL_FOR_CUDA_12%==*}"* ]]; then
+      pip_install "NVIDIA's $NVRTC_WHEEL_FOR_CUDA_12, for this driver" $NVRTC_WHEEL_FOR_CUDA_12
+    elif "${probe[@]}" 2>/dev/null; then
+      return 0
+    else
+      pip_install "NVIDIA's $NVRTC_WHEEL, since no NVRTC was found" $NVRTC_WHEEL
+    fi
   fi
-  [[ -n ${GDN_NVRTC:-} ]] || pip_install "NVIDIA's $wheel, since no NVRTC was found" $wheel
   "${probe[@]}" || die "NVRTC does not work"
 }

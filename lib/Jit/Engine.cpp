@@ -11,33 +11,40 @@ namespace {
 struct Job {
   static llvm::Expected<Job> make(const Request &request,
                                   const llvm::SmallBitVector &strided,
+                                  const Device *device,
                                   const JitOptions &jitOptions) {
     auto source = Source::parse(request, strided);
     if (!source)
       return source.takeError();
-    llvm::Expected<Toolchain> toolchain = getToolchain(request.options.target);
+    auto nvrtcPath = findNvrtc(request.options.target, device);
+    if (!nvrtcPath)
+      return nvrtcPath.takeError();
+    llvm::Expected<Toolchain> toolchain = getToolchain(*nvrtcPath);
     if (!toolchain)
       return toolchain.takeError();
     CacheKey key = makeCacheKey((*source)->getCanonicalText(), request.options,
                                 *toolchain);
-    return Job{std::move(*source), request.options, jitOptions.dumpFolder, key};
+    return Job{std::move(*source), request.options, std::move(*nvrtcPath),
+               jitOptions.dumpFolder, key};
   }
 
   /// Lowers `source` in place, so it can be called once.
   llvm::Expected<CompiledProgram> operator()() const {
     Dump dump(dumpFolder, source->getFunctionName(), options.target, key);
-    return runPipeline(*source, options, dump);
+    return runPipeline(*source, options, nvrtcPath, dump);
   }
 
   std::unique_ptr<Source> source;
   const CompilerOptions &options;
+  /// Found once, so that the NVRTC in the key is the one that compiles.
+  std::string nvrtcPath;
   llvm::StringRef dumpFolder;
   CacheKey key;
 };
 } // namespace
 
 llvm::Expected<ProgramCache::Found> Engine::compile(const Request &request) {
-  llvm::Expected<Job> job = Job::make(request, {}, cache.getOptions());
+  llvm::Expected<Job> job = Job::make(request, {}, nullptr, cache.getOptions());
   if (!job)
     return job.takeError();
   return cache.get(job->key, *job);
@@ -55,7 +62,8 @@ loadOn(Device &device, const std::shared_ptr<const CompiledProgram> &compiled) {
 llvm::Expected<Engine::Loaded> Engine::load(const Request &request,
                                             const llvm::SmallBitVector &strided,
                                             Device &device) {
-  llvm::Expected<Job> job = Job::make(request, strided, cache.getOptions());
+  llvm::Expected<Job> job =
+      Job::make(request, strided, &device, cache.getOptions());
   if (!job)
     return job.takeError();
   llvm::Expected<ProgramCache::Found> found = cache.get(job->key, *job);

@@ -50,9 +50,13 @@ private:
 /// An empty or "auto" `schedule` becomes the target's default.
 CompilerOptions resolveCompilerOptions(Target target, llvm::StringRef schedule);
 
-/// Loads neither NVRTC nor the driver. Fails if `target` needs NVRTC and there
-/// is none.
-llvm::Expected<Toolchain> getToolchain(const Target &target);
+/// The file of the NVRTC that compiles for `target`, and whose code the driver
+/// can load if `device` is a GPU. Empty for a CPU. `device` may be null.
+llvm::Expected<std::string> findNvrtc(const Target &target,
+                                      const Device *device);
+
+/// Takes what `findNvrtc` gave. Loads neither NVRTC nor the driver.
+llvm::Expected<Toolchain> getToolchain(const std::string &nvrtcPath);
 
 /// Fails if the linker gave no build ID, without which entries of different
 /// builds would share keys.

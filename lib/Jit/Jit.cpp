@@ -3,6 +3,9 @@
 #include "Operators.h"
 #include "Options.h"
 #include "ProgramImpl.h"
+#include "gdn/Runtime/Cuda/Driver.h"
+
+#include "llvm/ADT/StringExtras.h"
 
 using namespace gdn;
 
@@ -71,14 +74,28 @@ private:
 };
 
 llvm::Expected<std::shared_ptr<Device>> Jit::Impl::chooseDevice() const {
-  llvm::Expected<std::shared_ptr<Device>> gpu = Device::get("cuda");
-  bool hasGpu = static_cast<bool>(gpu);
-  llvm::Error obstacle =
-      hasGpu ? getToolchain((*gpu)->getTarget()).takeError() : gpu.takeError();
-  if (!obstacle)
-    return gpu;
-  getCache().log(hasGpu ? LogLevel::Warning : LogLevel::Info,
-                 "using the CPU: " + llvm::toString(std::move(obstacle)));
+  llvm::Expected<const cuda::Driver &> driver = cuda::Driver::get();
+  // Where there is no GPU, asking for the first one tells why.
+  int count = driver ? std::max(driver->deviceCount, 1) : 1;
+  llvm::consumeError(driver.takeError());
+
+  std::vector<std::string> obstacles;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    auto gpu = Device::get("cuda:" + std::to_string(ordinal));
+    if (!gpu) {
+      obstacles.push_back(llvm::toString(gpu.takeError()));
+      continue;
+    }
+    llvm::Error error = findNvrtc((*gpu)->getTarget(), gpu->get()).takeError();
+    if (!error)
+      return gpu;
+    // The other GPUs have the same driver.
+    obstacles.push_back(llvm::toString(std::move(error)));
+    break;
+  }
+  getCache().log(cuda::Driver::isInstalled() ? LogLevel::Warning
+                                             : LogLevel::Info,
+                 "using the CPU: " + llvm::join(obstacles, "; "));
   return Device::get("cpu");
 }
 

@@ -4,7 +4,7 @@
 
 #include "gdn/Compiler/Compiler.h"
 #include "gdn/Target/Cpu/CpuBackEnd.h"
-#include "gdn/Target/Cuda/CudaBackEnd.h"
+#include "gdn/Target/Cuda/Nvrtc.h"
 #include "gdn/Target/Host/PlanBuilder.h"
 
 using namespace mlir;
@@ -28,21 +28,25 @@ static llvm::Expected<Binary> emitCpu(ModuleOp module, const Target &target,
 }
 
 static llvm::Expected<Binary> emitCuda(ModuleOp module, const Target &target,
+                                       const std::string &nvrtcPath,
                                        Dump &dump) {
-  if (dump.isOn()) {
-    llvm::Expected<CudaSource> source = translateToCuda(module);
-    if (!source)
-      return source.takeError();
-    dump.save("kernels.cu", source->text);
-  }
-  llvm::Expected<Binary> binary = compileCuda(module, target);
+  llvm::Expected<CudaSource> source = translateToCuda(module);
+  if (!source)
+    return source.takeError();
+  dump.save("kernels.cu", source->text);
+  llvm::Expected<const Nvrtc &> nvrtc = Nvrtc::get(nvrtcPath);
+  if (!nvrtc)
+    return withKind(ErrorKind::Unavailable, nvrtc.takeError());
+  llvm::Expected<Binary> binary = nvrtc->compile(*source, target);
   if (binary)
     dump.save("kernels.ptx", binary->ptx);
   return binary;
 }
 
-llvm::Expected<CompiledProgram>
-gdn::runPipeline(Source &source, const CompilerOptions &options, Dump &dump) {
+llvm::Expected<CompiledProgram> gdn::runPipeline(Source &source,
+                                                 const CompilerOptions &options,
+                                                 const std::string &nvrtcPath,
+                                                 Dump &dump) {
   ModuleOp module = source.getModule();
   const Target &target = options.target;
   auto refuse = [&] {
@@ -70,9 +74,9 @@ gdn::runPipeline(Source &source, const CompilerOptions &options, Dump &dump) {
         buildBackEndPipeline(passes, target);
       })))
     return refuse();
-  llvm::Expected<Binary> binary = target.isCuda()
-                                      ? emitCuda(module, target, dump)
-                                      : emitCpu(module, target, dump);
+  llvm::Expected<Binary> binary =
+      target.isCuda() ? emitCuda(module, target, nvrtcPath, dump)
+                      : emitCpu(module, target, dump);
   if (!binary)
     return binary.takeError();
   if (llvm::Error error = dump.check())

@@ -8,9 +8,11 @@
 
 namespace gdn {
 
-/// Lowers `source` in place.
-llvm::Expected<CompiledProgram>
-runPipeline(Source &source, const CompilerOptions &options, Dump &dump);
+/// Lowers `source` in place. A CPU needs no `nvrtcPath`.
+llvm::Expected<CompiledProgram> runPipeline(Source &source,
+                                            const CompilerOptions &options,
+                                            const std::string &nvrtcPath,
+                                            Dump &dump);
 
 } // namespace gdn
 

@@ -1,6 +1,7 @@
 // The parts of a cache key that do not come from the program.
 
 #include "Engine.h"
+#include "gdn/Runtime/Cuda/Driver.h"
 #include "gdn/Target/Cuda/CudaSource.h"
 #include "gdn/Target/Cuda/Nvrtc.h"
 
@@ -32,13 +33,28 @@ llvm::Expected<std::string> gdn::getCompilerIdentity() {
   return identity;
 }
 
-llvm::Expected<Toolchain> gdn::getToolchain(const Target &target) {
+llvm::Expected<std::string> gdn::findNvrtc(const Target &target,
+                                           const Device *device) {
+  if (!target.isCuda())
+    return "";
+  std::optional<int> driverVersion;
+  // The driver has started, or there would be no such device.
+  if (device && device->getDLDevice().device_type == kDLCUDA)
+    driverVersion = llvm::cantFail(cuda::Driver::get()).version;
+  llvm::Expected<std::string> path = Nvrtc::getPath(driverVersion);
+  if (!path)
+    return withKind(ErrorKind::Unavailable, path.takeError());
+  return path;
+}
+
+llvm::Expected<Toolchain> gdn::getToolchain(const std::string &nvrtcPath) {
   // Without an identity the disk cache is off, and memory needs none.
   Toolchain toolchain{
       llvm::expectedToOptional(getCompilerIdentity()).value_or("")};
-  if (!target.isCuda())
+  if (nvrtcPath.empty())
     return toolchain;
-  if (llvm::Error error = Nvrtc::getIdentity().moveInto(toolchain.nvrtc))
+  if (llvm::Error error =
+          Nvrtc::getIdentity(nvrtcPath).moveInto(toolchain.nvrtc))
     return withKind(ErrorKind::Unavailable, std::move(error));
   for (const auto &[name, text] : getDeviceHeaders())
     toolchain.headers.emplace_back(name, text);

@@ -1,5 +1,6 @@
 """The commands and options of `gdn`, on good input."""
 
+import ctypes
 import re
 import subprocess
 
@@ -173,6 +174,33 @@ def test_a_cache_that_cannot_be_written_fails_only_warm(gdn):
     assert "warning" in gdn("run", RMSNORM, *random(5), "--cache-dir", "file/cache").stderr
     warm = gdn("cache", "warm", RMSNORM, "--device", "cpu", "--cache-dir", "file/cache", status=1)
     assert "could not be stored" in warm.stderr
+
+
+def obey_permissions():
+    """Even as root: drops CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH."""
+    pr_capbset_drop = 24
+    for capability in (1, 2):
+        ctypes.CDLL(None).prctl(pr_capbset_drop, capability, 0, 0, 0)
+
+
+@pytest.mark.parametrize("damage", ["dangling", "looping", "unreadable"])
+def test_an_entry_that_cannot_be_opened_is_damaged_and_repaired(cold, damage):
+    def cache(*arguments, status=0):
+        return cold("cache", *arguments, status=status, preexec_fn=obey_permissions)
+
+    warm = ["warm", RMSNORM, "--device", "cpu"]
+    cache(*warm)
+    (entry,) = (cold.folder / "cache").iterdir()
+    if damage == "unreadable":
+        entry.chmod(0)
+    else:
+        entry.unlink()
+        entry.symlink_to(entry.name if damage == "looping" else "absent")
+    assert "1 damaged" in cache("verify", status=1).stdout
+    assert entry.name in cache(*warm).stderr
+    assert "1 entry checked, 0 damaged" in cache("verify").stdout
+    assert list(entry.parent.iterdir()) == [entry]
+    assert cold.json("run", RMSNORM, *random(5))["cache"] == "hit"
 
 
 @pytest.mark.parametrize("mode", ["off", "read-only"])

@@ -79,6 +79,23 @@ static llvm::Expected<CompiledProgram> readEntry(int file,
   return decodeEntry(bytes, key);
 }
 
+/// What it means that opening `name` failed with `error`.
+static CacheFolder::Lookup explainOpenFailure(const std::string &name,
+                                              int error) {
+  std::string reason = std::generic_category().message(error);
+  // These say nothing about the entry.
+  if (llvm::is_contained({EMFILE, ENFILE, ENOMEM, ESTALE}, error))
+    return {.problem = reason};
+  struct stat status = {};
+  bool exists = ::lstat(name.c_str(), &status) == 0;
+  if (exists && S_ISLNK(status.st_mode))
+    return {.problem = "it is a broken link: " + reason, .isDamaged = true};
+  // A file that is there now was written after we looked.
+  if (error == ENOENT || error == ENOTDIR)
+    return {};
+  return {.problem = reason, .isDamaged = exists};
+}
+
 CacheFolder::Lookup CacheFolder::read(const CacheKey &key) const {
   std::string name = getPath(key);
   // Without O_NONBLOCK, a pipe of this name would hang us.
@@ -86,9 +103,7 @@ CacheFolder::Lookup CacheFolder::read(const CacheKey &key) const {
     return ::open(name.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   });
   if (file < 0)
-    return {.problem = errno == ENOENT || errno == ENOTDIR
-                           ? ""
-                           : llvm::errnoAsErrorCode().message()};
+    return explainOpenFailure(name, errno);
   llvm::scope_exit close([&] { ::close(file); });
   llvm::Expected<CompiledProgram> program = readEntry(file, key);
   if (!program)

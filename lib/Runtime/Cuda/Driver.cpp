@@ -23,9 +23,13 @@ llvm::Error LaunchTable::check(Status status, const llvm::Twine &action) const {
                      name ? name : std::to_string(static_cast<int>(status)));
 }
 
+/// Never closed: the driver leaves threads and exit handlers behind.
+static void *openLibrary() { return dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL); }
+
+bool Driver::isInstalled() { return openLibrary() != nullptr; }
+
 static llvm::Error findFunctions(Driver &driver) {
-  // Never closed: the driver leaves threads and exit handlers behind.
-  void *library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);
+  void *library = openLibrary();
   if (!library)
     return makeFailure(ErrorKind::Unavailable,
                        "no NVIDIA driver was found ({0}); the devices 'cpu' "

@@ -3,6 +3,7 @@
 #include "gdn/Target/Cuda/Nvrtc.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
 
 #include <dlfcn.h>
 #include <filesystem>
@@ -12,7 +13,7 @@ using namespace llvm;
 using namespace gdn;
 using Path = std::filesystem::path;
 
-static constexpr const char *kNames[] = {"libnvrtc.so.13", "libnvrtc.so.12"};
+static constexpr int kOldestMajor = 12, kNewestMajor = 13;
 
 static StringRef getVariable(const char *name) {
   const char *value = std::getenv(name);
@@ -21,7 +22,7 @@ static StringRef getVariable(const char *name) {
 
 static Path getOwnFolder() {
   Dl_info info;
-  if (!dladdr(kNames, &info))
+  if (!dladdr(&kOldestMajor, &info))
     return {};
   std::error_code ignored;
   return canonical(Path(info.dli_fname), ignored).parent_path();
@@ -61,27 +62,81 @@ static std::vector<Path> getFolders() {
   return folders;
 }
 
-Expected<std::string> Nvrtc::getPath() {
+/// The first NVRTC whose major version is at most `newest`.
+static std::optional<std::string> search(int newest) {
+  std::vector<std::string> names;
+  for (int major = std::min(newest, kNewestMajor); major >= kOldestMajor;
+       --major)
+    names.push_back("libnvrtc.so." + std::to_string(major));
+
   std::error_code ignored;
-  if (StringRef given = getVariable("GDN_NVRTC"); !given.empty()) {
-    if (!is_regular_file(Path(given.str()), ignored))
-      return createStringError("cannot find NVRTC: GDN_NVRTC is '" + given +
-                               "', which is not a file");
-    return absolute(Path(given.str()), ignored).string();
-  }
   for (const Path &folder : getFolders())
-    for (const char *name : kNames)
+    for (const std::string &name : names)
       if (is_regular_file(folder / name, ignored))
         return (folder / name).string();
 
   // Only the loader knows what its own cache holds.
-  for (const char *name : kNames) {
+  for (const std::string &name : names) {
     link_map *map = nullptr;
-    void *library = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
+    void *library = dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL);
     if (library &&
         dlinfo(library, RTLD_DI_LINKMAP, static_cast<void *>(&map)) == 0)
       return map->l_name;
   }
+  return std::nullopt;
+}
+
+/// The 12 of "libnvrtc.so.12.9.86", if the file has such a name.
+static std::optional<int> getMajorFromName(const std::string &path) {
+  std::error_code ignored;
+  std::string name = canonical(Path(path), ignored).filename().string();
+  int major = 0;
+  if (StringRef(name).split(".so.").second.split('.').first.getAsInteger(10,
+                                                                         major))
+    return std::nullopt;
+  return major;
+}
+
+static Error refuseForDriver(int driverVersion, const Twine &finding) {
+  int major = driverVersion / 1000;
+  const char *remedy =
+      major == kOldestMajor
+          ? "Run 'pip install nvidia-cuda-nvrtc-cu12' in an active virtual "
+            "environment, set GDN_NVRTC to an NVRTC 12, or update the driver"
+          : "Update the driver";
+  return createStringError(
+      formatv("the driver is for CUDA {0}.{1} and cannot load what a later "
+              "major version of NVRTC makes, and {2}. {3}",
+              major, driverVersion % 1000 / 10, finding.str(), remedy)
+          .str());
+}
+
+Expected<std::string> Nvrtc::getPath(std::optional<int> driverVersion) {
+  int newest = driverVersion ? *driverVersion / 1000 : kNewestMajor;
+  if (StringRef given = getVariable("GDN_NVRTC"); !given.empty()) {
+    std::error_code ignored;
+    if (!is_regular_file(Path(given.str()), ignored))
+      return createStringError("cannot find NVRTC: GDN_NVRTC is '" + given +
+                               "', which is not a file");
+    std::string path = absolute(Path(given.str()), ignored).string();
+    if (!driverVersion)
+      return path;
+    std::optional<int> major = getMajorFromName(path);
+    if (!major) {
+      Expected<const Nvrtc &> nvrtc = get(path);
+      if (!nvrtc)
+        return nvrtc.takeError();
+      major = nvrtc->major;
+    }
+    if (*major > newest)
+      return refuseForDriver(*driverVersion,
+                             "GDN_NVRTC names NVRTC " + Twine(*major));
+    return path;
+  }
+  if (std::optional<std::string> path = search(newest))
+    return *path;
+  if (driverVersion && newest < kNewestMajor)
+    return refuseForDriver(*driverVersion, "no NVRTC that suits it was found");
   return createStringError(
       "cannot find NVRTC (libnvrtc.so.13 or .12), which compiles for GPUs and "
       "the emulator. Install a CUDA toolkit, run 'pip install "
@@ -89,14 +144,11 @@ Expected<std::string> Nvrtc::getPath() {
       "to the library's file");
 }
 
-Expected<std::string> Nvrtc::getIdentity() {
-  Expected<std::string> path = getPath();
-  if (!path)
-    return path.takeError();
+Expected<std::string> Nvrtc::getIdentity(const std::string &path) {
   std::error_code error;
-  Path file = canonical(Path(*path), error);
+  Path file = canonical(Path(path), error);
   uintmax_t size = error ? 0 : file_size(file, error);
   if (error)
-    return createStringError("cannot read " + *path + ": " + error.message());
+    return createStringError("cannot read " + path + ": " + error.message());
   return file.filename().string() + " " + std::to_string(size);
 }

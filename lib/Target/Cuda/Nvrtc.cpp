@@ -6,6 +6,7 @@
 
 #include <dlfcn.h>
 #include <filesystem>
+#include <map>
 #include <mutex>
 
 using namespace llvm;
@@ -54,20 +55,24 @@ Error Nvrtc::load(const std::string &path) {
   return Error::success();
 }
 
-Expected<const Nvrtc &> Nvrtc::get() {
+Expected<const Nvrtc &> Nvrtc::get(const std::string &path) {
   static std::mutex mutex;
-  static std::optional<Nvrtc> loaded;
+  // Leaked, since a thread may compile while static objects are destroyed.
+  static auto *loaded = new std::map<std::string, Nvrtc>;
   std::lock_guard lock(mutex);
-  if (!loaded) {
-    Expected<std::string> path = getPath();
-    if (!path)
-      return path.takeError();
-    Nvrtc nvrtc;
-    if (Error error = nvrtc.load(*path))
-      return error;
-    loaded = nvrtc;
-  }
-  return *loaded;
+  if (auto known = loaded->find(path); known != loaded->end())
+    return known->second;
+  Nvrtc nvrtc;
+  if (Error error = nvrtc.load(path))
+    return error;
+  return loaded->emplace(path, nvrtc).first->second;
+}
+
+Expected<const Nvrtc &> Nvrtc::get() {
+  Expected<std::string> path = getPath();
+  if (!path)
+    return path.takeError();
+  return get(*path);
 }
 
 std::string Nvrtc::getVersion() const {

@@ -4,6 +4,7 @@
 #include "ProgramText.h"
 #include "Report.h"
 
+#include "gdn/Runtime/Cuda/Driver.h"
 #include "gdn/Target/Cuda/Nvrtc.h"
 #include "gdn/Tools/Commands.h"
 
@@ -120,22 +121,26 @@ static void reportCpu() {
                            target.cpu, target.vectorBits));
 }
 
-static void reportNvrtc() {
-  llvm::Expected<const Nvrtc &> nvrtc = Nvrtc::get();
-  printLine("nvrtc",
-            nvrtc ? nvrtc->getVersion() + ", " + valueOrThrow(Nvrtc::getPath())
-                  : toString(nvrtc.takeError()));
+/// Shows the NVRTC that the driver's GPUs get, if it has any.
+static void reportNvrtc(const DriverInfo &driver) {
+  llvm::Expected<std::string> path = Nvrtc::getPath(
+      driver.gpus.empty() ? std::nullopt : std::optional(driver.version));
+  llvm::Expected<const Nvrtc &> nvrtc =
+      path ? Nvrtc::get(*path) : path.takeError();
+  printLine("nvrtc", nvrtc ? nvrtc->getVersion() + ", " + *path
+                           : toString(nvrtc.takeError()));
 }
 
-static std::vector<GpuInfo> reportDriver() {
-  llvm::Expected<DriverInfo> driver = describeDriver();
-  if (!driver) {
-    printLine("driver", toString(driver.takeError()));
-    return {};
+/// Fills in `driver`, or returns why it cannot.
+static std::string reportDriver(DriverInfo &driver) {
+  if (llvm::Error error = describeDriver().moveInto(driver)) {
+    std::string problem = toString(std::move(error));
+    printLine("driver", problem);
+    return problem;
   }
-  printLine("driver", formatv("CUDA {0}.{1}, {2}", driver->version / 1000,
-                              driver->version % 1000 / 10, driver->path));
-  return driver->gpus;
+  printLine("driver", formatv("CUDA {0}.{1}, {2}", driver.version / 1000,
+                              driver.version % 1000 / 10, driver.path));
+  return "";
 }
 
 /// Returns the devices that can be used.
@@ -172,12 +177,16 @@ bool cli::examine(const JitOptions &jitOptions, CompileOptions options) {
   printLine("gdn", getVersion());
   printLine("cache", folder.empty() ? "in memory only" : folder);
   reportCpu();
-  reportNvrtc();
-  std::vector<GpuInfo> gpus = reportDriver();
+  DriverInfo driver;
+  std::string driverProblem = reportDriver(driver);
+  reportNvrtc(driver);
+  const std::vector<GpuInfo> &gpus = driver.gpus;
   std::vector<std::string> devices = reportGpus(gpus);
 
   if (options.device != "auto") {
     devices = {valueOrThrow(Device::get(options.device))->getName()};
+  } else if (!driverProblem.empty() && cuda::Driver::isInstalled()) {
+    throw Error(ErrorKind::Unavailable, driverProblem);
   } else if (gpus.empty()) {
     llvm::outs() << "\nThere is no GPU, so no kernel was checked. --device cpu "
                     "or --device emu:sm_80\nruns the checks without one.\n";

@@ -79,6 +79,18 @@ TEST_F(Cache, WhatChangesTheCodeMisses) {
   EXPECT_TRUE(misses({.channels = 16}, "sm_89"));
 }
 
+TEST_F(Cache, TheNvrtcInTheKeyIsTheOneThatCompiles) {
+  SKIP_WITHOUT_NVRTC();
+  Jit jit(options);
+  jit.precompile(getScaleProgram(), "sm_80");
+  TemporaryFolder other;
+  std::string path = other.path + "/libnvrtc.so.12";
+  writeFile(path, "not a library");
+  ScopedVariable nvrtc("GDN_NVRTC", path.c_str());
+  EXPECT_REFUSED(jit.precompile(getScaleProgram(), "sm_80"), Unavailable, path);
+  EXPECT_EQ(jit.listCache().size(), 1U);
+}
+
 TEST_F(Cache, AFailedCompileLeavesNothing) {
   Jit jit(options);
   for (const char *file : {"a.mlir", "b.mlir"})

@@ -129,7 +129,7 @@ Status cuInit(unsigned) {
 }
 
 Status cuDriverGetVersion(int *version) {
-  *version = 13000;
+  *version = std::stoi(getVariable("GDN_MOCK_VERSION", "13000").str());
   return Status::Success;
 }
 
@@ -178,7 +178,8 @@ Status cuDeviceGetAttribute(int *value, DeviceAttribute attribute, int handle) {
 
 Status cuDeviceTotalMem_v2(size_t *bytes, int) {
   *bytes = kMemoryBytes;
-  return Status::Success;
+  return static_cast<Status>(
+      std::stoi(getVariable("GDN_MOCK_DESCRIBE_ERROR", "0").str()));
 }
 
 Status cuDevicePrimaryCtxRetain(Context *context, int handle) {

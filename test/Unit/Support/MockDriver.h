@@ -2,7 +2,8 @@
 //
 // GDN_MOCK_GPUS lists the GPUs' compute capabilities, as in "80,90". It
 // defaults to "80" and may be empty. GDN_MOCK_MAX_BLOCKS limits a grid, and
-// GDN_MOCK_INIT_ERROR is what cuInit returns.
+// GDN_MOCK_VERSION is the driver's, as in 12040. GDN_MOCK_INIT_ERROR is what
+// cuInit returns, and GDN_MOCK_DESCRIBE_ERROR what cuDeviceTotalMem does.
 //
 // The emulator cannot run a cubin, so the mock looks for the PTX beside it in
 // the entries of GDN_CACHE_DIR. As on a GPU, the host cannot touch its memory.

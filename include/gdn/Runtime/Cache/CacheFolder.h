@@ -22,7 +22,7 @@ public:
     std::optional<CompiledProgram> program;
     /// Why there is no program. Empty if there is simply no such file.
     std::string problem;
-    /// The file opened, but is of no use to anybody.
+    /// Something of no use has the entry's name, and must be replaced.
     bool isDamaged = false;
   };
   Lookup read(const CacheKey &key) const;

@@ -104,6 +104,8 @@ struct LaunchTable {
 struct Driver : LaunchTable {
   /// Loads libcuda.so.1 and starts it, the first time that it is called.
   static llvm::Expected<const Driver &> get();
+  /// Whether there is a libcuda.so.1, even one that cannot start.
+  static bool isInstalled();
 
   GDN_CUDA_DEVICE_FUNCTIONS(GDN_CUDA_MEMBER)
 

@@ -11,10 +11,16 @@ namespace gdn {
 class Nvrtc {
 public:
   /// The library's file: the one that GDN_NVRTC names, or else the first found
-  /// in a toolkit, on the loader's path, or in NVIDIA's wheel.
-  static llvm::Expected<std::string> getPath();
+  /// in a toolkit, on the loader's path, or in NVIDIA's wheel. A driver cannot
+  /// load what a later major version makes, so given a `driverVersion`, as in
+  /// 12040, those are left out.
+  static llvm::Expected<std::string>
+  getPath(std::optional<int> driverVersion = std::nullopt);
   /// Tells one build of NVRTC from another, without the time to load it.
-  static llvm::Expected<std::string> getIdentity();
+  static llvm::Expected<std::string> getIdentity(const std::string &path);
+  /// Each file is loaded once, and stays.
+  static llvm::Expected<const Nvrtc &> get(const std::string &path);
+  /// The one that `getPath()` finds.
   static llvm::Expected<const Nvrtc &> get();
 
   /// As in "13.0".
