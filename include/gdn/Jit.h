@@ -320,7 +320,7 @@ struct JitOptions {
 };
 
 struct CompileOptions {
-  /// "auto" (the first GPU if it can be used, else the CPU), "cpu",
+  /// "auto" (the first GPU that can be used, else the CPU), "cpu",
   /// "cpu:MODEL", "cuda", "cuda:N" or "emu:TARGET".
   std::string device = "auto";
   /// A family of schedules, such as "mma". Empty means the target's default.

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import resource
+import signal
 import stat
 import struct
 
@@ -215,12 +216,14 @@ def test_an_impossible_output_is_refused_before_the_run(gdn, want, path):
 
 def test_a_write_that_fails_halfway_leaves_the_old_file(gdn, want):
     def limit_file_size():
+        # With the signal ignored, a write past the limit fails as on a full disk.
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
 
     before = {path: path.read_bytes() for path in gdn.folder.iterdir()}
-    # Python ignores SIGXFSZ, and the child keeps that, so its write fails as on a full disk.
-    popen = {"preexec_fn": limit_file_size, "restore_signals": False}
-    process = gdn("run", *FILES, "--outputs", "out.safetensors", status=1, **popen)
+    process = gdn(
+        "run", *FILES, "--outputs", "out.safetensors", status=1, preexec_fn=limit_file_size
+    )
     assert "cannot write out.safetensors: File too large" in process.stderr
     assert {path: path.read_bytes() for path in gdn.folder.iterdir()} == before
 
