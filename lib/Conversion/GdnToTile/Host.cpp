@@ -58,10 +58,6 @@ std::string Host::getName(Value tensor) {
   return "'" + tile::getArgumentName(function, position) + "'";
 }
 
-Value Host::toIndex(const Operand &operand) {
-  return filled(builder, {}, builder.getIndexType(), operand).getValue();
-}
-
 Memory Host::allocate(ArrayRef<Operand> sizes, Type element) {
   SmallVector<int64_t> shape;
   SmallVector<Value> dynamicSizes;
@@ -69,7 +65,7 @@ Memory Host::allocate(ArrayRef<Operand> sizes, Type element) {
     const auto *known = std::get_if<int64_t>(&size);
     shape.push_back(known ? *known : ShapedType::kDynamic);
     if (!known)
-      dynamicSizes.push_back(toIndex(size));
+      dynamicSizes.push_back(index(builder, size).getValue());
   }
   return {builder, tile::WorkspaceOp::create(
                        builder, MemRefType::get(shape, element), dynamicSizes)};
@@ -96,15 +92,15 @@ Memory Host::allocateResult(Value tensor, ArrayRef<Index> leading) {
 
 void Host::require(tile::Relation relation, const Operand &lhs,
                    const Operand &rhs, const Twine &message) {
-  tile::RequireOp::create(builder, relation, toIndex(lhs), toIndex(rhs),
-                          message.str());
+  tile::RequireOp::create(builder, relation, index(builder, lhs).getValue(),
+                          index(builder, rhs).getValue(), message.str());
 }
 
 void Host::launch(const KernelOptions &options, ArrayRef<Operand> grid,
                   function_ref<void()> body) {
   SmallVector<Value> extents, arguments;
   for (const Operand &extent : grid)
-    extents.push_back(toIndex(extent));
+    extents.push_back(index(builder, extent).getValue());
 
   OpBuilder detached(builder.getContext());
   auto kernel = tile::KernelOp::create(detached, builder.getLoc(), options.name,

@@ -53,8 +53,6 @@ public:
   Index getProgramId(int axis);
 
 private:
-  mlir::Value toIndex(const Operand &operand);
-
   Builder builder;
   mlir::func::FuncOp function;
   mlir::IRMapping mapping;

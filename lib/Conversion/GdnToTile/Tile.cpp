@@ -57,7 +57,7 @@ Tile filled(Builder &builder, ArrayRef<int64_t> shape, Type element,
                              scalar.getValue());
 }
 
-Index index(Builder &builder, int64_t value) {
+Index index(Builder &builder, const Operand &value) {
   return filled(builder, {}, builder.getIndexType(), value);
 }
 
@@ -243,19 +243,17 @@ struct Window {
   SmallVector<int64_t> along, shape;
 
   Window(Builder &builder, ArrayRef<Subscript> subscripts) {
-    auto toIndex = [&](const Operand &operand) {
-      return filled(builder, {}, builder.getIndexType(), operand).getValue();
-    };
     for (auto [dim, subscript] : enumerate(subscripts)) {
       if (const auto *range = std::get_if<Range>(&subscript)) {
-        offsets.push_back(toIndex(range->offset));
-        valid.push_back(toIndex(range->valid));
+        offsets.push_back(index(builder, range->offset).getValue());
+        valid.push_back(index(builder, range->valid).getValue());
         along.push_back(int64_t(dim));
         shape.push_back(range->size);
       } else if (const auto *position = std::get_if<Index>(&subscript)) {
         offsets.push_back(position->getValue());
       } else {
-        offsets.push_back(toIndex(std::get<int64_t>(subscript)));
+        offsets.push_back(
+            index(builder, std::get<int64_t>(subscript)).getValue());
       }
     }
   }

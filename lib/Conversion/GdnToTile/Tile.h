@@ -46,7 +46,7 @@ using Memory = Tile;
 /// operands, and scalars their shape.
 using Operand = std::variant<Tile, int64_t, double>;
 
-Index index(Builder &builder, int64_t value);
+Index index(Builder &builder, const Operand &value);
 /// A tile of `shape` that holds `value` everywhere; a scalar if it is empty.
 Tile filled(Builder &builder, llvm::ArrayRef<int64_t> shape, mlir::Type element,
             const Operand &value);
