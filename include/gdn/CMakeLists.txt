@@ -19,6 +19,8 @@ function(gdn_passes folder name)
 endfunction()
 
 gdn_dialect(Gdn gdn Enums Attrs)
+gdn_tablegen(Dialect/Gdn/IR/GdnInterfaces.td GdnInterfaces.h.inc -gen-op-interface-decls
+                                             GdnInterfaces.cpp.inc -gen-op-interface-defs)
 gdn_dialect(Tile tile Enums Interfaces)
 gdn_dialect(TileGpu tilegpu Attrs Types)
 gdn_passes(Conversion/TileToVector TileToVector)

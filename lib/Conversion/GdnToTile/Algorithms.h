@@ -7,10 +7,15 @@
 
 namespace gdn::build {
 
-void buildCausalConv1d(Host &host, const Sequences &sequences,
-                       CausalConv1dOp op);
-void buildChunkGatedDeltaRule(Host &host, const Sequences &sequences,
-                              ChunkGatedDeltaRuleOp op);
+void lower(Host &host, const Sequences &sequences, AttentionOp op);
+void lower(Host &host, const Sequences &sequences, CausalConv1dOp op);
+void lower(Host &host, const Sequences &sequences, CausalConv1dBackwardOp op);
+void lower(Host &host, const Sequences &sequences, CausalConv1dUpdateOp op);
+void lower(Host &host, const Sequences &sequences, ChunkGatedDeltaRuleOp op);
+void lower(Host &host, const Sequences &sequences, GatedDeltaRuleBackwardOp op);
+void lower(Host &host, const Sequences &sequences, LinearOp op);
+void lower(Host &host, const Sequences &sequences,
+           RecurrentGatedDeltaRuleOp op);
 
 } // namespace gdn::build
 

@@ -1,9 +1,3 @@
-gdn_add_library(GdnToTile MLIR
-  CausalConv1d.cpp
-  ChunkGatedDeltaRule.cpp
-  DeltaRuleStages.cpp
-  GdnToTile.cpp
-  Host.cpp
-  Sequences.cpp
-  Tile.cpp
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+gdn_add_library(GdnToTile MLIR ${sources}
   LINK GdnDialect MLIRPass MLIRTransformUtils)

@@ -240,8 +240,7 @@ private:
 
 } // namespace
 
-void buildChunkGatedDeltaRule(Host &host, const Sequences &sequences,
-                              ChunkGatedDeltaRuleOp op) {
+void lower(Host &host, const Sequences &sequences, ChunkGatedDeltaRuleOp op) {
   DeltaRuleBuilder(host, sequences, op).build();
 }
 

@@ -1,11 +1,12 @@
 #include "DeltaRuleStages.h"
 
+#include "DeltaRuleInputs.h"
+
 using namespace mlir;
 
 namespace gdn::build {
 namespace {
 
-constexpr double kNormEpsilon = 1e-6;
 /// exp(-100) resets any state, and 64 such gates still add up exactly.
 constexpr double kLowestGate = -100;
 
@@ -18,6 +19,8 @@ struct GateSum {
   GateSum map(Function function) const {
     return {function(high), function(low)};
   }
+  GateSum asRows() const { return {rows(high), rows(low)}; }
+  GateSum asColumns() const { return {columns(high), columns(low)}; }
   Tile operator-(const GateSum &other) const {
     return (high - other.high) + (low - other.low);
   }
@@ -62,11 +65,6 @@ private:
   Tile operand, up, down;
 };
 
-Tile inverseNorm(Tile x) {
-  x = x.toF32();
-  return rsqrt(sum(x * x) + kNormEpsilon);
-}
-
 } // namespace
 
 Overlaps computeOverlaps(Tile q, Tile k, Scalar scale, bool normalize) {
@@ -85,8 +83,7 @@ Factors factorize(const Overlaps &overlaps, Tile g, Tile beta,
   Tile rowScale = beta * overlaps.keyScale;
 
   // Above the diagonal this overflows, and is masked or ignored.
-  Tile decay =
-      scaleColumns(exp(c.map(rows) - c.map(columns)), overlaps.keyScale);
+  Tile decay = scaleColumns(exp(c.asRows() - c.asColumns()), overlaps.keyScale);
   Tile token = iota(g.getBuilder(), g.getShape()[0]);
   Tile p = select(columns(token) <= rows(token),
                   scaleRows(decay * overlaps.qk, overlaps.queryScale), 0.0);

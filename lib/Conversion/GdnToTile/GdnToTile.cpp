@@ -27,12 +27,10 @@ public:
   LogicalResult convert(Operation &op) {
     builder.setLoc(op.getLoc());
     return TypeSwitch<Operation *, LogicalResult>(&op)
-        .Case([&](CausalConv1dOp op) {
-          return convertOperator(op, op.getInput(), buildCausalConv1d);
-        })
-        .Case([&](ChunkGatedDeltaRuleOp op) {
-          return convertOperator(op, op.getQ(), buildChunkGatedDeltaRule);
-        })
+        .Case<
+#define GET_OP_LIST
+#include "gdn/Dialect/Gdn/IR/GdnOps.cpp.inc"
+            >([&](auto op) { return convertOperator(op); })
         .Case<tensor::CastOp, tensor::CollapseShapeOp, tensor::DimOp,
               tensor::ExpandShapeOp, tensor::ExtractSliceOp>([&](auto op) {
           FailureOr<Value> result = convertView(op);
@@ -46,14 +44,14 @@ public:
 
 private:
   template <typename Op>
-  LogicalResult convertOperator(Op op, Value tokens,
-                                void (*build)(Host &, const Sequences &, Op)) {
+  LogicalResult convertOperator(Op op) {
     if (!op.getScheduleAttr())
       return op.emitOpError("has no schedule; run gdn-select-schedule first");
+    Value tokens = op->getOperand(0);
     auto found = llvm::find_if(sequences, [&](const Sequences &known) {
       return known.describes(tokens, op.getCuSeqlens());
     });
-    build(host,
+    lower(host,
           found != sequences.end()
               ? *found
               : sequences.emplace_back(host, tokens, op.getCuSeqlens()),
@@ -186,9 +184,13 @@ struct ConvertGdnToTile : gdn::impl::ConvertGdnToTileBase<ConvertGdnToTile> {
     if (!function.getBody().hasOneBlock())
       return function.emitOpError("needs a body of one block");
     for (auto [position, type] : enumerate(function.getArgumentTypes())) {
-      auto tensor = dyn_cast<RankedTensorType>(type);
-      if (!type.isF32() &&
-          !(tensor && tile::isStorable(tensor.getElementType())))
+      auto pool = dyn_cast<MemRefType>(type);
+      if (pool && (!pool.getLayout().isIdentity() || pool.getMemorySpace()))
+        return function.emitOpError("takes a memref with any strides, so '")
+               << tile::getArgumentName(function, position)
+               << "' needs no layout or memory space, got " << type;
+      if (!type.isF32() && !(isa<RankedTensorType, MemRefType>(type) &&
+                             tile::isStorable(getElementTypeOrSelf(type))))
         return function.emitOpError("takes f32 and ranked tensors of f32, "
                                     "bf16, f16, i32 or i64, but '")
                << tile::getArgumentName(function, position) << "' is " << type;

@@ -10,7 +10,7 @@ namespace gdn::build {
 /// Outer strides are dynamic, so that one program reads any view in place.
 static Type convertArgumentType(func::FuncOp source, unsigned position) {
   Type type = source.getArgumentTypes()[position];
-  auto tensor = dyn_cast<RankedTensorType>(type);
+  auto tensor = dyn_cast<ShapedType>(type);
   if (!tensor)
     return type;
   SmallVector<int64_t> strides(tensor.getRank(), ShapedType::kDynamic);
@@ -27,6 +27,9 @@ Host::Host(func::FuncOp source) : builder(source.getLoc(), source) {
     mapping.map(argument, body.addArgument(convertArgumentType(
                                                source, argument.getArgNumber()),
                                            argument.getLoc()));
+  for (auto [position, type] : enumerate(source.getArgumentTypes()))
+    if (isa<MemRefType>(type))
+      function.setArgAttr(position, tile::kInPlaceAttr, builder.getUnitAttr());
   builder.setInsertionPointToStart(&body);
 }
 

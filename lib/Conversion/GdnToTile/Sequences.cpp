@@ -7,6 +7,12 @@ using gdn::tile::Relation;
 
 namespace gdn::build {
 
+Tile Chunk::getMask() const {
+  Builder &builder = position.getBuilder();
+  return iota(builder, size) <
+         min(getRemaining(), size).to(builder.getI32Type());
+}
+
 Sequences::Sequences(Host &host, Value tokens, Value boundaries)
     : host(&host), source(tokens), boundaries(boundaries),
       batchSize(host.getSize(tokens, 0)), tokens(host.getSize(tokens, 1)),
@@ -92,26 +98,60 @@ void Sequences::requireOneEach(Value tensor) const {
                       host->getName(boundaries ? boundaries : source));
 }
 
+Index Sequences::getSlotCount(int64_t size) const {
+  return edges ? tokens / size + getSpanCount()
+               : batchSize * ceilDiv(tokens, size);
+}
+
+Index Sequences::getSlot(const Chunk &chunk) const {
+  if (chunk.slot)
+    return chunk.slot;
+  const Sequence &sequence = chunk.sequence;
+  Index first =
+      edges ? sequence.start / chunk.size + sequence.number
+            : sequence.number * ((tokens + (chunk.size - 1)) / chunk.size);
+  return first + chunk.position / chunk.size;
+}
+
+Chunk Sequences::findChunk(Index slot, int64_t size) const {
+  Builder &builder = host->getBuilder();
+  auto found = tile::FindPieceOp::create(builder, edges.getValue(),
+                                         slot.getValue(), size);
+  return {get({builder, found.getSpan()}),
+          Index(builder, found.getPiece()) * size, size, slot};
+}
+
+Scalar Sequences::hasChunk(Index slot, int64_t size) const {
+  if (!edges)
+    return slot < getSlotCount(size);
+  Chunk chunk = findChunk(slot, size);
+  return (chunk.sequence.number < count) & (0 < chunk.getRemaining());
+}
+
+void Sequences::launchOverSlots(const KernelOptions &options, int64_t size,
+                                int64_t copies,
+                                function_ref<void(Chunk, Index)> body) const {
+  if (!edges) {
+    Index pieces = ceilDiv(tokens, size);
+    host->launch(options, {copies, pieces, batchSize}, [&] {
+      Index piece = host->getProgramId(1), number = host->getProgramId(2);
+      body({get(number), piece * size, size, number * pieces + piece},
+           host->getProgramId(0));
+    });
+    return;
+  }
+  host->launch(options, {copies, getSlotCount(size), 1}, [&] {
+    Chunk chunk = findChunk(host->getProgramId(1), size);
+    body(chunk, host->getProgramId(0));
+  });
+}
+
 void Sequences::launchOverChunks(const KernelOptions &options, int64_t size,
                                  int64_t copies,
                                  function_ref<void(Chunk, Index)> body) const {
-  Builder &builder = host->getBuilder();
-  Index slots = edges ? tokens / size + getSpanCount() : ceilDiv(tokens, size);
-  host->launch(options, {copies, slots, edges ? index(builder, 1) : batchSize},
-               [&] {
-                 Index piece = host->getProgramId(1), number;
-                 if (edges) {
-                   auto found = tile::FindPieceOp::create(
-                       builder, edges.getValue(), piece.getValue(), size);
-                   number = {builder, found.getSpan()};
-                   piece = {builder, found.getPiece()};
-                 } else {
-                   number = host->getProgramId(2);
-                 }
-                 Chunk chunk{get(number), piece * size, size};
-                 when(0 < chunk.getRemaining(),
-                      [&] { body(chunk, host->getProgramId(0)); });
-               });
+  launchOverSlots(options, size, copies, [&](Chunk chunk, Index copy) {
+    when(0 < chunk.getRemaining(), [&] { body(chunk, copy); });
+  });
 }
 
 Sequence Sequences::get(Index number) const {

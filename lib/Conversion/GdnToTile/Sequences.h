@@ -18,6 +18,8 @@ struct Chunk {
   Sequence sequence;
   Index position;
   int64_t size;
+  /// Set if the launch gave it; see Sequences::getSlot.
+  Index slot = {};
 
   /// How many tokens the sequence has from here on.
   Index getRemaining() const { return sequence.length - position; }
@@ -25,6 +27,13 @@ struct Chunk {
   Range getRows() const {
     return {sequence.start + position, size, getRemaining()};
   }
+  /// The chunk's subscripts in a [B, T, ...] tensor.
+  template <typename... Rest>
+  llvm::SmallVector<Subscript, 4> at(const Rest &...rest) const {
+    return {sequence.batch, getRows(), rest...};
+  }
+  /// Which of the `size` tokens exist.
+  Tile getMask() const;
 };
 
 /// A packed row has one span more than sequences: the padding after the last
@@ -46,6 +55,9 @@ public:
   Index getCount() const { return count; }
   /// The sequences, and the padding if there is any.
   Index getSpanCount() const { return edges ? count + 1 : count; }
+  /// Each chunk of `size` tokens has a slot of its own below this count. Some
+  /// slots of a packed row have no chunk.
+  Index getSlotCount(int64_t size) const;
   /// Requires a [B, T, ...] tensor to have this B and T.
   void requireSameTokens(mlir::Value tensor) const;
   /// Requires an [N, ...] tensor, which may be absent, to have this N.
@@ -56,9 +68,16 @@ public:
   void launchOverChunks(const KernelOptions &options, int64_t size,
                         int64_t copies,
                         llvm::function_ref<void(Chunk, Index copy)> body) const;
+  /// The same for every slot, so a chunk may lie past the end of its span.
+  void launchOverSlots(const KernelOptions &options, int64_t size,
+                       int64_t copies,
+                       llvm::function_ref<void(Chunk, Index copy)> body) const;
 
   // In a kernel.
 
+  Index getSlot(const Chunk &chunk) const;
+  /// Whether `slot` holds a chunk of a sequence: it is not idle, nor padding.
+  Scalar hasChunk(Index slot, int64_t size) const;
   Sequence get(Index number) const;
   /// Runs `real` for a sequence, and `padding` with the value that fills it.
   void dispatch(const Sequence &sequence, llvm::function_ref<void()> real,
@@ -68,6 +87,8 @@ public:
 
 private:
   void checkBoundaries();
+  /// For a packed row.
+  Chunk findChunk(Index slot, int64_t size) const;
 
   Host *host;
   mlir::Value source, boundaries;

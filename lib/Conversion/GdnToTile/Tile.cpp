@@ -119,6 +119,9 @@ Tile operator*(const Operand &lhs, const Operand &rhs) {
 Tile operator/(const Operand &lhs, const Operand &rhs) {
   return binary<arith::DivSIOp, arith::DivFOp>(lhs, rhs);
 }
+Tile operator%(const Operand &lhs, const Operand &rhs) {
+  return binary<arith::RemSIOp>(lhs, rhs);
+}
 Tile operator&(const Operand &lhs, const Operand &rhs) {
   return binary<arith::AndIOp>(lhs, rhs);
 }
@@ -203,11 +206,13 @@ Tile scaleRows(Tile matrix, Tile factors) {
 Tile scaleColumns(Tile matrix, Tile factors) {
   return matrix * broadcast(factors, 0, matrix.getShape());
 }
-Tile rows(Tile vector) {
-  return broadcast(vector, 1, {vector.getShape()[0], vector.getShape()[0]});
+Tile rows(Tile vector, int64_t width) {
+  int64_t size = vector.getShape()[0];
+  return broadcast(vector, 1, {size, width ? width : size});
 }
-Tile columns(Tile vector) {
-  return broadcast(vector, 0, {vector.getShape()[0], vector.getShape()[0]});
+Tile columns(Tile vector, int64_t height) {
+  int64_t size = vector.getShape()[0];
+  return broadcast(vector, 0, {height ? height : size, size});
 }
 
 Tile dot(Tile lhs, Tile rhs, Tile accumulator) {
@@ -226,6 +231,10 @@ static Tile reduce(tile::ReduceKind kind, Tile x) {
 
 Tile sum(Tile x) { return reduce(tile::ReduceKind::Add, x); }
 Tile maximum(Tile x) { return reduce(tile::ReduceKind::Max, x); }
+Tile sumColumns(Tile x) {
+  return make<tile::ReduceOp>(x.getBuilder(), tile::ReduceKind::Add,
+                              x.getValue(), uint32_t(0));
+}
 Tile cumsum(Tile x) { return unary<tile::CumsumOp>(x); }
 
 Tile inverseOfUnitLower(Tile x, bool allowTf32) {
@@ -292,18 +301,22 @@ static Tiles wrap(Builder &builder, ValueRange values) {
                              [&](Value value) { return Tile(builder, value); });
 }
 
-Tiles loop(Index end, int64_t step, ArrayRef<Tile> initial,
+Tiles loop(Index begin, Index end, int64_t step, ArrayRef<Tile> initial,
            function_ref<Tiles(Index, Tiles)> body) {
   Builder &builder = end.getBuilder();
-  Value zero = index(builder, 0).getValue();
   auto op = scf::ForOp::create(
-      builder, zero, end.getValue(), index(builder, step).getValue(),
-      unwrap(initial),
+      builder, begin.getValue(), end.getValue(),
+      index(builder, step).getValue(), unwrap(initial),
       [&](OpBuilder &, Location, Value position, ValueRange carried) {
         scf::YieldOp::create(
             builder, unwrap(body({builder, position}, wrap(builder, carried))));
       });
   return wrap(builder, op.getResults());
+}
+
+Tiles loop(Index end, int64_t step, ArrayRef<Tile> initial,
+           function_ref<Tiles(Index, Tiles)> body) {
+  return loop(index(end.getBuilder(), 0), end, step, initial, body);
 }
 
 void loop(Index end, int64_t step, function_ref<void(Index)> body) {

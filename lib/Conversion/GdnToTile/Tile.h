@@ -57,6 +57,7 @@ Tile operator+(const Operand &lhs, const Operand &rhs);
 Tile operator-(const Operand &lhs, const Operand &rhs);
 Tile operator*(const Operand &lhs, const Operand &rhs);
 Tile operator/(const Operand &lhs, const Operand &rhs);
+Tile operator%(const Operand &lhs, const Operand &rhs);
 Tile operator&(const Operand &lhs, const Operand &rhs);
 Tile operator|(const Operand &lhs, const Operand &rhs);
 Tile operator<<(const Operand &lhs, const Operand &rhs);
@@ -82,14 +83,17 @@ Tile softplus(Tile x);
 /// `matrix` with row i, or column i, multiplied by `factors[i]`.
 Tile scaleRows(Tile matrix, Tile factors);
 Tile scaleColumns(Tile matrix, Tile factors);
-/// The square matrices `m[i, j] = vector[i]` and `m[i, j] = vector[j]`.
-Tile rows(Tile vector);
-Tile columns(Tile vector);
+/// The matrices `m[i, j] = vector[i]` and `m[i, j] = vector[j]`. They are
+/// square unless their other size is given.
+Tile rows(Tile vector, int64_t width = 0);
+Tile columns(Tile vector, int64_t height = 0);
 
 Tile dot(Tile lhs, Tile rhs, Tile accumulator = {});
 /// Along the last axis.
 Tile sum(Tile x);
 Tile maximum(Tile x);
+/// Down the columns of a matrix.
+Tile sumColumns(Tile x);
 Tile cumsum(Tile x);
 /// The inverse of I plus the strictly lower part of `x`.
 Tile inverseOfUnitLower(Tile x, bool allowTf32);
@@ -117,6 +121,9 @@ using Tiles = llvm::SmallVector<Tile>;
 Tiles loop(Index end, int64_t step, llvm::ArrayRef<Tile> initial,
            llvm::function_ref<Tiles(Index, Tiles)> body);
 void loop(Index end, int64_t step, llvm::function_ref<void(Index)> body);
+/// The same from `begin`.
+Tiles loop(Index begin, Index end, int64_t step, llvm::ArrayRef<Tile> initial,
+           llvm::function_ref<Tiles(Index, Tiles)> body);
 void when(Scalar condition, llvm::function_ref<void()> then,
           llvm::function_ref<void()> otherwise = nullptr);
 

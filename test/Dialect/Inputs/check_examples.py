@@ -1,6 +1,6 @@
 """Parses and verifies every example in a dialect's descriptions.
 
-Usage: check_examples.py OPS_TD. Prints the name of each op or attribute whose
+Usage: check_examples.py TD_FILE... Prints the name of each op or attribute whose
 example passed. An example leaves its operands undefined, so their types are
 taken from the parser's complaints about a placeholder.
 """
@@ -40,7 +40,7 @@ def check(example: str, results: str) -> None:
 
 
 def main() -> None:
-    text = Path(sys.argv[1]).read_text()
+    text = "".join(Path(name).read_text() for name in sys.argv[1:])
     checked = set()
     for example, results, name in EXAMPLE.findall(text):
         check(example, results)

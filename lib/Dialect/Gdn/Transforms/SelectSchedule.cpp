@@ -4,6 +4,8 @@
 #include "gdn/Dialect/Gdn/Transforms/Passes.h"
 #include "gdn/Runtime/Target.h"
 
+#include "llvm/ADT/TypeSwitch.h"
+
 namespace gdn {
 #define GEN_PASS_DEF_SELECTSCHEDULE
 #include "gdn/Dialect/Gdn/Transforms/Passes.h.inc"
@@ -22,12 +24,18 @@ ScheduleKind getKind(const Target &target) {
   return target.isCuda() ? ScheduleKind::Mma : ScheduleKind::Simd;
 }
 
-Sizes choose(CausalConv1dOp op, const Target &target) {
+int64_t getElementBytes(Value tensor) {
+  return getElementTypeOrSelf(tensor).getIntOrFloatBitWidth() / 8;
+}
+
+Sizes choose(ConvOperator op, const Target &target) {
   int64_t channels = getTileSize(getKind(target), op.getChannels());
+  // A CPU keeps the window in L1, and the backward has twice the tiles.
+  int64_t most = isa<CausalConv1dBackwardOp>(*op) ? 256 : 512;
   if (!target.isCuda())
-    return {64, std::min<int64_t>(channels, 512), 1};
+    return {64, std::min(channels, most), 1};
   // Four warps, with 16 bytes for each thread.
-  int64_t bytes = op.getInput().getType().getElementTypeBitWidth() / 8;
+  int64_t bytes = getElementBytes(op.getInput());
   return {64, std::min(channels, 2048 / bytes), 1};
 }
 
@@ -39,7 +47,7 @@ Sizes choose(ChunkGatedDeltaRuleOp op, const Target &target) {
     return {16, values, 1};
 
   // The state passes through shared memory on its way in and out.
-  int64_t bytes = op.getK().getType().getElementTypeBitWidth() / 8;
+  int64_t bytes = getElementBytes(op.getK());
   int64_t slice = std::min<int64_t>(values, keys * bytes > 256 ? 64 : 128);
   // The scan holds two stages of q, k, v, A, P and three vectors, and O.
   auto fits = [&](int64_t chunk) {
@@ -53,20 +61,45 @@ Sizes choose(ChunkGatedDeltaRuleOp op, const Target &target) {
   return {chunk, slice, 2};
 }
 
-LogicalResult verifyLimits(CausalConv1dOp, ScheduleAttr) { return success(); }
-
-LogicalResult verifyLimits(ChunkGatedDeltaRuleOp op, ScheduleAttr schedule) {
-  if (schedule.getSlice() > 256)
-    return op.emitOpError("needs a 'slice' of at most 256, got ")
-           << schedule.getSlice();
-  return success();
+Sizes choose(GatedDeltaRuleBackwardOp op, const Target &target) {
+  int64_t values = getTileSize(getKind(target), op.getValueSize());
+  return {32, values, 1};
 }
 
-template <typename Op>
-LogicalResult assignSchedule(Op op, const Target &target) {
+Sizes choose(RecurrentGatedDeltaRuleOp op, const Target &target) {
+  int64_t values = getTileSize(getKind(target), op.getValueSize());
+  return {16, std::min<int64_t>(values, target.isCuda() ? 32 : 64), 1};
+}
+
+Sizes choose(LinearOp op, const Target &target) {
+  int64_t outputs =
+      getTileSize(getKind(target), op.getWeight().getType().getDimSize(0));
+  return {64, std::min<int64_t>(outputs, 128), target.isCuda() ? 2 : 1};
+}
+
+Sizes choose(AttentionOp op, const Target &target) {
+  if (!target.isCuda())
+    return {64, 64, 1};
+  int64_t size = std::max(op.getK().getType().getDimSize(3),
+                          op.getV().getType().getDimSize(3));
+  int64_t bytes = getElementBytes(op.getK());
+  int64_t row = std::min<int64_t>(getTileSize(getKind(target), size), 256);
+  // 16 KB of keys in each stage, and as much of values.
+  return {bytes == 4 ? 32 : 64,
+          std::clamp<int64_t>(16384 / (row * bytes), 16, 64), 2};
+}
+
+Sizes lookUp(Operator op, const Target &target) {
+  return TypeSwitch<Operation *, Sizes>(op)
+      .Case<ConvOperator, ChunkGatedDeltaRuleOp, GatedDeltaRuleBackwardOp,
+            RecurrentGatedDeltaRuleOp, LinearOp, AttentionOp>(
+          [&](auto op) { return choose(op, target); });
+}
+
+LogicalResult assignSchedule(Operator op, const Target &target) {
   ScheduleKind kind = getKind(target);
   if (!op.getScheduleAttr()) {
-    auto [chunk, slice, stages] = choose(op, target);
+    auto [chunk, slice, stages] = lookUp(op, target);
     op.setScheduleAttr(
         ScheduleAttr::get(op.getContext(), kind, chunk, slice, stages));
   }
@@ -75,7 +108,10 @@ LogicalResult assignSchedule(Op op, const Target &target) {
     return op.emitOpError("has a schedule of the family '")
            << stringifyEnum(schedule.getKind()) << "', but " << target.name
            << " runs '" << stringifyEnum(kind) << "'";
-  return verifyLimits(op, schedule);
+  if (!isa<ConvOperator>(*op) && schedule.getSlice() > 256)
+    return op.emitOpError("needs a 'slice' of at most 256, got ")
+           << schedule.getSlice();
+  return success();
 }
 
 struct SelectSchedule : gdn::impl::SelectScheduleBase<SelectSchedule> {
@@ -96,13 +132,8 @@ struct SelectSchedule : gdn::impl::SelectScheduleBase<SelectSchedule> {
       return emitError(loc) << parsed->name << " has no schedule '" << schedule
                             << "'; it has '" << family << "'";
 
-    WalkResult result = getOperation().walk([&](Operation *op) -> WalkResult {
-      if (auto conv = dyn_cast<CausalConv1dOp>(op))
-        return assignSchedule(conv, *parsed);
-      if (auto rule = dyn_cast<ChunkGatedDeltaRuleOp>(op))
-        return assignSchedule(rule, *parsed);
-      return success();
-    });
+    WalkResult result = getOperation().walk(
+        [&](Operator op) { return WalkResult(assignSchedule(op, *parsed)); });
     return failure(result.wasInterrupted());
   }
 };

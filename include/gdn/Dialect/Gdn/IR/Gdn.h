@@ -1,4 +1,4 @@
-// The gdn dialect. GdnOps.td documents it.
+// The gdn dialect. The .td files beside this one document it.
 
 #ifndef GDN_DIALECT_GDN_IR_GDN_H
 #define GDN_DIALECT_GDN_IR_GDN_H
@@ -12,6 +12,8 @@
 
 #define GET_ATTRDEF_CLASSES
 #include "gdn/Dialect/Gdn/IR/GdnAttrs.h.inc"
+
+#include "gdn/Dialect/Gdn/IR/GdnInterfaces.h.inc"
 
 #define GET_OP_CLASSES
 #include "gdn/Dialect/Gdn/IR/GdnOps.h.inc"

@@ -1,0 +1,74 @@
+// The ops that serve a model: a few tokens a call, on states that last.
+
+#ifndef GDN_DIALECT_GDN_IR_DECODEOPS_TD
+#define GDN_DIALECT_GDN_IR_DECODEOPS_TD
+
+include "gdn/Dialect/Gdn/IR/DeltaRuleOps.td"
+
+class Gdn_Pool<int rank> : MemRefRankOf<[BF16, F16, F32], [rank]>;
+def Gdn_Integers : 1DTensorOf<[I32, I64]>;
+
+def Gdn_RecurrentGatedDeltaRuleOp : Gdn_DeltaRuleOp<"recurrent_gated_delta_rule", [
+    AllTypesMatch<["v", "output"]>]> {
+  let summary = "The gated delta rule, computed token by token";
+  let description = [{
+    The operands and the formula are those of `gdn.chunk_gated_delta_rule`. No
+    token's values reach an earlier output, and with f32 states the bits do not
+    depend on how a sequence is shared out over calls.
+
+    A `pool` of `P` states takes the place of `initial_state` and the final
+    state. Sequence `n` starts from the state `slots[n]`, or `n` without `slots`,
+    and leaves its own there. A negative slot is padding: it gives zeros and
+    touches no state. The other slots are distinct and below `P`.
+
+        %o = gdn.recurrent_gated_delta_rule #gdn.determinism<det> %q, %k, %v, %g, %beta
+            pool(%states : memref<?x4x64x128xf32>) slots(%slots : tensor<?xi32>) {qk_l2norm}
+            : tensor<?x?x2x64xbf16>, tensor<?x?x2x64xbf16>, tensor<?x?x4x128xbf16>,
+              tensor<?x?x4xf32>, tensor<?x?x4xbf16>
+            -> tensor<?x?x4x128xbf16>
+  }];
+  let arguments = !con(inputs, options, (ins
+    Arg<Optional<Gdn_Pool<4>>, "", [MemRead, MemWrite]>:$pool, Optional<Gdn_Integers>:$slots));
+  let results = (outs Gdn_Floats<4>:$output, Optional<4DTensorOf<[F32]>>:$final_state);
+  let assemblyFormat = inputsFormat # "oilist(" # optionsFormat # [{
+    | `pool` `(` $pool `:` type($pool) `)`
+    | `slots` `(` $slots `:` type($slots) `)`)
+  }] # typesFormat # "`->` type($output) (`,` type($final_state)^)?";
+}
+
+def Gdn_CausalConv1dUpdateOp : Gdn_Op<"causal_conv1d_update", [
+    Gdn_ConvInterface, AllTypesMatch<["input", "output"]>]> {
+  let summary = "The causal convolution, on states that are changed in place";
+  let description = [{
+    `output` has the bits of `gdn.causal_conv1d`. The tokens before sequence `n`
+    come from the state `slots[n]`, or `n` without `slots`, of a `pool` of the
+    shape `[P, D, S]`, and the sequence's last tokens are left there. A negative
+    slot is padding: it gives zeros and touches no state. The other slots are
+    distinct and below `P`.
+
+    A state holds the last `S` tokens, oldest first. With `positions`, which
+    counts the tokens that each sequence has had so far, it is a ring instead:
+    token `t` of this call goes to the column `(positions[n] + t) mod S`.
+
+        %y = gdn.causal_conv1d_update #gdn.determinism<det> %x, %w
+            pool(%states : memref<?x512x3xbf16>) slots(%slots : tensor<?xi32>) {silu}
+            : tensor<?x?x512xbf16>, tensor<512x4xbf16>
+  }];
+  let arguments = (ins
+    Gdn_DeterminismAttr:$determinism, Gdn_Floats<3>:$input, Gdn_Floats<2>:$weight,
+    Arg<Gdn_Pool<3>, "", [MemRead, MemWrite]>:$pool, Optional<Gdn_Floats<1>>:$bias,
+    Optional<Gdn_Integers>:$slots, Optional<Gdn_Integers>:$positions,
+    Optional<Gdn_Boundaries>:$cu_seqlens, UnitAttr:$silu,
+    OptionalAttr<Gdn_ScheduleAttr>:$schedule);
+  let results = (outs Gdn_Floats<3>:$output);
+  let assemblyFormat = [{
+    qualified($determinism) $input `,` $weight `pool` `(` $pool `:` type($pool) `)`
+    oilist(`bias` `(` $bias `:` type($bias) `)`
+         | `slots` `(` $slots `:` type($slots) `)`
+         | `positions` `(` $positions `:` type($positions) `)`
+         | `cu_seqlens` `(` $cu_seqlens `:` type($cu_seqlens) `)`)
+    attr-dict `:` type($input) `,` type($weight)
+  }];
+}
+
+#endif // GDN_DIALECT_GDN_IR_DECODEOPS_TD

@@ -1,0 +1,93 @@
+// The other products of a transformer: linear layers and softmax attention.
+
+#ifndef GDN_DIALECT_GDN_IR_DENSEOPS_TD
+#define GDN_DIALECT_GDN_IR_DENSEOPS_TD
+
+include "gdn/Dialect/Gdn/IR/GdnBase.td"
+
+def Gdn_MaskKind : Gdn_Enum<"MaskKind", "causal or bidirectional",
+    [I32EnumAttrCase<"Causal", 0, "causal">, I32EnumAttrCase<"Bidirectional", 1, "bidirectional">]>;
+
+def Gdn_MaskAttr : AttrDef<Gdn_Dialect, "Mask"> {
+  let mnemonic = "mask";
+  let summary = "Which keys of its own sequence a query may see";
+  let description = [{
+    With positions `i` of the query and `j` of the key, counted from the start of
+    the keys' sequence, all of these must hold:
+
+    | With | The rule is |
+    |---|---|
+    | `causal` | `j <= i` |
+    | `window = W` | `abs(i - j) < W` |
+    | `chunk = C` | `i / C == j / C` |
+
+    A window or chunk of 0 is absent.
+
+        #gdn.mask<causal, window = 1024>
+  }];
+  let parameters = (ins EnumParameter<Gdn_MaskKind>:$kind,
+                        DefaultValuedParameter<"int64_t", "0">:$window,
+                        DefaultValuedParameter<"int64_t", "0">:$chunk);
+  let assemblyFormat = "`<` $kind (`,` struct($window, $chunk)^)? `>`";
+  let genVerifyDecl = 1;
+}
+
+def Gdn_LinearOp : Op<Gdn_Dialect, "linear", [
+    Pure, Gdn_OperatorInterface, AllElementTypesMatch<["input", "weight", "output"]>]> {
+  let summary = "A dense layer";
+  let description = [{
+    With `input` of shape `[B, T, I]`, `weight` `[O, I]` and `bias` `[O]`:
+
+        output[b, t, o] = bias[o] + sum over i of input[b, t, i] * weight[o, i]
+
+    The sum is f32, and the result is rounded once.
+
+        %y = gdn.linear #gdn.determinism<det> %x, %w
+            : tensor<1x?x1024xbf16>, tensor<6144x1024xbf16> -> tensor<1x?x6144xbf16>
+  }];
+  let arguments = (ins
+    Gdn_DeterminismAttr:$determinism, Gdn_Floats<3>:$input, Gdn_Floats<2>:$weight,
+    Optional<Gdn_Floats<1>>:$bias, OptionalAttr<Gdn_ScheduleAttr>:$schedule);
+  let results = (outs Gdn_Floats<3>:$output);
+  let assemblyFormat = [{
+    qualified($determinism) $input `,` $weight (`bias` `(` $bias^ `:` type($bias) `)`)?
+    attr-dict `:` type($input) `,` type($weight) `->` type($output)
+  }];
+  let hasVerifier = 1;
+}
+
+def Gdn_AttentionOp : Gdn_Op<"attention", [Pure, AllElementTypesMatch<["q", "k", "v", "output"]>]> {
+  let summary = "Softmax attention with grouped heads";
+  let description = [{
+    `q` has the shape `[B, T, H, K]`, `k` `[B, S, HK, K]`, `v` `[B, S, HK, V]` and
+    `output` `[B, T, H, V]`. Head `h` reads the k/v head `h / (H / HK)`.
+
+        output[i] = sum over allowed j of softmax(scale * q[i] . k[j]) * v[j]
+
+    `scale` defaults to `K^-1/2`. In a batch `S` may exceed `T`, and the queries
+    are then the last `T` positions. With `cu_seqlens`, `S = T` and the mask is
+    block-diagonal. Each row `[start, end)` of `spans`, of the shape `[M, 2]`,
+    names rows of one sequence that all see each other whatever `mask` says.
+    Spans ascend and do not overlap, and need a batch of 1.
+
+        %o = gdn.attention #gdn.determinism<det> #gdn.mask<causal> %q, %k, %v
+            cu_seqlens(%cu : tensor<?xi32>)
+            : tensor<1x?x8x64xbf16>, tensor<1x?x2x64xbf16>, tensor<1x?x2x64xbf16>
+            -> tensor<1x?x8x64xbf16>
+  }];
+  let arguments = (ins
+    Gdn_DeterminismAttr:$determinism, Gdn_MaskAttr:$mask,
+    Gdn_Floats<4>:$q, Gdn_Floats<4>:$k, Gdn_Floats<4>:$v, Optional<F32>:$scale,
+    Optional<Gdn_Boundaries>:$cu_seqlens, Optional<2DTensorOf<[I32, I64]>>:$spans,
+    OptionalAttr<Gdn_ScheduleAttr>:$schedule);
+  let results = (outs Gdn_Floats<4>:$output);
+  let assemblyFormat = [{
+    qualified($determinism) qualified($mask) $q `,` $k `,` $v
+    oilist(`scale` `(` $scale `)`
+         | `cu_seqlens` `(` $cu_seqlens `:` type($cu_seqlens) `)`
+         | `spans` `(` $spans `:` type($spans) `)`)
+    attr-dict `:` type($q) `,` type($k) `,` type($v) `->` type($output)
+  }];
+}
+
+#endif // GDN_DIALECT_GDN_IR_DENSEOPS_TD

@@ -1,0 +1,56 @@
+// What groups of gdn ops share, so that verifiers and builders are written once.
+
+#ifndef GDN_DIALECT_GDN_IR_GDNINTERFACES_TD
+#define GDN_DIALECT_GDN_IR_GDNINTERFACES_TD
+
+include "mlir/IR/OpBase.td"
+
+class Gdn_Getter<string type, string name> : InterfaceMethod<"", type, name>;
+class Gdn_TensorGetter<string name>
+    : Gdn_Getter<"::mlir::TypedValue<::mlir::RankedTensorType>", name>;
+/// For an operand that some of the ops never have.
+class Gdn_OptionalGetter<string name>
+    : InterfaceMethod<"", "::mlir::TypedValue<::mlir::RankedTensorType>", name, (ins), "",
+                      "return {};">;
+
+def Gdn_OperatorInterface : OpInterface<"Operator"> {
+  let cppNamespace = "::gdn";
+  let description = "Any gdn op. Its first operand has the shape `[B, T, ...]`.";
+  let methods = [
+    Gdn_Getter<"::gdn::DeterminismAttr", "getDeterminism">,
+    Gdn_Getter<"::gdn::ScheduleAttr", "getScheduleAttr">,
+    InterfaceMethod<"", "void", "setScheduleAttr", (ins "::gdn::ScheduleAttr":$schedule)>,
+    Gdn_OptionalGetter<"getCuSeqlens">
+  ];
+}
+
+def Gdn_ConvInterface : OpInterface<"ConvOperator", [Gdn_OperatorInterface]> {
+  let cppNamespace = "::gdn";
+  let description = "The causal convolution, its update or its backward.";
+  let methods = [
+    Gdn_TensorGetter<"getInput">, Gdn_TensorGetter<"getWeight">, Gdn_TensorGetter<"getBias">,
+    Gdn_OptionalGetter<"getInitialState">, Gdn_Getter<"bool", "getSilu">
+  ];
+  let extraSharedClassDeclaration = [{
+    int64_t getChannels() { return $_op.getWeight().getType().getDimSize(0); }
+    int64_t getWidth() { return $_op.getWeight().getType().getDimSize(1); }
+  }];
+}
+
+def Gdn_DeltaRuleInterface : OpInterface<"DeltaRuleOperator", [Gdn_OperatorInterface]> {
+  let cppNamespace = "::gdn";
+  let description = "Either form of the gated delta rule, or its backward.";
+  let methods = !foreach(name, ["Q", "K", "V", "G", "Beta", "ALog", "DtBias", "InitialState"],
+                         Gdn_TensorGetter<"get" # name>)
+              # !foreach(name, ["QkL2norm", "BetaSigmoid", "AllowNegEigval", "StateVFirst"],
+                         Gdn_Getter<"bool", "get" # name>)
+              # [Gdn_Getter<"::mlir::TypedValue<::mlir::FloatType>", "getScale">];
+  let extraSharedClassDeclaration = [{
+    int64_t getKeyHeads() { return $_op.getK().getType().getDimSize(2); }
+    int64_t getKeySize() { return $_op.getK().getType().getDimSize(3); }
+    int64_t getValueHeads() { return $_op.getV().getType().getDimSize(2); }
+    int64_t getValueSize() { return $_op.getV().getType().getDimSize(3); }
+  }];
+}
+
+#endif // GDN_DIALECT_GDN_IR_GDNINTERFACES_TD

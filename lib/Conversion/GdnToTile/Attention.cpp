@@ -1,0 +1,9 @@
+#include "Algorithms.h"
+
+namespace gdn::build {
+
+void lower(Host &host, const Sequences &sequences, AttentionOp op) {
+  llvm::report_fatal_error("this op has no lowering yet");
+}
+
+} // namespace gdn::build

@@ -1,0 +1,123 @@
+#include "DeltaRuleInputs.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace gdn::build {
+
+DeltaRuleInputs::DeltaRuleInputs(Host &host, const Sequences &sequences,
+                                 DeltaRuleOperator op)
+    : host(host), op(op), schedule(op.getScheduleAttr()),
+      operandType(isOnCpu() ? host.getBuilder().getF32Type()
+                            : op.getK().getType().getElementType()) {
+  for (Value operand : {op.getK(), op.getV(), op.getG(), op.getBeta()})
+    sequences.requireSameTokens(operand);
+  sequences.requireOneEach(op.getInitialState());
+}
+
+int64_t DeltaRuleInputs::getSliceCount() const {
+  return llvm::divideCeilSigned(op.getValueSize(), schedule.getSlice());
+}
+
+Range DeltaRuleInputs::getKeyColumns() const {
+  return {0, getTileSize(schedule.getKind(), op.getKeySize()), op.getKeySize()};
+}
+
+Range DeltaRuleInputs::getValueColumns(Index slice) const {
+  int64_t size = schedule.getSlice();
+  Index first =
+      getSliceCount() == 1 ? index(host.getBuilder(), 0) : slice * size;
+  if (op.getValueSize() % size == 0)
+    return {first, size, size};
+  return {first, size, op.getValueSize() - first};
+}
+
+Scalar DeltaRuleInputs::getScale() const {
+  Builder &builder = host.getBuilder();
+  return op.getScale() ? host.get(op.getScale())
+                       : filled(builder, {}, builder.getF32Type(),
+                                1 / std::sqrt(double(op.getKeySize())));
+}
+
+Tile DeltaRuleInputs::addBias(Tile g, Index head) const {
+  Memory bias = host.get(op.getDtBias());
+  return bias ? g + load(bias, {head}).toF32() : g;
+}
+
+Scalar DeltaRuleInputs::getRate(Index head) const {
+  return -exp(load(host.get(op.getALog()), {head}).toF32());
+}
+
+Tile DeltaRuleInputs::activateGate(Tile g, Index head) const {
+  return op.getALog() ? softplus(addBias(g, head)) * getRate(head) : g;
+}
+
+Tile DeltaRuleInputs::getGateSlope(Tile g, Index head) const {
+  if (!op.getALog())
+    return filled(host.getBuilder(), g.getShape(), g.getElementType(), 1.0);
+  return sigmoid(addBias(g, head)) * getRate(head);
+}
+
+Tile DeltaRuleInputs::activateBeta(Tile beta) const {
+  if (!op.getBetaSigmoid())
+    return beta;
+  return sigmoid(beta) * (op.getAllowNegEigval() ? 2.0 : 1.0);
+}
+
+Tile DeltaRuleInputs::getBetaSlope(Tile beta) const {
+  if (!op.getBetaSigmoid())
+    return filled(host.getBuilder(), beta.getShape(), beta.getElementType(),
+                  1.0);
+  // 1 - sigmoid(beta) would cancel where beta is large.
+  return activateBeta(beta) * sigmoid(-beta);
+}
+
+Keys DeltaRuleInputs::loadKeys(const Chunk &chunk, Index keyHead) const {
+  auto loadFrom = [&](Value tensor) {
+    return load(host.get(tensor), chunk.at(keyHead, getKeyColumns()))
+        .to(operandType);
+  };
+  return {loadFrom(op.getQ()), loadFrom(op.getK())};
+}
+
+Gates DeltaRuleInputs::loadGates(const Chunk &chunk, Index head) const {
+  return {load(host.get(op.getG()), chunk.at(head)).toF32(),
+          load(host.get(op.getBeta()), chunk.at(head)).toF32()};
+}
+
+Gates DeltaRuleInputs::activate(const Chunk &chunk, Index head,
+                                const Gates &given) const {
+  Tile exists = chunk.getMask();
+  return {select(exists, activateGate(given.g, head), 0.0),
+          select(exists, activateBeta(given.beta), 0.0)};
+}
+
+Tile DeltaRuleInputs::loadState(Memory states, Index number, Index head,
+                                const Range &slice) const {
+  Builder &builder = host.getBuilder();
+  Range keys = getKeyColumns();
+  if (!states)
+    return filled(builder, {slice.size, keys.size}, builder.getF32Type(), 0.0);
+  if (op.getStateVFirst())
+    return load(states, {number, head, slice, keys}).toF32();
+  return load(states, {number, head, keys, slice}).t().toF32();
+}
+
+void DeltaRuleInputs::storeState(Tile state, Memory states, Index number,
+                                 Index head, const Range &slice) const {
+  if (!states)
+    return;
+  if (op.getStateVFirst())
+    store(state, states, {number, head, slice, getKeyColumns()});
+  else
+    store(state.t(), states, {number, head, getKeyColumns(), slice});
+}
+
+Tile inverseNorm(Tile x) {
+  constexpr double kEpsilon = 1e-6;
+  x = x.toF32();
+  return rsqrt(sum(x * x) + kEpsilon);
+}
+
+} // namespace gdn::build

@@ -1,0 +1,64 @@
+// What the verifiers of several gdn ops share.
+
+#ifndef GDN_DIALECT_GDN_IR_VERIFICATION_H
+#define GDN_DIALECT_GDN_IR_VERIFICATION_H
+
+#include "gdn/Dialect/Gdn/IR/Gdn.h"
+
+namespace gdn {
+
+inline constexpr int64_t kMaxHeadSize = 256;
+
+/// One dimension of an operand, under the name that the op's description uses.
+struct Dim {
+  llvm::StringRef name;
+  /// Whether the size may be left to run time.
+  bool dynamic = false;
+};
+
+inline constexpr Dim kBatch{"B", true}, kTokens{"T", true},
+    kSequences{"N", true};
+
+/// Checks that dimensions of one name have one size in all of an op's operands.
+class ShapeChecker {
+public:
+  explicit ShapeChecker(mlir::Operation *op) : op(op) {}
+
+  /// Accepts an absent `value`.
+  llvm::LogicalResult check(llvm::StringRef operand, mlir::Value value,
+                            llvm::ArrayRef<Dim> dims);
+
+  /// Binds N, once B is bound.
+  llvm::LogicalResult checkSequences(mlir::Value boundaries);
+
+private:
+  struct Binding {
+    int64_t size;
+    llvm::StringRef operand;
+  };
+
+  mlir::InFlightDiagnostic complain(llvm::StringRef operand, mlir::Type type,
+                                    llvm::ArrayRef<Dim> dims);
+
+  mlir::Operation *op;
+  llvm::DenseMap<llvm::StringRef, Binding> bindings;
+};
+
+/// A misspelt option would otherwise be dropped in silence.
+llvm::LogicalResult verifyNoUnknownOption(mlir::Operation *op);
+
+/// These check the operands that the interface knows.
+llvm::LogicalResult verifyConv(ConvOperator op, ShapeChecker &shapes);
+llvm::LogicalResult verifyDeltaRule(DeltaRuleOperator op, ShapeChecker &shapes);
+
+/// These check `states`, which may be absent, with `count` as its first size.
+llvm::LogicalResult verifyStates(ConvOperator op, ShapeChecker &shapes,
+                                 llvm::StringRef name, mlir::Value states,
+                                 Dim count = kSequences);
+llvm::LogicalResult verifyStates(DeltaRuleOperator op, ShapeChecker &shapes,
+                                 llvm::StringRef name, mlir::Value states,
+                                 Dim count = kSequences);
+
+} // namespace gdn
+
+#endif // GDN_DIALECT_GDN_IR_VERIFICATION_H
