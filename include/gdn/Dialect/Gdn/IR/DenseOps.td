@@ -12,16 +12,17 @@ def Gdn_MaskAttr : AttrDef<Gdn_Dialect, "Mask"> {
   let mnemonic = "mask";
   let summary = "Which keys of its own sequence a query may see";
   let description = [{
-    With positions `i` of the query and `j` of the key, counted from the start of
-    the keys' sequence, all of these must hold:
+    With positions `i` of the query and `j` of the key, counted from the first
+    key of their sequence, all of these must hold:
 
     | With | The rule is |
     |---|---|
-    | `causal` | `j <= i` |
-    | `window = W` | `abs(i - j) < W` |
+    | `causal` | `j <= i`, or both lie in one of the op's `spans` |
+    | `window = W` | `i - j < W` and, if `bidirectional`, `j - i < W` |
     | `chunk = C` | `i / C == j / C` |
 
-    A window or chunk of 0 is absent.
+    So a query sees one interval of keys, which holds its own position. A window
+    or chunk of 0 is absent.
 
         #gdn.mask<causal, window = 1024>
   }];
@@ -40,7 +41,8 @@ def Gdn_LinearOp : Op<Gdn_Dialect, "linear", [
 
         output[b, t, o] = bias[o] + sum over i of input[b, t, i] * weight[o, i]
 
-    The sum is f32, and the result is rounded once.
+    The sum is f32 and starts from the bias, and the result is rounded once. A
+    token's output depends on no other token, so packed rows need no boundaries.
 
         %y = gdn.linear #gdn.determinism<det> %x, %w
             : tensor<1x?x1024xbf16>, tensor<6144x1024xbf16> -> tensor<1x?x6144xbf16>
@@ -62,13 +64,23 @@ def Gdn_AttentionOp : Gdn_Op<"attention", [Pure, AllElementTypesMatch<["q", "k",
     `q` has the shape `[B, T, H, K]`, `k` `[B, S, HK, K]`, `v` `[B, S, HK, V]` and
     `output` `[B, T, H, V]`. Head `h` reads the k/v head `h / (H / HK)`.
 
-        output[i] = sum over allowed j of softmax(scale * q[i] . k[j]) * v[j]
+        p[i] = softmax over the keys j that `mask` allows of scale * dot(q[i], k[j])
+        output[i] = sum over those j of p[i, j] * v[j]
 
     `scale` defaults to `K^-1/2`. In a batch `S` may exceed `T`, and the queries
-    are then the last `T` positions. With `cu_seqlens`, `S = T` and the mask is
-    block-diagonal. Each row `[start, end)` of `spans`, of the shape `[M, 2]`,
-    names rows of one sequence that all see each other whatever `mask` says.
-    Spans ascend and do not overlap, and need a batch of 1.
+    are then the last `T` positions. With `cu_seqlens`, `S = T` and no query sees
+    another sequence. `S` is at most 10^9.
+
+    `spans`, of the shape `[M, 2]`, needs a causal mask and a batch of 1. Each
+    entry `[start, end)` names rows of `k` among which a query also sees later
+    keys, as far as its sequence and chunk go. Spans may be empty. They ascend,
+    do not overlap and lie within `[0, S]`. Spans that break these rules are
+    refused if the host can read them, and otherwise turn the output of every
+    sequence into NaN.
+
+    Scores, the softmax and sums are f32. Tensor cores take `p` rounded to the
+    input type. A NaN or infinity in `v` may spoil queries of its own sequence
+    that do not see it.
 
         %o = gdn.attention #gdn.determinism<det> #gdn.mask<causal> %q, %k, %v
             cu_seqlens(%cu : tensor<?xi32>)
@@ -87,6 +99,12 @@ def Gdn_AttentionOp : Gdn_Op<"attention", [Pure, AllElementTypesMatch<["q", "k",
          | `cu_seqlens` `(` $cu_seqlens `:` type($cu_seqlens) `)`
          | `spans` `(` $spans `:` type($spans) `)`)
     attr-dict `:` type($q) `,` type($k) `,` type($v) `->` type($output)
+  }];
+  let extraClassDeclaration = [{
+    int64_t getHeads() { return getQ().getType().getDimSize(2); }
+    int64_t getKeyHeads() { return getK().getType().getDimSize(2); }
+    int64_t getKeySize() { return getK().getType().getDimSize(3); }
+    int64_t getValueSize() { return getV().getType().getDimSize(3); }
   }];
 }
 
