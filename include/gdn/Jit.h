@@ -88,6 +88,8 @@ struct TensorSpec {
   /// An `f32` argument. It is passed as a tensor of rank 0 in host memory,
   /// whatever the device, and read before `run` returns.
   bool isScalar = false;
+  /// An input that `run` changes, such as a pool of states.
+  bool isInPlace = false;
 };
 
 /// Tensors that the caller owns, in the order of the program's signature. Like
@@ -124,6 +126,25 @@ struct Workspace {
 struct Sizes {
   std::vector<std::vector<int64_t>> resultShapes;
   size_t workspaceBytes = 0;
+};
+
+/// An exact number, or the reason that there is none.
+struct Quantity {
+  std::optional<int64_t> value;
+  /// Completes "unknown, because ...".
+  std::string whyUnknown;
+};
+
+/// The work of one run.
+struct RunCost {
+  /// What the ops' formulas ask for, whatever the schedule.
+  Quantity modelFlops;
+  /// What the kernels' matrix products do, padding included.
+  Quantity executedFlops;
+  /// The part of that which runs on tensor cores.
+  Quantity tensorCoreFlops;
+  /// Each byte of the inputs and results that the run needs, counted once.
+  Quantity leastBytes;
 };
 
 //===----------------------------------------------------------------------===//
@@ -192,9 +213,73 @@ struct ChunkGatedDeltaRule {
   std::optional<Tiling> tiling;
 };
 
+/// `gdn.causal_conv1d_backward`.
+///
+/// Inputs: those of `forward`, then dy, and dfinal_state if `forward` has a
+/// final state. Results: dx, dweight, dbias and dinitial_state, each if it is
+/// wanted and `forward` has that input. The others are not computed.
+struct CausalConv1dBackward {
+  CausalConv1d forward;
+  bool wantsX = true;
+  bool wantsWeight = true;
+  bool wantsBias = true;
+  bool wantsInitialState = true;
+  /// That of `forward` is for the forward kernels alone.
+  std::optional<Tiling> tiling;
+};
+
+/// `gdn.gated_delta_rule_backward`, for the chunked and the recurrent form.
+///
+/// Inputs: those of `forward`, then do, and dfinal_state if `forward` has a
+/// final state. Results: dq, dk, dv, dg, dbeta, dA_log, ddt_bias and
+/// dinitial_state, each if it is wanted and `forward` has that input. The
+/// others are not computed.
+struct GatedDeltaRuleBackward {
+  ChunkGatedDeltaRule forward;
+  bool wantsQ = true;
+  bool wantsK = true;
+  bool wantsV = true;
+  bool wantsG = true;
+  bool wantsBeta = true;
+  bool wantsALog = true;
+  bool wantsDtBias = true;
+  bool wantsInitialState = true;
+  /// That of `forward` is for the forward kernels alone.
+  std::optional<Tiling> tiling;
+};
+
+/// `gdn.causal_conv1d_update`.
+///
+/// Inputs: those of `conv`, then pool [P, D, S], which is changed in place,
+/// slots [N] and positions [N]. Result: y.
+struct CausalConv1dUpdate {
+  /// With neither an initial nor a final state.
+  CausalConv1d conv;
+  /// Defaults to `conv.dtype`.
+  std::optional<DType> poolType;
+  std::optional<DType> slotsType;
+  /// With positions, each state is a ring.
+  std::optional<DType> positionsType;
+};
+
+/// `gdn.recurrent_gated_delta_rule`.
+///
+/// Inputs: those of `rule`, then pool [P, HV, K, V], which is changed in place,
+/// and slots [N]. Results: those of `rule`.
+struct RecurrentGatedDeltaRule {
+  ChunkGatedDeltaRule rule;
+  /// A pool takes the place of the initial and the final state.
+  std::optional<DType> poolType;
+  std::optional<DType> slotsType;
+};
+
 /// The IR text of a program that holds this one operator.
 GDN_API std::string toIR(const CausalConv1d &op);
 GDN_API std::string toIR(const ChunkGatedDeltaRule &op);
+GDN_API std::string toIR(const CausalConv1dBackward &op);
+GDN_API std::string toIR(const GatedDeltaRuleBackward &op);
+GDN_API std::string toIR(const CausalConv1dUpdate &op);
+GDN_API std::string toIR(const RecurrentGatedDeltaRule &op);
 
 //===----------------------------------------------------------------------===//
 // Programs
@@ -236,8 +321,8 @@ struct RunOptions {
   uint64_t emulatorSeed = 0;
   /// Emulator: receives the counts of this run.
   EmulatorCounters *emulatorCounters = nullptr;
-  /// If false, boundaries in host memory go unchecked, as those on a GPU always
-  /// do, and bad ones turn the results into NaN.
+  /// If false, boundaries, slots, positions and spans in host memory go
+  /// unchecked, as those on a GPU always do, and bad ones give NaN.
   bool checkBoundaries = true;
 };
 
@@ -263,15 +348,23 @@ public:
   /// null. Inputs with a last stride other than 1, or with misaligned rows,
   /// need a variant of the program, which is compiled here or in `run`.
   Sizes getSizes(Tensors inputs) const;
+  /// The same, but it reuses the memory of `sizes`.
+  void getSizes(Tensors inputs, Sizes &sizes) const;
+
+  /// Takes what `getSizes` does. It reads and checks the integer inputs that
+  /// lie in host memory, whatever the device; a count that needs any other is
+  /// unknown.
+  RunCost getCost(Tensors inputs) const;
 
   /// Makes the checks of `run` on inputs in host memory, whatever the device.
   /// Bad boundaries can so be refused before they are copied to a GPU.
   void checkHostInputs(Tensors inputs) const;
 
-  /// Checks all arguments, and only then launches. Inputs may have any strides
-  /// and are never written. Results are dense, and overlap neither each other,
-  /// nor an input, nor the workspace. On a GPU the work is only queued; on the
-  /// CPU and the emulator it is done on return.
+  /// Checks all arguments, and only then launches. Inputs may have any strides,
+  /// and only those that are in place are written. Results are dense. Nothing
+  /// that is written may overlap itself, another tensor or the workspace. On a
+  /// GPU the work is only queued; on the CPU and the emulator it is done on
+  /// return.
   void run(Tensors inputs, Tensors results, Workspace workspace = {},
            const RunOptions &options = {}) const;
 
@@ -365,6 +458,14 @@ public:
   Program compile(const CausalConv1d &op,
                   const CompileOptions &options = {}) const;
   Program compile(const ChunkGatedDeltaRule &op,
+                  const CompileOptions &options = {}) const;
+  Program compile(const CausalConv1dBackward &op,
+                  const CompileOptions &options = {}) const;
+  Program compile(const GatedDeltaRuleBackward &op,
+                  const CompileOptions &options = {}) const;
+  Program compile(const CausalConv1dUpdate &op,
+                  const CompileOptions &options = {}) const;
+  Program compile(const RecurrentGatedDeltaRule &op,
                   const CompileOptions &options = {}) const;
 
   /// Compiles into the cache with no device, and ignores `options.device`.

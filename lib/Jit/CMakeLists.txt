@@ -1,6 +1,7 @@
 gdn_add_library(GdnJit MLIR
   Dump.cpp
   Engine.cpp
+  FunctionWriter.cpp
   Jit.cpp
   Operators.cpp
   Options.cpp

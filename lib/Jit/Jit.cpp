@@ -161,6 +161,26 @@ Program Jit::compile(const ChunkGatedDeltaRule &op,
   return valueOrThrow(impl->compileOperator(op, options));
 }
 
+Program Jit::compile(const CausalConv1dBackward &op,
+                     const CompileOptions &options) const {
+  return valueOrThrow(impl->compileOperator(op, options));
+}
+
+Program Jit::compile(const GatedDeltaRuleBackward &op,
+                     const CompileOptions &options) const {
+  return valueOrThrow(impl->compileOperator(op, options));
+}
+
+Program Jit::compile(const CausalConv1dUpdate &op,
+                     const CompileOptions &options) const {
+  return valueOrThrow(impl->compileOperator(op, options));
+}
+
+Program Jit::compile(const RecurrentGatedDeltaRule &op,
+                     const CompileOptions &options) const {
+  return valueOrThrow(impl->compileOperator(op, options));
+}
+
 Precompiled Jit::precompile(std::string_view ir, std::string_view target,
                             const CompileOptions &options) const {
   return valueOrThrow(impl->precompile(ir, target, options));

@@ -3,105 +3,12 @@
 
 #include "Operators.h"
 
+#include "FunctionWriter.h"
 #include "gdn/Runtime/Failure.h"
-
-#include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/StringExtras.h"
 
 using namespace gdn;
 using llvm::formatv;
 using llvm::StringRef;
-
-//===----------------------------------------------------------------------===//
-// Text
-//===----------------------------------------------------------------------===//
-
-namespace {
-/// Collects the pieces of a function that holds one op.
-class FunctionWriter {
-public:
-  explicit FunctionWriter(StringRef name) : name(name) {}
-
-  /// `shape` is as in "?x?x128".
-  void addOperand(StringRef operand, StringRef shape, DType dtype) {
-    operands.push_back("%" + operand.str());
-    operandTypes.push_back(addArgument(operand, getType(shape, dtype)));
-  }
-
-  /// The op's keyword is the argument's name in lower case.
-  void addOptional(StringRef operand, StringRef shape,
-                   std::optional<DType> dtype) {
-    if (dtype)
-      keywords += formatv("\n      {0}(%{1} : {2})", operand.lower(), operand,
-                          addArgument(operand, getType(shape, *dtype)));
-  }
-
-  void addScalar(StringRef operand) {
-    addArgument(operand, "f32");
-    keywords += formatv("\n      {0}(%{0})", operand);
-  }
-
-  void addResult(StringRef result, StringRef shape, DType dtype) {
-    results.push_back("%" + result.str());
-    resultTypes.push_back(getType(shape, dtype));
-    namedResults.push_back(withName(resultTypes.back(), result));
-  }
-
-  void addFlag(StringRef flag, bool isSet) {
-    if (isSet)
-      attributes.push_back(flag.str());
-  }
-
-  void addTiling(const std::optional<Tiling> &tiling) {
-    if (!tiling)
-      return;
-    if (!llvm::all_of(tiling->kind, llvm::isAlnum))
-      throwIfFailed(makeFailure(ErrorKind::InvalidArgument,
-                                "'{0}' is not the name of a kind of tiling",
-                                tiling->kind));
-    attributes.push_back(formatv(
-        "schedule = #gdn.schedule<{0}, chunk = {1}, slice = {2}, stages = {3}>",
-        tiling->kind, tiling->chunk, tiling->slice, tiling->stages));
-  }
-
-  std::string finish(bool deterministic) const {
-    auto list = [](const Texts &texts) { return llvm::join(texts, ", "); };
-    std::string text;
-    llvm::raw_string_ostream os(text);
-    os << "func.func @" << name << "(\n    " << llvm::join(arguments, ",\n    ")
-       << ")\n    -> (" << list(namedResults) << ") {\n";
-    os << "  " << list(results) << " = gdn." << name << " #gdn.determinism<"
-       << (deterministic ? "det" : "nondet") << "> " << list(operands)
-       << keywords;
-    if (!attributes.empty())
-      os << "\n      {" << list(attributes) << "}";
-    os << "\n      : " << list(operandTypes) << "\n      -> "
-       << list(resultTypes) << "\n";
-    os << "  return " << list(results) << " : " << list(resultTypes) << "\n}\n";
-    return text;
-  }
-
-private:
-  using Texts = std::vector<std::string>;
-
-  static std::string getType(StringRef shape, DType dtype) {
-    return formatv("tensor<{0}x{1}>", shape, getName(dtype));
-  }
-  static std::string withName(StringRef type, StringRef value) {
-    return formatv("{0} {{tile.name = \"{1}\"}", type, value);
-  }
-  std::string addArgument(StringRef argument, std::string type) {
-    arguments.push_back(
-        formatv("%{0}: {1}", argument, withName(type, argument)));
-    return type;
-  }
-
-  StringRef name;
-  Texts arguments, operands, operandTypes, attributes;
-  Texts results, resultTypes, namedResults;
-  std::string keywords;
-};
-} // namespace
 
 /// Any other size would not even parse.
 static void requirePositive(StringRef member, int64_t size) {
@@ -118,65 +25,166 @@ static std::string getTokenShape(bool packed, Sizes... rest) {
           ("x" + std::to_string(rest)));
 }
 
-std::string gdn::toIR(const CausalConv1d &op) {
+/// `gradients` holds each variable's name, and whether its gradient is wanted.
+static std::string
+finishBackward(FunctionWriter &writer, const std::optional<Tiling> &tiling,
+               std::initializer_list<std::pair<StringRef, bool>> gradients) {
+  writer.addTiling(tiling);
+  for (auto [variable, isWanted] : gradients)
+    writer.addResultLike("d" + variable.str(), variable, isWanted);
+  if (writer.returnsNothing())
+    throw Error(ErrorKind::InvalidArgument,
+                "a backward must want the gradient of at least one input that "
+                "its 'forward' has");
+  return writer.finish();
+}
+
+//===----------------------------------------------------------------------===//
+// Convolution
+//===----------------------------------------------------------------------===//
+
+static std::string getStateShape(const CausalConv1d &op) {
+  return formatv("?x{0}x{1}", op.channels,
+                 op.stateLength ? op.stateLength : op.width - 1);
+}
+
+static std::string getOutputShape(const CausalConv1d &op) {
+  return getTokenShape(op.cuSeqlensType.has_value(), op.channels);
+}
+
+/// Starts the op called `name` with the inputs and flags of `op`.
+static FunctionWriter start(StringRef name, const CausalConv1d &op) {
   requirePositive("channels", op.channels);
   requirePositive("width", op.width);
   if (op.stateLength != 0)
     requirePositive("stateLength", op.stateLength);
-  std::string tokens = getTokenShape(op.cuSeqlensType.has_value(), op.channels);
-  std::string state = formatv("?x{0}x{1}", op.channels,
-                              op.stateLength ? op.stateLength : op.width - 1);
 
-  FunctionWriter writer("causal_conv1d");
-  writer.addOperand("x", tokens, op.dtype);
+  FunctionWriter writer(name, op.deterministic);
+  writer.addOperand("x", getOutputShape(op), op.dtype);
   writer.addOperand("weight", formatv("{0}x{1}", op.channels, op.width).str(),
                     op.weightType.value_or(op.dtype));
   writer.addOptional("bias", std::to_string(op.channels), op.biasType);
-  writer.addOptional("initial_state", state, op.initialStateType);
+  writer.addOptional("initial_state", getStateShape(op), op.initialStateType);
   writer.addOptional("cu_seqlens", "?", op.cuSeqlensType);
   writer.addFlag("silu", op.silu);
-  writer.addTiling(op.tiling);
-  writer.addResult("y", tokens, op.dtype);
-  if (op.finalStateType)
-    writer.addResult("final_state", state, *op.finalStateType);
-  return writer.finish(op.deterministic);
+  return writer;
 }
 
-std::string gdn::toIR(const ChunkGatedDeltaRule &op) {
+std::string gdn::toIR(const CausalConv1d &op) {
+  FunctionWriter writer = start("causal_conv1d", op);
+  writer.addTiling(op.tiling);
+  writer.addResult("y", getOutputShape(op), op.dtype);
+  if (op.finalStateType)
+    writer.addResult("final_state", getStateShape(op), *op.finalStateType);
+  return writer.finish();
+}
+
+std::string gdn::toIR(const CausalConv1dBackward &op) {
+  FunctionWriter writer = start("causal_conv1d_backward", op.forward);
+  writer.addLike("dy", "x");
+  writer.addOptional("dfinal_state", getStateShape(op.forward),
+                     op.forward.finalStateType, "d_final_state");
+  return finishBackward(writer, op.tiling,
+                        {{"x", op.wantsX},
+                         {"weight", op.wantsWeight},
+                         {"bias", op.wantsBias},
+                         {"initial_state", op.wantsInitialState}});
+}
+
+std::string gdn::toIR(const CausalConv1dUpdate &op) {
+  if (op.conv.initialStateType || op.conv.finalStateType)
+    throw Error(ErrorKind::InvalidArgument,
+                "an update keeps its states in a pool, so set 'poolType' in "
+                "place of 'initialStateType' and 'finalStateType'");
+  FunctionWriter writer = start("causal_conv1d_update", op.conv);
+  writer.addPool(getStateShape(op.conv), op.poolType.value_or(op.conv.dtype));
+  writer.addOptional("slots", "?", op.slotsType);
+  writer.addOptional("positions", "?", op.positionsType);
+  writer.addTiling(op.conv.tiling);
+  writer.addResultLike("y", "x");
+  return writer.finish();
+}
+
+//===----------------------------------------------------------------------===//
+// Gated delta rule
+//===----------------------------------------------------------------------===//
+
+static std::string getStateShape(const ChunkGatedDeltaRule &op) {
+  return formatv(op.stateVFirst ? "?x{0}x{2}x{1}" : "?x{0}x{1}x{2}",
+                 op.valueHeads, op.keySize, op.valueSize);
+}
+
+static std::string getOutputShape(const ChunkGatedDeltaRule &op) {
+  return getTokenShape(op.cuSeqlensType.has_value(), op.valueHeads,
+                       op.valueSize);
+}
+
+/// Starts the op called `name` with the inputs and flags of `op`.
+static FunctionWriter start(StringRef name, const ChunkGatedDeltaRule &op) {
   requirePositive("keyHeads", op.keyHeads);
   requirePositive("valueHeads", op.valueHeads);
   requirePositive("keySize", op.keySize);
   requirePositive("valueSize", op.valueSize);
   bool packed = op.cuSeqlensType.has_value();
   std::string keys = getTokenShape(packed, op.keyHeads, op.keySize);
-  std::string values = getTokenShape(packed, op.valueHeads, op.valueSize);
   std::string gates = getTokenShape(packed, op.valueHeads);
   std::string heads = std::to_string(op.valueHeads);
-  std::string state =
-      formatv(op.stateVFirst ? "?x{0}x{2}x{1}" : "?x{0}x{1}x{2}", heads,
-              op.keySize, op.valueSize);
 
-  FunctionWriter writer("chunk_gated_delta_rule");
+  FunctionWriter writer(name, op.deterministic);
   writer.addOperand("q", keys, op.dtype);
   writer.addOperand("k", keys, op.dtype);
-  writer.addOperand("v", values, op.dtype);
+  writer.addOperand("v", getOutputShape(op), op.dtype);
   writer.addOperand("g", gates, op.gateType);
   writer.addOperand("beta", gates, op.betaType.value_or(op.dtype));
   if (op.hasScale)
     writer.addScalar("scale");
   writer.addOptional("A_log", heads, op.aLogType);
   writer.addOptional("dt_bias", heads, op.dtBiasType);
-  writer.addOptional("initial_state", state, op.initialStateType);
+  writer.addOptional("initial_state", getStateShape(op), op.initialStateType);
   writer.addOptional("cu_seqlens", "?", op.cuSeqlensType);
   writer.addFlag("qk_l2norm", op.qkL2Norm);
   writer.addFlag("beta_sigmoid", op.betaSigmoid);
   writer.addFlag("allow_neg_eigval", op.allowNegEigval);
   writer.addFlag("state_v_first", op.stateVFirst);
+  return writer;
+}
+
+static std::string finishForward(FunctionWriter writer,
+                                 const ChunkGatedDeltaRule &op) {
   writer.addTiling(op.tiling);
-  writer.addResult("o", values, op.dtype);
+  writer.addResult("o", getOutputShape(op), op.dtype);
   if (op.hasFinalState)
-    writer.addResult("final_state", state, DType::F32);
-  return writer.finish(op.deterministic);
+    writer.addResult("final_state", getStateShape(op), DType::F32);
+  return writer.finish();
+}
+
+std::string gdn::toIR(const ChunkGatedDeltaRule &op) {
+  return finishForward(start("chunk_gated_delta_rule", op), op);
+}
+
+std::string gdn::toIR(const RecurrentGatedDeltaRule &op) {
+  FunctionWriter writer = start("recurrent_gated_delta_rule", op.rule);
+  if (op.poolType)
+    writer.addPool(getStateShape(op.rule), *op.poolType);
+  writer.addOptional("slots", "?", op.slotsType);
+  return finishForward(std::move(writer), op.rule);
+}
+
+std::string gdn::toIR(const GatedDeltaRuleBackward &op) {
+  FunctionWriter writer = start("gated_delta_rule_backward", op.forward);
+  writer.addLike("do", "v");
+  if (op.forward.hasFinalState)
+    writer.addOptional("dfinal_state", getStateShape(op.forward), DType::F32,
+                       "d_final_state");
+  return finishBackward(writer, op.tiling,
+                        {{"q", op.wantsQ},
+                         {"k", op.wantsK},
+                         {"v", op.wantsV},
+                         {"g", op.wantsG},
+                         {"beta", op.wantsBeta},
+                         {"A_log", op.wantsALog},
+                         {"dt_bias", op.wantsDtBias},
+                         {"initial_state", op.wantsInitialState}});
 }
 
 //===----------------------------------------------------------------------===//
@@ -189,29 +197,65 @@ static int64_t toNumber(std::optional<DType> type) {
   return type ? toNumber(*type) : -1;
 }
 
+/// `members` is a tuple.
 static OperatorSignature makeSignature(int64_t which,
                                        const std::optional<Tiling> &tiling,
-                                       auto... members) {
+                                       auto members) {
   const auto &[kind, chunk, slice, stages] = tiling.value_or(Tiling());
-  return {{which, chunk, slice, stages, toNumber(members)...},
+  auto makeNumbers = [&](auto... member) {
+    return decltype(OperatorSignature::numbers){which, chunk, slice, stages,
+                                                toNumber(member)...};
+  };
+  return {std::apply(makeNumbers, members),
           tiling ? std::optional(kind) : std::nullopt};
 }
 
 // The bindings stop the build when a struct gains a member.
 
-OperatorSignature gdn::getSignature(const CausalConv1d &op) {
+/// All members of `op` but its tiling, and then `others`.
+static auto getMembers(const CausalConv1d &op, auto... others) {
   const auto &[channels, width, dtype, weight, bias, initialState, finalState,
                boundaries, stateLength, silu, deterministic, tiling] = op;
-  return makeSignature(0, tiling, channels, width, dtype, weight, bias,
-                       initialState, finalState, boundaries, stateLength, silu,
-                       deterministic);
+  return std::tuple(channels, width, dtype, weight, bias, initialState,
+                    finalState, boundaries, stateLength, silu, deterministic,
+                    others...);
 }
 
-OperatorSignature gdn::getSignature(const ChunkGatedDeltaRule &op) {
+static auto getMembers(const ChunkGatedDeltaRule &op, auto... others) {
   const auto &[h, hv, k, v, dtype, gate, beta, scale, aLog, dtBias,
                initialState, boundaries, finalState, norm, sigmoid, negative,
                vFirst, deterministic, tiling] = op;
-  return makeSignature(1, tiling, h, hv, k, v, dtype, gate, beta, scale, aLog,
-                       dtBias, initialState, boundaries, finalState, norm,
-                       sigmoid, negative, vFirst, deterministic);
+  return std::tuple(h, hv, k, v, dtype, gate, beta, scale, aLog, dtBias,
+                    initialState, boundaries, finalState, norm, sigmoid,
+                    negative, vFirst, deterministic, others...);
+}
+
+OperatorSignature gdn::getSignature(const CausalConv1d &op) {
+  return makeSignature(0, op.tiling, getMembers(op));
+}
+
+OperatorSignature gdn::getSignature(const ChunkGatedDeltaRule &op) {
+  return makeSignature(1, op.tiling, getMembers(op));
+}
+
+OperatorSignature gdn::getSignature(const CausalConv1dBackward &op) {
+  const auto &[forward, x, weight, bias, state, tiling] = op;
+  return makeSignature(2, tiling, getMembers(forward, x, weight, bias, state));
+}
+
+OperatorSignature gdn::getSignature(const GatedDeltaRuleBackward &op) {
+  const auto &[forward, q, k, v, g, beta, aLog, dtBias, state, tiling] = op;
+  return makeSignature(
+      3, tiling, getMembers(forward, q, k, v, g, beta, aLog, dtBias, state));
+}
+
+OperatorSignature gdn::getSignature(const CausalConv1dUpdate &op) {
+  const auto &[conv, pool, slots, positions] = op;
+  return makeSignature(4, conv.tiling,
+                       getMembers(conv, pool, slots, positions));
+}
+
+OperatorSignature gdn::getSignature(const RecurrentGatedDeltaRule &op) {
+  const auto &[rule, pool, slots] = op;
+  return makeSignature(5, rule.tiling, getMembers(rule, pool, slots));
 }

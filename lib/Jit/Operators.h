@@ -13,12 +13,16 @@ struct OperatorSignature {
   auto operator<=>(const OperatorSignature &) const = default;
 
   /// The first says which operator it is.
-  std::array<int64_t, 24> numbers = {};
+  std::array<int64_t, 32> numbers = {};
   std::optional<std::string> tilingKind;
 };
 
 OperatorSignature getSignature(const CausalConv1d &op);
 OperatorSignature getSignature(const ChunkGatedDeltaRule &op);
+OperatorSignature getSignature(const CausalConv1dBackward &op);
+OperatorSignature getSignature(const GatedDeltaRuleBackward &op);
+OperatorSignature getSignature(const CausalConv1dUpdate &op);
+OperatorSignature getSignature(const RecurrentGatedDeltaRule &op);
 
 } // namespace gdn
 

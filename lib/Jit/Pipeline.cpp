@@ -70,6 +70,7 @@ llvm::Expected<CompiledProgram> gdn::runPipeline(Source &source,
     dump.save("launch-plan.txt", text);
   }
 
+  std::string tileIr = source.getCanonicalText();
   if (failed(runPasses(module, dump, [&](OpPassManager &passes) {
         buildBackEndPipeline(passes, target);
       })))
@@ -81,5 +82,6 @@ llvm::Expected<CompiledProgram> gdn::runPipeline(Source &source,
     return binary.takeError();
   if (llvm::Error error = dump.check())
     return error;
-  return CompiledProgram{target.name, std::move(*plan), std::move(*binary)};
+  return CompiledProgram{target.name, std::move(*plan), std::move(*binary),
+                         std::move(tileIr)};
 }

@@ -17,11 +17,29 @@ Program::Impl::Impl(std::shared_ptr<Engine> engine, Request request,
     results.push_back(result.spec);
 }
 
+/// With one token or none, strides that are odd at other lengths may look
+/// dense.
+static bool hidesStrides(const TensorSpec &spec, const Operand &input) {
+  for (size_t dim = spec.shape.size(); dim-- > 0;)
+    if (spec.shape[dim] == kDynamicSize)
+      return !input.hasStride(dim);
+  return false;
+}
+
 const LoadedProgram *
-Program::Impl::findVariant(const llvm::SmallBitVector &strided) const {
-  for (const Variant &variant : variants)
-    if (variant.strided == strided)
-      return variant.program.get();
+Program::Impl::findVariant(const Call &call,
+                           const llvm::SmallBitVector &strided) const {
+  auto suits = [&](const Variant &variant) {
+    return !strided.test(variant.strided) &&
+           llvm::all_of(variant.strided.set_bits(), [&](unsigned index) {
+             return strided[index] ||
+                    hidesStrides(inputs[index], call.getInput(index));
+           });
+  };
+  for (const Variant *variant = latestVariant.load(std::memory_order_acquire);
+       variant; variant = variant->earlier)
+    if (suits(*variant))
+      return variant->program.get();
   return nullptr;
 }
 
@@ -37,30 +55,29 @@ Program::Impl::select(Tensors tensors, std::optional<DLDevice> place) {
   llvm::SmallBitVector strided = call.findStridedInputs();
   if (strided.none())
     return *normal;
-  {
-    std::shared_lock lock(variantsMutex);
-    if (const LoadedProgram *known = findVariant(strided))
-      return *known;
-  }
+  if (const LoadedProgram *known = findVariant(call, strided))
+    return *known;
   llvm::Expected<Engine::Loaded> loaded =
       engine->load(request, strided, *device);
   if (!loaded)
     return loaded.takeError();
-  std::unique_lock lock(variantsMutex);
-  if (const LoadedProgram *known = findVariant(strided))
+  std::scoped_lock lock(variantsMutex);
+  if (const LoadedProgram *known = findVariant(call, strided))
     return *known;
-  variants.push_back({strided, loaded->program});
+  latestVariant =
+      &variants.emplace_front(Variant{strided, loaded->program, latestVariant});
   return *loaded->program;
 }
 
-llvm::Expected<Sizes> Program::Impl::getSizes(Tensors tensors) {
+llvm::Error Program::Impl::getSizes(Tensors tensors, Sizes &sizes) {
   llvm::Expected<const LoadedProgram &> program = select(tensors, std::nullopt);
   if (!program)
     return program.takeError();
   Call call(program->compiled->plan, tensors);
   if (llvm::Error error = call.evaluate())
     return error;
-  return call.getSizes();
+  call.getSizes(sizes);
+  return llvm::Error::success();
 }
 
 llvm::Error Program::Impl::checkHostInputs(Tensors tensors) {
@@ -70,7 +87,7 @@ llvm::Error Program::Impl::checkHostInputs(Tensors tensors) {
   Call call(program->compiled->plan, tensors);
   if (llvm::Error error = call.evaluate())
     return error;
-  return call.checkBoundaries();
+  return call.checkContents();
 }
 
 llvm::Error Program::Impl::run(Tensors tensors, Tensors outputs,
@@ -92,7 +109,7 @@ llvm::Error Program::Impl::run(Tensors tensors, Tensors outputs,
   if (llvm::Error error = call.bindOutputs(outputs, workspace, place))
     return error;
   if (options.checkBoundaries && place.device_type == kDLCPU)
-    if (llvm::Error error = call.checkBoundaries())
+    if (llvm::Error error = call.checkContents())
       return error;
   return program->executable->run(call, options);
 }
@@ -125,7 +142,13 @@ DLDevice Program::getDLDevice() const {
 CompileInfo Program::getCompileInfo() const { return info; }
 
 Sizes Program::getSizes(Tensors inputs) const {
-  return valueOrThrow(impl->getSizes(inputs));
+  Sizes sizes;
+  getSizes(inputs, sizes);
+  return sizes;
+}
+
+void Program::getSizes(Tensors inputs, Sizes &sizes) const {
+  throwIfFailed(impl->getSizes(inputs, sizes));
 }
 
 void Program::checkHostInputs(Tensors inputs) const {

@@ -5,7 +5,8 @@
 
 #include "Engine.h"
 
-#include <shared_mutex>
+#include <atomic>
+#include <forward_list>
 
 namespace gdn {
 
@@ -15,7 +16,7 @@ public:
        std::shared_ptr<Device> device,
        std::shared_ptr<const LoadedProgram> normal);
 
-  llvm::Expected<Sizes> getSizes(Tensors tensors);
+  llvm::Error getSizes(Tensors tensors, Sizes &sizes);
   llvm::Error checkHostInputs(Tensors tensors);
   llvm::Error run(Tensors tensors, Tensors outputs, Workspace workspace,
                   RunOptions options);
@@ -29,13 +30,15 @@ private:
   struct Variant {
     llvm::SmallBitVector strided;
     std::shared_ptr<const LoadedProgram> program;
+    const Variant *earlier;
   };
 
   /// Checks the inputs' types, and their data if `place` says where it must be.
   /// Returns the variant that can read them in place.
   llvm::Expected<const LoadedProgram &> select(Tensors tensors,
                                                std::optional<DLDevice> place);
-  const LoadedProgram *findVariant(const llvm::SmallBitVector &strided) const;
+  const LoadedProgram *findVariant(const Call &call,
+                                   const llvm::SmallBitVector &strided) const;
 
   std::shared_ptr<Engine> engine;
   Request request;
@@ -43,8 +46,10 @@ private:
   std::shared_ptr<const LoadedProgram> normal;
   std::vector<TensorSpec> inputs, results;
 
-  std::shared_mutex variantsMutex;
-  std::vector<Variant> variants;
+  /// Only those who add a variant lock. The others follow the chain.
+  std::mutex variantsMutex;
+  std::forward_list<Variant> variants;
+  std::atomic<const Variant *> latestVariant = nullptr;
 };
 
 } // namespace gdn

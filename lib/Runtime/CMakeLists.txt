@@ -8,6 +8,7 @@ gdn_add_library(GdnRuntime
   Cache/Key.cpp
   Cache/ProgramCache.cpp
   Call.cpp
+  Contents.cpp
   CpuDevice.cpp
   Cuda/CudaModule.cpp
   Cuda/Driver.cpp
@@ -20,4 +21,5 @@ gdn_add_library(GdnRuntime
   GpuDevice.cpp
   LaunchPlan.cpp
   Operand.cpp
+  Overlap.cpp
   LINK GdnCpuRuntime GdnEmulator GdnTarget LLVMSupport ${CMAKE_DL_LIBS})

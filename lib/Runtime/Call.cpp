@@ -2,22 +2,13 @@
 
 #include "gdn/Runtime/Call.h"
 
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
-
-#include <cstring>
 
 using namespace gdn;
 using namespace gdn::plan;
 
 static constexpr ErrorKind kInvalid = ErrorKind::InvalidArgument;
-
-template <typename T>
-static T readHost(uintptr_t address) {
-  T value;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  std::memcpy(&value, reinterpret_cast<const void *>(address), sizeof(T));
-  return value;
-}
 
 template <typename Expected>
 static llvm::Error checkCount(const LaunchPlan &plan, const char *role,
@@ -53,7 +44,7 @@ llvm::SmallBitVector Call::findStridedInputs() const {
   for (auto [index, input] : llvm::enumerate(plan.inputs)) {
     if (input.alignment == 0 || getInput(index).hasAlignedRows(input.alignment))
       continue;
-    strided.resize(index + 1);
+    strided.resize(plan.inputs.size());
     strided.set(index);
   }
   return strided;
@@ -100,9 +91,9 @@ llvm::Expected<int64_t> Call::evaluate(const Step &step) const {
     int64_t lhs = values[check.lhs], rhs = values[check.rhs];
     if (values[check.condition] <= 0 || check.holds(lhs, rhs))
       return 0;
+    static constexpr std::array kVerbs = {"is not", "exceeds", "is less than"};
     return makeFailure(kInvalid, "{0} ({1} {2} {3})", check.message, lhs,
-                       check.relation == Relation::Equal ? "is not" : "exceeds",
-                       rhs);
+                       kVerbs[llvm::to_underlying(check.relation)], rhs);
   }
   default:
     break;
@@ -133,15 +124,15 @@ llvm::Error Call::evaluate() {
   return llvm::Error::success();
 }
 
-Sizes Call::getSizes() const {
-  Sizes sizes{.workspaceBytes =
-                  static_cast<size_t>(values[plan.workspaceBytes])};
-  for (const Result &result : plan.results) {
-    std::vector<int64_t> &shape = sizes.resultShapes.emplace_back();
-    for (ValueId size : result.sizes)
-      shape.push_back(values[size]);
+void Call::getSizes(Sizes &sizes) const {
+  sizes.workspaceBytes = static_cast<size_t>(values[plan.workspaceBytes]);
+  sizes.resultShapes.resize(plan.results.size());
+  for (auto [result, shape] :
+       llvm::zip_equal(plan.results, sizes.resultShapes)) {
+    shape.resize(result.sizes.size());
+    for (auto [id, size] : llvm::zip_equal(result.sizes, shape))
+      size = values[id];
   }
-  return sizes;
 }
 
 //===----------------------------------------------------------------------===//
@@ -157,7 +148,9 @@ llvm::Error Call::checkResult(size_t index, DLDevice device) const {
     if (size != values[expected])
       return result.refuse(
           "must have the shape {0} for these inputs, but has {1}",
-          spellShape(getSizes().resultShapes[index]),
+          spellShape(
+              llvm::map_to_vector(plan.results[index].sizes,
+                                  [&](ValueId id) { return values[id]; })),
           spellShape(result.getShape()));
   if (llvm::Error error = result.checkDense())
     return error;
@@ -187,21 +180,42 @@ llvm::Error Call::checkOverlaps() const {
   auto start = reinterpret_cast<uintptr_t>(workspace.data);
   ByteRange used{start, start + values[plan.workspaceBytes]};
 
+  llvm::SmallVector<ByteRange, 16> ranges;
   for (size_t index = 0; index < results.size(); ++index) {
     Operand result = getResult(index);
     ByteRange range = result.getRange();
     if (range.overlaps(used))
       return result.refuse("overlaps the workspace");
-    for (size_t other = 0; other < index; ++other)
-      if (range.overlaps(getResult(other).getRange()))
+    for (auto [other, earlier] : llvm::enumerate(ranges))
+      if (range.overlaps(earlier))
         return result.refuse("overlaps {0}", getResult(other).getLabel());
-    for (size_t other = 0; other < inputs.size(); ++other)
-      if (getInput(other).touches(range))
-        return result.refuse("overlaps {0}", getInput(other).getLabel());
+    ranges.push_back(range);
   }
-  for (size_t index = 0; index < inputs.size(); ++index)
-    if (getInput(index).touches(used))
-      return getInput(index).refuse("overlaps the workspace");
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    Operand input = getInput(index);
+    ByteRange whole = input.getRange();
+    for (auto [other, range] : llvm::enumerate(ranges))
+      if (whole.overlaps(range) && input.touches(range))
+        return getResult(other).refuse("overlaps {0}", input.getLabel());
+    if (whole.overlaps(used) && input.touches(used))
+      return input.refuse("overlaps the workspace");
+  }
+  return llvm::Error::success();
+}
+
+llvm::Error Call::checkInPlaceInputs() const {
+  for (auto [index, input] : llvm::enumerate(plan.inputs)) {
+    if (!input.spec.isInPlace)
+      continue;
+    Operand changed = getInput(index);
+    if (changed.overlapsItself())
+      return changed.refuse("is changed in place, but its strides give two "
+                            "elements one address");
+    for (size_t other = 0; other < inputs.size(); ++other)
+      if (other != index && changed.overlaps(getInput(other)))
+        return changed.refuse("is changed in place, but overlaps {0}",
+                              getInput(other).getLabel());
+  }
   return llvm::Error::success();
 }
 
@@ -216,45 +230,9 @@ llvm::Error Call::bindOutputs(Tensors newResults, Workspace newWorkspace,
       return error;
   if (llvm::Error error = checkWorkspace())
     return error;
-  return checkOverlaps();
-}
-
-//===----------------------------------------------------------------------===//
-// Boundaries
-//===----------------------------------------------------------------------===//
-
-llvm::Error Call::check(const Boundaries &boundaries) const {
-  Operand input = getInput(boundaries.input);
-  bool wide = plan.inputs[boundaries.input].spec.dtype == DType::I64;
-  auto read = [&](int64_t entry) -> int64_t {
-    int64_t at = values[boundaries.offset] + entry * values[boundaries.stride];
-    return wide ? readHost<int64_t>(input.getAddress() + at * sizeof(int64_t))
-                : readHost<int32_t>(input.getAddress() + at * sizeof(int32_t));
-  };
-
-  if (values[boundaries.count] == 0)
-    return input.refuse("must start at 0, but is empty");
-  int64_t previous = read(0);
-  if (previous != 0)
-    return input.refuse("must start at 0, but starts at {0}", previous);
-  for (int64_t entry = 1; entry < values[boundaries.count]; ++entry) {
-    int64_t current = read(entry);
-    if (current < previous)
-      return input.refuse("must never decrease, but entry {0} is {1} after {2}",
-                          entry, current, previous);
-    previous = current;
-  }
-  if (previous > values[boundaries.limit])
-    return input.refuse("ends at {0}, but there are only {1} tokens", previous,
-                        values[boundaries.limit]);
-  return llvm::Error::success();
-}
-
-llvm::Error Call::checkBoundaries() const {
-  for (const Boundaries &boundaries : plan.boundaries)
-    if (llvm::Error error = check(boundaries))
-      return error;
-  return llvm::Error::success();
+  if (llvm::Error error = checkOverlaps())
+    return error;
+  return checkInPlaceInputs();
 }
 
 //===----------------------------------------------------------------------===//
@@ -279,7 +257,7 @@ int64_t Call::getSlot(const Slot &slot) const {
   case Base::None:
     if (const Step &step = plan.steps[slot.value];
         step.opcode == Opcode::Scalar)
-      return readHost<uint32_t>(getInput(step.lhs).getAddress());
+      return getInput(step.lhs).read<uint32_t>(0);
     break;
   case Base::Input:
     base = startOf(getInput(slot.index));

@@ -2,6 +2,7 @@
 
 #include "Devices.h"
 #include "gdn/Runtime/Cpu/CpuModule.h"
+#include "gdn/Runtime/Cpu/ThreadPool.h"
 #include "gdn/Runtime/Executable.h"
 
 using namespace gdn;
@@ -9,10 +10,16 @@ using namespace gdn;
 namespace {
 class CpuExecutable : public Executable {
 public:
-  explicit CpuExecutable(std::unique_ptr<CpuModule> module)
-      : module(std::move(module)) {}
+  CpuExecutable(std::unique_ptr<CpuModule> module, const Binary &binary)
+      : module(std::move(module)) {
+    for (const KernelInfo &kernel : binary.kernels)
+      scratchBytes = std::max(scratchBytes, kernel.scratchBytes);
+  }
 
   llvm::Error run(const Call &call, const RunOptions &options) const override {
+    // Now, so that a lack of memory cannot leave a state half updated.
+    if (llvm::Error error = reserveScratch(scratchBytes))
+      return withKind(ErrorKind::Unavailable, std::move(error));
     for (const plan::Launch &launch : call.getPlan().launches)
       if (llvm::Error error =
               module->launch(launch.kernel, call.pack(launch), options.threads))
@@ -22,6 +29,8 @@ public:
 
 private:
   std::unique_ptr<CpuModule> module;
+  /// The most that any kernel needs.
+  int64_t scratchBytes = 0;
 };
 
 class CpuDevice : public Device {
@@ -34,7 +43,7 @@ public:
     auto module = CpuModule::load(binary, getTarget());
     if (!module)
       return withKind(ErrorKind::Unavailable, module.takeError());
-    return std::make_unique<CpuExecutable>(std::move(*module));
+    return std::make_unique<CpuExecutable>(std::move(*module), binary);
   }
 };
 } // namespace

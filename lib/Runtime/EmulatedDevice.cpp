@@ -22,7 +22,8 @@ static void addBuffers(const Call &call, emu::GlobalMemory &memory) {
   for (auto [index, input] : llvm::enumerate(plan.inputs))
     if (!input.spec.isScalar)
       add(input.spec.name, call.getInput(index).getRange(),
-          emu::BufferKind::ReadOnly);
+          input.spec.isInPlace ? emu::BufferKind::ReadWrite
+                               : emu::BufferKind::ReadOnly);
   for (auto [index, result] : llvm::enumerate(plan.results))
     add(result.spec.name, call.getResult(index).getRange(),
         emu::BufferKind::Uninitialized);

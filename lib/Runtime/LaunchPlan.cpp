@@ -56,12 +56,8 @@ public:
       print(input);
     for (const Requirement &requirement : plan.requirements)
       print(requirement);
-    for (const Boundaries &check : plan.boundaries)
-      os << formatv("  boundaries {0} offset {1} count {2} stride {3} limit "
-                    "{4}\n",
-                    plan.inputs[check.input].spec.name, texts[check.offset],
-                    texts[check.count], texts[check.stride],
-                    texts[check.limit]);
+    for (const Contents &check : plan.contents)
+      print(check);
     for (const Result &result : plan.results) {
       os << formatv("  result {0}: {1} [", result.spec.name,
                     getName(result.spec.dtype));
@@ -145,16 +141,33 @@ private:
     }
     if (input.alignment)
       os << " aligned to " << input.alignment;
+    if (input.spec.isInPlace)
+      os << " in place";
     os << "\n";
   }
 
   void print(const Requirement &requirement) {
+    static constexpr std::array kSigns = {" == ", " <= ", " >= "};
     os << "  require " << texts[requirement.lhs]
-       << (requirement.relation == Relation::Equal ? " == " : " <= ")
+       << kSigns[llvm::to_underlying(requirement.relation)]
        << texts[requirement.rhs];
     if (plan.steps[requirement.condition].opcode != Opcode::Constant)
       os << " if " << texts[requirement.condition] << " > 0";
     os << ": " << requirement.message << "\n";
+  }
+
+  void print(const Contents &check) {
+    static constexpr std::array kRules = {"boundaries", "slots", "nonnegative",
+                                          "spans"};
+    os << formatv("  {0} {1} offset {2} count {3} stride {4}",
+                  kRules[llvm::to_underlying(check.rule)],
+                  plan.inputs[check.input].spec.name, texts[check.offset],
+                  texts[check.count], texts[check.stride]);
+    if (check.rule == Rule::Spans)
+      os << " and " << texts[check.columnStride];
+    if (check.rule != Rule::Nonnegative)
+      os << " limit " << texts[check.limit];
+    os << "\n";
   }
 
   static constexpr size_t kLongestExpression = 100;

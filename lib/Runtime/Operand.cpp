@@ -2,7 +2,6 @@
 
 #include "gdn/Runtime/Operand.h"
 
-#include "llvm/ADT/SmallVector.h"
 #include "llvm/Support/MathExtras.h"
 
 using namespace gdn;
@@ -109,6 +108,10 @@ llvm::Error Operand::checkData(DLDevice device, size_t alignment) const {
   return llvm::Error::success();
 }
 
+bool Operand::isReadable() const {
+  return canReach({kDLCPU, 0}, tensor.device) && (tensor.data || isEmpty());
+}
+
 llvm::Error Operand::checkDense() const {
   for (size_t dim = 0; dim < spec.shape.size(); ++dim)
     if (hasStride(dim) && getStride(dim) != getDenseStride(dim))
@@ -137,51 +140,6 @@ ByteRange Operand::getRange() const {
     (reach < 0 ? range.begin : range.end) += reach;
   }
   return range;
-}
-
-namespace {
-struct Axis {
-  uint64_t strideBytes, size;
-};
-} // namespace
-
-/// Whether `range` holds a byte of the block that spans `block` and has `axes`,
-/// the widest first.
-static bool touchesBlock(ByteRange range, ByteRange block,
-                         ArrayRef<Axis> axes) {
-  if (!block.overlaps(range))
-    return false;
-  if (axes.empty())
-    return true;
-  auto [stride, size] = axes.front();
-  uint64_t partBytes = block.size() - (size - 1) * stride;
-  uintptr_t firstEnd = block.begin + partBytes;
-  uint64_t first =
-      range.begin < firstEnd ? 0 : (range.begin - firstEnd) / stride + 1;
-  uint64_t last = std::min(size - 1, (range.end - 1 - block.begin) / stride);
-  // Of three disjoint parts that meet the range, the middle one is inside it.
-  if (last >= first + 2)
-    return true;
-  for (uint64_t part = first; part <= last; ++part) {
-    uintptr_t begin = block.begin + part * stride;
-    if (touchesBlock(range, {begin, begin + partBytes}, axes.drop_front()))
-      return true;
-  }
-  return false;
-}
-
-bool Operand::touches(ByteRange range) const {
-  ByteRange whole = getRange();
-  if (!whole.overlaps(range))
-    return false;
-  llvm::SmallVector<Axis, 8> axes;
-  for (auto [dim, size] : llvm::enumerate(getShape()))
-    if (hasStride(dim) && getStride(dim) != 0)
-      axes.push_back({llvm::AbsoluteValue(getStride(dim) * getElementBytes()),
-                      static_cast<uint64_t>(size)});
-  llvm::sort(axes,
-             [](Axis a, Axis b) { return a.strideBytes > b.strideBytes; });
-  return touchesBlock(range, whole, axes);
 }
 
 bool Operand::hasAlignedRows(int64_t bytes) const {

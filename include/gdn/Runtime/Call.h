@@ -33,14 +33,14 @@ public:
   /// so `checkInputData` may be left out if only sizes are wanted.
   llvm::Error evaluate();
 
-  Sizes getSizes() const;
+  void getSizes(Sizes &sizes) const;
 
   /// Checks and records all that the call writes.
   llvm::Error bindOutputs(Tensors results, Workspace workspace,
                           DLDevice device);
 
-  /// The inputs must be in host memory.
-  llvm::Error checkBoundaries() const;
+  /// Checks the entries of those inputs that the host can read.
+  llvm::Error checkContents() const;
 
   const LaunchPlan &getPlan() const { return plan; }
   Operand getInput(size_t index) const {
@@ -61,7 +61,7 @@ private:
   llvm::Error checkResult(size_t index, DLDevice device) const;
   llvm::Error checkWorkspace() const;
   llvm::Error checkOverlaps() const;
-  llvm::Error check(const plan::Boundaries &boundaries) const;
+  llvm::Error checkInPlaceInputs() const;
   int64_t getSlot(const plan::Slot &slot) const;
 
   const LaunchPlan &plan;

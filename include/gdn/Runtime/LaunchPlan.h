@@ -44,11 +44,13 @@ struct Step {
 /// Applies an arithmetic opcode. Fails on overflow and on division by zero.
 std::optional<int64_t> apply(Opcode opcode, int64_t lhs, int64_t rhs);
 
-enum class Relation : uint8_t { Equal, AtMost };
+enum class Relation : uint8_t { Equal, AtMost, AtLeast };
 
+/// A refusal speaks of `lhs`, so that is the value and `rhs` its bound.
 struct Requirement {
   bool holds(int64_t left, int64_t right) const {
-    return relation == Relation::Equal ? left == right : left <= right;
+    return left == right ||
+           relation == (left < right ? Relation::AtMost : Relation::AtLeast);
   }
 
   Relation relation = Relation::Equal;
@@ -97,13 +99,19 @@ struct Launch {
   std::vector<Slot> slots;
 };
 
-/// A tile.require_boundaries on a view of an input.
-struct Boundaries {
-  bool operator==(const Boundaries &) const = default;
+/// Each stands for the `tile.require_` op of its name.
+enum class Rule : uint8_t { Boundaries, Slots, Nonnegative, Spans };
 
+/// A rule for the entries of a view of an input.
+struct Contents {
+  bool operator==(const Contents &) const = default;
+
+  Rule rule = Rule::Boundaries;
   uint32_t input = 0;
-  /// `offset` and `stride` are in elements.
+  /// `offset` and the strides are in elements.
   ValueId offset = 0, count = 0, stride = 0, limit = 0;
+  /// From the start of a span to its end.
+  ValueId columnStride = 0;
 };
 
 } // namespace gdn::plan
@@ -119,7 +127,7 @@ struct LaunchPlan {
   /// All of them run, in order, before the first launch.
   std::vector<plan::Step> steps;
   std::vector<plan::Requirement> requirements;
-  std::vector<plan::Boundaries> boundaries;
+  std::vector<plan::Contents> contents;
   std::vector<plan::Temporary> temporaries;
   plan::ValueId workspaceBytes = 0;
   std::vector<plan::Launch> launches;

@@ -7,6 +7,9 @@
 
 #include "llvm/ADT/ArrayRef.h"
 
+#include <bit>
+#include <cstring>
+
 namespace gdn {
 
 /// The addresses from `begin` up to but not including `end`.
@@ -35,6 +38,7 @@ public:
   llvm::ArrayRef<int64_t> getShape() const {
     return {tensor.shape, static_cast<size_t>(tensor.ndim)};
   }
+  int64_t getElementBytes() const { return tensor.dtype.bits / 8; }
   bool isEmpty() const { return llvm::is_contained(getShape(), 0); }
 
   /// A stride that never separates two elements means nothing, and frameworks
@@ -50,13 +54,32 @@ public:
   }
   /// From the lowest element to the highest, with all gaps between.
   ByteRange getRange() const;
-  /// Whether an element lies in `range`. May err towards yes if the tensor
-  /// overlaps itself.
+
+  // These three look at elements and not at gaps. They err towards yes only for
+  // strides so tangled that a short search does not settle the matter.
+
   bool touches(ByteRange range) const;
+  bool overlaps(const Operand &other) const;
+  bool overlapsItself() const;
 
   /// Whether the last stride is 1, and the address and all other strides are
   /// multiples of `bytes`.
   bool hasAlignedRows(int64_t bytes) const;
+
+  /// Whether its elements, if it has any, lie in host memory.
+  bool isReadable() const;
+  /// `offset` is in elements, which must be of the size of `T`.
+  template <typename T>
+  T read(int64_t offset) const {
+    T value;
+    std::memcpy(&value, std::bit_cast<const T *>(getAddress()) + offset,
+                sizeof(T));
+    return value;
+  }
+  int64_t readInteger(int64_t offset) const {
+    return spec.dtype == DType::I64 ? read<int64_t>(offset)
+                                    : read<int32_t>(offset);
+  }
 
   /// As in "input 'x'".
   std::string getLabel() const;
@@ -70,7 +93,6 @@ public:
   }
 
 private:
-  int64_t getElementBytes() const { return tensor.dtype.bits / 8; }
   int64_t getDenseStride(size_t dim) const;
   bool offsetsFit() const;
 

@@ -24,7 +24,7 @@ static_assert(kEntryHeaderBytes ==
     auto &[__VA_ARGS__] = object;                                              \
     archive.visitAll(__VA_ARGS__);                                             \
   }
-MEMBERS(TensorSpec, name, dtype, shape, isScalar)
+MEMBERS(TensorSpec, name, dtype, shape, isScalar, isInPlace)
 MEMBERS(plan::Step, opcode, lhs, rhs)
 MEMBERS(plan::Requirement, relation, lhs, rhs, condition, message)
 MEMBERS(plan::Input, spec, strides, alignment)
@@ -32,12 +32,12 @@ MEMBERS(plan::Result, spec, sizes)
 MEMBERS(plan::Temporary, offset, bytes)
 MEMBERS(plan::Slot, base, index, value)
 MEMBERS(plan::Launch, kernel, programs, slots)
-MEMBERS(plan::Boundaries, input, offset, count, stride, limit)
-MEMBERS(LaunchPlan, name, inputs, results, steps, requirements, boundaries,
+MEMBERS(plan::Contents, rule, input, offset, count, stride, limit, columnStride)
+MEMBERS(LaunchPlan, name, inputs, results, steps, requirements, contents,
         temporaries, workspaceBytes, launches)
 MEMBERS(KernelInfo, symbol, threads, scratchBytes)
 MEMBERS(Binary, kernels, code, ptx)
-MEMBERS(CompiledProgram, target, plan, binary)
+MEMBERS(CompiledProgram, target, plan, binary, tileIr)
 #undef MEMBERS
 
 namespace {

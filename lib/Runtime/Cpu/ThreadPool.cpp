@@ -75,13 +75,13 @@ public:
   /// Null if the system has no thread to give. A worker lives as long as the
   /// process: joining threads in static destructors invites deadlock.
   static Worker *start() {
-    auto worker = std::make_unique<Worker>();
     try {
+      auto worker = std::make_unique<Worker>();
       std::thread(&Worker::serve, worker.get()).detach();
-    } catch (const std::system_error &) {
+      return worker.release();
+    } catch (const std::exception &) {
       return nullptr;
     }
-    return worker.release();
   }
 
   /// A worker that cannot get its scratch leaves the job to the others.
@@ -144,6 +144,9 @@ private:
   std::condition_variable changed;
 };
 
+/// Has room for any machine's cores, so that a launch allocates nothing.
+using Team = SmallVector<Worker *, 256>;
+
 /// Holds as many workers as the widest launch has asked for, however many
 /// launches run at once.
 class Pool {
@@ -159,7 +162,7 @@ public:
   }
 
   /// Gives fewer than `wanted` if other launches hold the rest.
-  SmallVector<Worker *> borrow(size_t wanted) {
+  Team borrow(size_t wanted) {
     std::scoped_lock lock(mutex);
     for (; started < wanted; ++started) {
       Worker *worker = Worker::start();
@@ -169,7 +172,7 @@ public:
     }
     // The last to return are the likeliest to be awake.
     size_t kept = idle.size() - std::min(wanted, idle.size());
-    SmallVector<Worker *> workers(idle.begin() + kept, idle.end());
+    Team workers(idle.begin() + kept, idle.end());
     idle.truncate(kept);
     return workers;
   }
@@ -181,30 +184,41 @@ public:
 
 private:
   std::mutex mutex;
-  SmallVector<Worker *> idle;
+  Team idle;
   size_t started = 0;
 };
 
 } // namespace
 
+static thread_local Scratch callerScratch;
+
+Error gdn::reserveScratch(size_t bytes) {
+  if (callerScratch.reserve(bytes))
+    return Error::success();
+  return createStringError(std::errc::not_enough_memory,
+                           "cannot allocate %zu bytes of scratch for a kernel",
+                           bytes);
+}
+
 Error gdn::runPrograms(int64_t programs, int threads, size_t scratchBytes,
                        function_ref<void(int64_t, void *)> body) {
   if (programs <= 0)
     return Error::success();
-  static thread_local Scratch scratch;
-  if (!scratch.reserve(scratchBytes))
-    return createStringError(
-        std::errc::not_enough_memory,
-        "cannot allocate %zu bytes of scratch for a kernel", scratchBytes);
+  if (Error error = reserveScratch(scratchBytes))
+    return error;
 
   int64_t team = std::clamp<int64_t>(threads, 1, programs);
   Job job{body, static_cast<uint64_t>(programs),
           std::max<uint64_t>(1, programs / (team * kBatchesPerThread))};
+  if (team == 1) {
+    job.work(callerScratch);
+    return Error::success();
+  }
   Pool &pool = Pool::get();
-  SmallVector<Worker *> workers = pool.borrow(team - 1);
+  Team workers = pool.borrow(team - 1);
   for (Worker *worker : workers)
     worker->offer(job, scratchBytes);
-  job.work(scratch);
+  job.work(callerScratch);
   for (Worker *worker : workers)
     worker->withdraw();
   pool.giveBack(workers);

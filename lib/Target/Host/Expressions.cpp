@@ -68,8 +68,8 @@ void Expressions::require(ValueId lhs, Relation relation, ValueId rhs,
                           message.str()};
   std::optional<int64_t> left = getConstant(lhs), right = getConstant(rhs);
   if (lhs == rhs || (left && right && requirement.holds(*left, *right)) ||
-      (relation == Relation::AtMost && left == 0 &&
-       notNegative.contains(rhs)) ||
+      (relation == Relation::AtLeast && right == 0 &&
+       notNegative.contains(lhs)) ||
       getConstant(requirement.condition).value_or(1) <= 0 ||
       !required.emplace(lhs, relation, rhs, requirement.condition).second)
     return;
@@ -79,7 +79,7 @@ void Expressions::require(ValueId lhs, Relation relation, ValueId rhs,
 
 void Expressions::requireNotNegative(ValueId value, const llvm::Twine &message,
                                      std::optional<ValueId> condition) {
-  require(constant(0), Relation::AtMost, value, message, condition);
+  require(value, Relation::AtLeast, constant(0), message, condition);
   // Steps run in order, so later ones may count on it.
   if (!condition)
     notNegative.insert(value);

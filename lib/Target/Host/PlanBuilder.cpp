@@ -62,6 +62,15 @@ static std::optional<Opcode> getOpcode(Operation *op) {
       .Default(std::nullopt);
 }
 
+static std::optional<Rule> getRule(Operation *op) {
+  return TypeSwitch<Operation *, std::optional<Rule>>(op)
+      .Case([](tile::RequireBoundariesOp) { return Rule::Boundaries; })
+      .Case([](tile::RequireSlotsOp) { return Rule::Slots; })
+      .Case([](tile::RequireNonnegativeOp) { return Rule::Nonnegative; })
+      .Case([](tile::RequireSpansOp) { return Rule::Spans; })
+      .Default(std::nullopt);
+}
+
 /// The buffer of which `value` is the whole, in the same order.
 static Value skipReshapes(Value value) {
   while (isa_and_present<memref::ExpandShapeOp, memref::CollapseShapeOp,
@@ -87,7 +96,7 @@ private:
   LogicalResult add(memref::DimOp op);
   LogicalResult add(tile::WorkspaceOp op);
   LogicalResult add(tile::RequireOp op);
-  LogicalResult add(tile::RequireBoundariesOp op);
+  LogicalResult addContents(Operation *op, Rule rule);
   LogicalResult add(tile::LaunchOp op);
   LogicalResult add(func::ReturnOp op);
 
@@ -156,6 +165,8 @@ LogicalResult PlanBuilder::addInput(BlockArgument argument) {
   plan.inputs.push_back({makeSpec(name, type),
                          {strides.begin(), strides.end()},
                          isStrided ? 0 : tile::getNaturalAlignment(type)});
+  plan.inputs.back().spec.isInPlace =
+      function.getArgAttr(index, tile::kInPlaceAttr) != nullptr;
 
   View &view = views[argument] = {Base::Input, index, "'" + name + "'",
                                   exprs.constant(0)};
@@ -238,22 +249,29 @@ LogicalResult PlanBuilder::add(tile::WorkspaceOp op) {
 }
 
 LogicalResult PlanBuilder::add(tile::RequireOp op) {
-  bool equal = op.getRelation() == tile::Relation::Equal;
-  exprs.require(scalars.at(op.getLhs()),
-                equal ? Relation::Equal : Relation::AtMost,
-                scalars.at(op.getRhs()), op.getMessage());
+  ValueId lhs = scalars.at(op.getLhs()), rhs = scalars.at(op.getRhs());
+  if (op.getRelation() == tile::Relation::Equal)
+    exprs.require(lhs, Relation::Equal, rhs, op.getMessage());
+  else if (exprs.getConstant(lhs) && !exprs.getConstant(rhs))
+    exprs.require(rhs, Relation::AtLeast, lhs, op.getMessage());
+  else
+    exprs.require(lhs, Relation::AtMost, rhs, op.getMessage());
   return success();
 }
 
-LogicalResult PlanBuilder::add(tile::RequireBoundariesOp op) {
-  const View &view = views.at(op.getBoundaries());
+/// These ops take a memref, and then a limit if their rule has one.
+LogicalResult PlanBuilder::addContents(Operation *op, Rule rule) {
+  const View &view = views.at(op->getOperand(0));
   if (view.base != Base::Input)
-    return op.emitOpError("is checked before any launch, so it needs a view "
-                          "of an input");
-  Boundaries check{view.index, view.offset, view.sizes[0], view.strides[0],
-                   scalars.at(op.getLimit())};
-  if (!llvm::is_contained(plan.boundaries, check))
-    plan.boundaries.push_back(check);
+    return op->emitOpError("is checked before any launch, so it needs a view "
+                           "of an input");
+  Contents check{rule, view.index, view.offset, view.sizes[0], view.strides[0]};
+  if (op->getNumOperands() > 1)
+    check.limit = scalars.at(op->getOperand(1));
+  if (rule == Rule::Spans)
+    check.columnStride = view.strides[1];
+  if (!llvm::is_contained(plan.contents, check))
+    plan.contents.push_back(check);
   return success();
 }
 
@@ -284,9 +302,15 @@ LogicalResult PlanBuilder::add(tile::LaunchOp op) {
        zip_equal(op.getArguments(), kernel.getArguments())) {
     auto view = views.find(argument);
     if (view != views.end() && view->second.base == Base::Input &&
-        tile::isWritten(parameter))
-      return op.emitError("inputs are read-only, but ")
-             << op.getKernelAttr() << " writes to " << view->second.label;
+        !plan.inputs[view->second.index].spec.isInPlace &&
+        tile::isWritten(parameter)) {
+      InFlightDiagnostic diag = op.emitError("inputs are read-only, but ")
+                                << op.getKernelAttr() << " writes to "
+                                << view->second.label;
+      diag.attachNote() << "mark an argument that may change as '"
+                        << tile::kInPlaceAttr << "'";
+      return diag;
+    }
     pack(argument, launch.slots);
   }
 
@@ -327,10 +351,12 @@ LogicalResult PlanBuilder::visit(Operation *op) {
     scalars[op->getResult(0)] = value;
     return success();
   }
+  if (std::optional<Rule> rule = getRule(op))
+    return addContents(op, *rule);
   return TypeSwitch<Operation *, LogicalResult>(op)
       .Case<arith::ConstantOp, memref::DimOp, tile::WorkspaceOp,
-            tile::RequireOp, tile::RequireBoundariesOp, tile::LaunchOp,
-            func::ReturnOp>([&](auto known) { return add(known); })
+            tile::RequireOp, tile::LaunchOp, func::ReturnOp>(
+          [&](auto known) { return add(known); })
       .Case<memref::SubViewOp, memref::ExpandShapeOp, memref::CollapseShapeOp,
             memref::TransposeOp, memref::CastOp>([&](auto known) {
         View view = makeView(known);

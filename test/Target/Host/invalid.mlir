@@ -125,6 +125,7 @@ tile.kernel @fill(%x: memref<16xf32>) {
 }
 func.func @writes_input(%x: memref<16xf32> {tile.name = "x"}) {
   %c1 = arith.constant 1 : index
+  // expected-note @below {{mark an argument that may change as 'tile.in_place'}}
   // expected-error @below {{inputs are read-only, but @fill writes to 'x'}}
   tile.launch @fill grid(%c1) (%x) : memref<16xf32>
   return

@@ -80,7 +80,7 @@ func.func @arithmetic(%x: memref<?xf32>) {
 
 // Temporaries are laid out in order; a reshaped result is none of them.
 //      CHECK: plan temporaries
-//      CHECK:   require 0 <= (arg0.size0 - 1): dimension 0 of a temporary buffer would have a negative size
+//      CHECK:   require (arg0.size0 - 1) >= 0: dimension 0 of a temporary buffer would have a negative size
 // CHECK-NEXT:   result result0: f16 [(arg0.size0 * 8)]
 // CHECK-NEXT:   temporary0: 24 bytes at 0
 // CHECK-NEXT:   temporary1: ((arg0.size0 - 1) * 4) bytes at 128

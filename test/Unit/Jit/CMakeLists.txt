@@ -3,6 +3,7 @@ gdn_add_unit_test(JitTests
   ArgumentsTest.cpp
   CacheTest.cpp
   CompileTest.cpp
+  ConvBackwardTest.cpp
   DeltaRuleTest.cpp
   OperatorsTest.cpp
   RunTest.cpp

@@ -14,24 +14,26 @@ inline CacheKey getKey(int number) {
 /// Every member is set. The code holds the number.
 inline CompiledProgram getProgram(int number) {
   using namespace plan;
-  LaunchPlan plan{
-      .name = "sample",
-      .inputs = {{{"x", DType::I32, {kDynamicSize}}, {kDynamicStride}, 4},
-                 {{.name = "scale", .isScalar = true}}},
-      .results = {{{"y", DType::BF16, {kDynamicSize}}, {2}}},
-      .steps = {{Opcode::Constant, -3},
-                {Opcode::Size, 0, 0},
-                {Opcode::Max, 0, 1}},
-      .requirements = {{Relation::AtMost, 0, 1, 2, "message"}},
-      .boundaries = {{0, 0, 1, 2, 1}},
-      .temporaries = {{1, 2}},
-      .workspaceBytes = 2,
-      .launches = {{0, 1, {{Base::Temporary, 0, 1}}}}};
+  LaunchPlan plan{.name = "sample",
+                  .inputs = {{{"x", DType::I32, {kDynamicSize}, false, true},
+                              {kDynamicStride},
+                              4},
+                             {{.name = "scale", .isScalar = true}}},
+                  .results = {{{"y", DType::BF16, {kDynamicSize}}, {2}}},
+                  .steps = {{Opcode::Constant, -3},
+                            {Opcode::Size, 0, 0},
+                            {Opcode::Max, 0, 1}},
+                  .requirements = {{Relation::AtMost, 0, 1, 2, "message"}},
+                  .contents = {{Rule::Spans, 0, 0, 1, 2, 1, 2}},
+                  .temporaries = {{1, 2}},
+                  .workspaceBytes = 2,
+                  .launches = {{0, 1, {{Base::Temporary, 0, 1}}}}};
   return {"sm_80",
           plan,
           {{{"kernel", 128, 4096}},
            std::string("\0\xff", 2) + std::to_string(number),
-           "ptx"}};
+           "ptx"},
+          "tile IR"};
 }
 
 } // namespace gdn::test

@@ -3,8 +3,8 @@
 //   magic (8) | format (8) | key (32) | length of the body (8) | body |
 //   BLAKE3 of all before (32)
 //
-// Numbers are little-endian. The body holds the target's name, the launch plan
-// and the Binary; strings and lists are preceded by their length.
+// Numbers are little-endian. The body holds the target's name, the launch plan,
+// the Binary and the tile IR; strings and lists are preceded by their length.
 
 #ifndef GDN_RUNTIME_CACHE_ENTRY_H
 #define GDN_RUNTIME_CACHE_ENTRY_H
@@ -20,6 +20,8 @@ struct CompiledProgram {
   std::string target;
   LaunchPlan plan;
   Binary binary;
+  /// The module before the back end, from which a run's cost is counted.
+  std::string tileIr;
 };
 
 inline constexpr size_t kEntryHeaderBytes = 56;

@@ -24,6 +24,10 @@ llvm::Error
 runPrograms(int64_t programs, int threads, size_t scratchBytes,
             llvm::function_ref<void(int64_t program, void *scratch)> body);
 
+/// After it succeeds, this thread's calls of `runPrograms` with no more scratch
+/// than `bytes` cannot fail.
+llvm::Error reserveScratch(size_t bytes);
+
 } // namespace gdn
 
 #endif // GDN_RUNTIME_CPU_THREADPOOL_H
