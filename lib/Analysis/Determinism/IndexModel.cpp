@@ -190,6 +190,19 @@ IndexModel::Piece IndexModel::getPiece(tile::FindPieceOp op, Side side) {
   return a;
 }
 
+Linear IndexModel::getPoolSlot(tile::PoolSlotOp op, Side side) {
+  PoolSlot a{identify(op.getSlots()), evaluate(op.getIndex(), side)};
+  return apply("slot", {a.slots, a.index}, [&](const Linear &slot) {
+    a.slot = slot;
+    // The premise: only negative slots repeat.
+    for (const PoolSlot &b : poolSlots)
+      if (a.slots == b.slots)
+        addEither({equal(a.index, b.index), less(a.slot, 0),
+                   less(a.slot, b.slot), less(b.slot, a.slot)});
+    poolSlots.push_back(a);
+  });
+}
+
 //===----------------------------------------------------------------------===//
 // Values
 //===----------------------------------------------------------------------===//
@@ -250,6 +263,10 @@ Linear IndexModel::evaluateResult(OpResult result, Side side) {
           return addVariable();
         Piece piece = getPiece(op, side);
         return result == op.getSpan() ? piece.span : piece.piece;
+      })
+      .Case([&](tile::PoolSlotOp op) {
+        return isConstant(op.getSlots()) ? getPoolSlot(op, side)
+                                         : addVariable();
       })
       .Case([&](memref::DimOp op) {
         auto type = dyn_cast<MemRefType>(op.getSource().getType());

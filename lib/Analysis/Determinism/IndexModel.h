@@ -69,8 +69,12 @@ private:
     Linear edges, slot, span, piece;
     uint64_t size;
   };
+  struct PoolSlot {
+    Linear slots, index, slot;
+  };
   Span getSpan(tile::SpanOp op, Side side);
   Piece getPiece(tile::FindPieceOp op, Side side);
+  Linear getPoolSlot(tile::PoolSlotOp op, Side side);
 
   Launch launch;
   mlir::Operation *scope;
@@ -82,6 +86,8 @@ private:
   std::vector<Product> products;
   std::vector<Span> spans;
   std::vector<Piece> pieces;
+  /// These have no order, but each new one differs from the earlier ones.
+  std::vector<PoolSlot> poolSlots;
 };
 
 } // namespace gdn::determinism

@@ -22,8 +22,8 @@ static bool isKnownInKernel(Operation *op) {
   return isArithmetic(op) ||
          isa<scf::ForOp, scf::IfOp, scf::YieldOp, memref::DimOp, memref::LoadOp,
              BroadcastOp, CumsumOp, DotOp, FindPieceOp, IotaOp, LoadOp,
-             ProgramIdOp, ReduceOp, SpanOp, SplatOp, StoreOp, TransposeOp,
-             TriInverseOp>(op);
+             PoolSlotOp, ProgramIdOp, ReduceOp, SpanOp, SplatOp, StoreOp,
+             TransposeOp, TriInverseOp>(op);
 }
 
 static LogicalResult checkKernelOp(Operation *op, tile::KernelOp kernel) {
@@ -76,7 +76,8 @@ static bool isKnownOnHost(Operation *op) {
     return isa<tile::WorkspaceOp>(op) || getViewed(op->getResult(0));
   return isArithmetic(op) ||
          isa<func::ReturnOp, memref::DimOp, tile::LaunchOp, tile::RequireOp,
-             tile::RequireBoundariesOp>(op);
+             tile::RequireBoundariesOp, tile::RequireNonnegativeOp,
+             tile::RequireSlotsOp, tile::RequireSpansOp>(op);
 }
 
 LogicalResult checkKnownOps(func::FuncOp host) {

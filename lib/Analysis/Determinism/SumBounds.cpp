@@ -115,7 +115,7 @@ public:
             std::array<Value, 2>{argument, launch.getOperand(argument)});
     SmallVector<Value> choices;
     launch.kernel.walk([&](Operation *op) {
-      if (isa<tile::SpanOp, tile::FindPieceOp>(op))
+      if (isa<tile::SpanOp, tile::FindPieceOp, tile::PoolSlotOp>(op))
         choices.push_back(op->getOperand(1));
     });
     for (Value value : closeOver(choices, getInputs))
@@ -149,6 +149,8 @@ public:
       return "the start of a span";
     if (isa<tile::FindPieceOp>(op))
       return "the number of a span";
+    if (isa<tile::PoolSlotOp>(op))
+      return "a slot of a pool";
     if (getLoadedMemory(op))
       return "a value in memory";
     auto id = dyn_cast<tile::ProgramIdOp>(op);
@@ -164,6 +166,8 @@ private:
       return value == span.getLength();
     if (auto find = value.getDefiningOp<tile::FindPieceOp>())
       return value == find.getPiece();
+    if (Value memory = getLoadedMemory(value.getDefiningOp()))
+      return ownLengths.contains(memory);
     return ownLengths.contains(value);
   }
 

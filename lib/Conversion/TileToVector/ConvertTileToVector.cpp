@@ -21,7 +21,7 @@ static LogicalResult checkPrepared(tile::KernelOp kernel) {
   if (!kernel->hasAttrOfType<IntegerAttr>(kScratchBytesAttr))
     return kernel.emitOpError("has no scratch plan; run plan-scratch first");
   WalkResult walk = kernel.walk([](Operation *op) -> WalkResult {
-    if (isa<tile::SpanOp, tile::FindPieceOp>(op))
+    if (isa<tile::SpanOp, tile::FindPieceOp, tile::PoolSlotOp>(op))
       return op->emitOpError("must be expanded before the CPU back end");
     auto dot = dyn_cast<tile::DotOp>(op);
     if (dot && !dot.getLhs().getType().getElementType().isF32())

@@ -374,3 +374,27 @@ tile.kernel @each_row_in_place(%x: !m, %o: !m) {
     tile.store %next, %o[%i, %c0] along [1] : !t -> !m
   }
 }
+
+// -----
+
+// The mark on a memref stands for all that is loaded from it, and no more.
+tile.kernel @marked_memory(%own: memref<?xi64> {tile.own_length}, %other: memref<?xi64>, %x: f32) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %id = tile.program_id 0
+  %marked = memref.load %own[%id] : memref<?xi64>
+  %length = arith.index_cast %marked : i64 to index
+  %accepted = scf.for %i = %c0 to %length step %c1 iter_args(%sum = %x) -> f32 {
+    %next = arith.addf %sum, %x : f32
+    scf.yield %next : f32
+  }
+  // expected-note @below {{the bounds depend on this}}
+  %unmarked = memref.load %other[%id] : memref<?xi64>
+  %count = arith.index_cast %unmarked : i64 to index
+  // expected-error @below {{its bounds depend on a value in memory}}
+  %refused = scf.for %i = %c0 to %count step %c1 iter_args(%sum = %x) -> f32 {
+    // expected-note @below {{the sum}}
+    %next = arith.addf %sum, %x : f32
+    scf.yield %next : f32
+  }
+}

@@ -37,7 +37,7 @@ LogicalResult TileDialect::verifyRegionArgAttribute(Operation *op, unsigned,
   StringRef name = attribute.getName();
   if (name == kNameAttr)
     return verifyName(op, attribute.getValue());
-  if (name == kStridedAttr || name == kOwnLengthAttr) {
+  if (name == kStridedAttr || name == kInPlaceAttr || name == kOwnLengthAttr) {
     // A flag is set by being there, so `= false` would set it.
     if (isa<UnitAttr>(attribute.getValue()))
       return success();

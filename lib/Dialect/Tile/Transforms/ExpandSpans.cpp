@@ -1,4 +1,5 @@
-// Spells out the ops on spans, once the determinism verifier has used them.
+// Spells out the ops on spans and slots, once the determinism verifier has used
+// their premises.
 
 #include "gdn/Dialect/Tile/IR/Tile.h"
 #include "gdn/Dialect/Tile/Transforms/Passes.h"
@@ -13,17 +14,17 @@ using namespace gdn::tile;
 
 namespace {
 
-Value loadEdge(ImplicitLocOpBuilder &b, Value edges, Value position) {
-  return arith::IndexCastOp::create(b, b.getIndexType(),
-                                    memref::LoadOp::create(b, edges, position));
+Value loadIndex(ImplicitLocOpBuilder &b, Value memory, Value position) {
+  return arith::IndexCastOp::create(
+      b, b.getIndexType(), memref::LoadOp::create(b, memory, position));
 }
 
 void expand(SpanOp op) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   Value next = arith::AddIOp::create(b, op.getIndex(),
                                      arith::ConstantIndexOp::create(b, 1));
-  Value start = loadEdge(b, op.getEdges(), op.getIndex());
-  Value end = loadEdge(b, op.getEdges(), next);
+  Value start = loadIndex(b, op.getEdges(), op.getIndex());
+  Value end = loadIndex(b, op.getEdges(), next);
   op.replaceAllUsesWith(
       ValueRange{start, arith::SubIOp::create(b, end, start)});
   op.erase();
@@ -39,7 +40,7 @@ void expand(FindPieceOp op) {
   Value zero = constant(0), one = constant(1);
   Value size = constant(int64_t(op.getSize()));
   auto getFirstSlot = [&](Value span) -> Value {
-    Value start = loadEdge(b, op.getEdges(), span);
+    Value start = loadIndex(b, op.getEdges(), span);
     return arith::AddIOp::create(b, arith::DivSIOp::create(b, start, size),
                                  span);
   };
@@ -69,10 +70,17 @@ void expand(FindPieceOp op) {
   op.erase();
 }
 
+void expand(PoolSlotOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  op.replaceAllUsesWith(loadIndex(b, op.getSlots(), op.getIndex()));
+  op.erase();
+}
+
 struct ExpandSpans : gdn::tile::impl::ExpandSpansBase<ExpandSpans> {
   void runOnOperation() override {
     getOperation().walk([](SpanOp op) { expand(op); });
     getOperation().walk([](FindPieceOp op) { expand(op); });
+    getOperation().walk([](PoolSlotOp op) { expand(op); });
   }
 };
 

@@ -26,6 +26,11 @@ tile.kernel @flag_with_value(%n: index {tile.own_length = false}) {
 
 // -----
 
+// expected-error @below {{takes no value for 'tile.in_place', got false}}
+func.func private @in_place_with_value(memref<?xf32> {tile.in_place = false})
+
+// -----
+
 // expected-error @below {{needs a power of two for 'tile.alignment', got 12}}
 tile.kernel @odd_alignment(%x: memref<?xf32> {tile.alignment = 12}) {
 }

@@ -32,6 +32,22 @@ tile.kernel @spans(%edges: memref<?xi64>) {
   %start, %length = tile.span %edges[%span] : memref<?xi64>
 }
 
+// CHECK-LABEL: tile.kernel @slots(
+tile.kernel @slots(%slots: memref<?xi32>, %n: index) {
+  // CHECK: tile.pool_slot %{{.+}}[%{{.+}}] : memref<?xi32>
+  %slot = tile.pool_slot %slots[%n] : memref<?xi32>
+}
+
+// CHECK-LABEL: func @pool(
+//  CHECK-SAME:   memref<?x16xf32> {tile.in_place}
+func.func @pool(%pool: memref<?x16xf32> {tile.in_place}, %slots: memref<?xi64>, %rows: index) {
+  // CHECK: tile.require_slots %{{.+}}, %{{.+}} : memref<?xi64>
+  tile.require_slots %slots, %rows : memref<?xi64>
+  // CHECK: tile.require_nonnegative %{{.+}} : memref<?xi64>
+  tile.require_nonnegative %slots : memref<?xi64>
+  return
+}
+
 // CHECK-LABEL: tile.kernel @memory(
 tile.kernel @memory(%x: memref<?x4x?xbf16>, %n: memref<?xi64>, %sum: memref<?xf32>, %f: f32, %i: index) {
   // CHECK: tile.load %{{.+}}[%{{.+}}, %{{.+}}, %{{.+}}] along [0, 2] : memref<?x4x?xbf16> -> tensor<16x48xbf16>

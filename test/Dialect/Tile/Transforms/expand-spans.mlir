@@ -1,4 +1,5 @@
-// RUN: gdn-opt %s --tile-expand-spans | FileCheck %s --implicit-check-not=tile.span --implicit-check-not=tile.find_piece
+// RUN: gdn-opt %s --tile-expand-spans | FileCheck %s --implicit-check-not=tile.span \
+// RUN:   --implicit-check-not=tile.find_piece --implicit-check-not=tile.pool_slot
 
 // CHECK-LABEL: tile.kernel @span
 //  CHECK-SAME:   (%[[EDGES:[^:]+]]: memref<?xi64>, %[[N:[^:]+]]: index)
@@ -26,4 +27,14 @@ tile.kernel @span(%edges: memref<?xi64>, %n: index) {
 tile.kernel @find(%edges: memref<?xi64>, %slot: index) {
   %span, %piece = tile.find_piece %edges[%slot] size 64 : memref<?xi64>
   %use = arith.muli %span, %piece : index
+}
+
+// CHECK-LABEL: tile.kernel @slot
+//  CHECK-SAME:   (%[[SLOTS:[^:]+]]: memref<?xi32>, %[[N:[^:]+]]: index)
+//  CHECK-NEXT:   memref.load %[[SLOTS]][%[[N]]]
+//  CHECK-NEXT:   %[[SLOT:.+]] = arith.index_cast
+//  CHECK-NEXT:   arith.muli %[[SLOT]], %[[N]]
+tile.kernel @slot(%slots: memref<?xi32>, %n: index) {
+  %slot = tile.pool_slot %slots[%n] : memref<?xi32>
+  %use = arith.muli %slot, %n : index
 }

@@ -41,6 +41,7 @@ namespace gdn::tile {
 // The attributes of arguments and results; Tile_Dialect explains each.
 inline constexpr llvm::StringLiteral kNameAttr = "tile.name";
 inline constexpr llvm::StringLiteral kStridedAttr = "tile.strided";
+inline constexpr llvm::StringLiteral kInPlaceAttr = "tile.in_place";
 inline constexpr llvm::StringLiteral kAlignmentAttr = "tile.alignment";
 inline constexpr llvm::StringLiteral kOwnLengthAttr = "tile.own_length";
 

@@ -31,8 +31,9 @@ def Tile_Dialect : Dialect {
     |---|---|---|
     | `tile.name` | host argument or result | Its name in files, messages and the API |
     | `tile.strided` | host argument | Nothing is known of its alignment |
+    | `tile.in_place` | host argument | Launches may change it, and the caller sees the change |
     | `tile.alignment` | kernel memref | Its address, and every stride but a last one of 1, are multiples of this many bytes |
-    | `tile.own_length` | kernel index | The author's word that this is the length of the program's own document, so it may bound a sum |
+    | `tile.own_length` | kernel index or memref | The author's word that this, or whatever a program loads from it, is a length within the program's own document, so it may bound a sum |
 
     Left out on purpose: tensors of pointers (offsets and extents make overlap
     provable), layouts and barriers (the back ends derive them), and implicit
@@ -64,6 +65,7 @@ def Tile_Tile : TileOf<[F32, BF16, F16, I1, I32, I64]>;
 def Tile_Stored : TileOf<[F32, BF16, F16, I32, I64]>;
 def Tile_Memory : StridedMemRefOf<[F32, BF16, F16, I32, I64]>;
 def Tile_Edges : MemRefRankOf<[I64], [1]>;
+def Tile_Integers : MemRefRankOf<[I32, I64], [1]>;
 
 def Tile_ReduceKind : I32EnumAttr<"ReduceKind", "how a reduction combines",
     [I32EnumAttrCase<"Add", 0, "add">, I32EnumAttrCase<"Max", 1, "max">]> {
@@ -140,8 +142,47 @@ def Tile_RequireBoundariesOp
 
         tile.require_boundaries %cu_seqlens, %tokens : memref<?xi32>
   }];
-  let arguments = (ins MemRefRankOf<[I32, I64], [1]>:$boundaries, Index:$limit);
+  let arguments = (ins Tile_Integers:$boundaries, Index:$limit);
   let assemblyFormat = "$boundaries `,` $limit attr-dict `:` type($boundaries)";
+}
+
+def Tile_RequireSpansOp : Tile_Op<"require_spans", [HasParent<"::mlir::func::FuncOp">]> {
+  let summary = "Refuses a call with bad spans, if the host can read them";
+  let description = [{
+    Read row by row, the entries of `spans` must never decrease, and lie from 0
+    to `limit`. Memory that only the device can read is not checked, so kernels
+    must stay in bounds whatever it holds.
+
+        tile.require_spans %spans, %tokens : memref<?x2xi32>
+  }];
+  let arguments = (ins MemRefRankOf<[I32, I64], [2]>:$spans, Index:$limit);
+  let assemblyFormat = "$spans `,` $limit attr-dict `:` type($spans)";
+}
+
+def Tile_RequireSlotsOp : Tile_Op<"require_slots", [HasParent<"::mlir::func::FuncOp">]> {
+  let summary = "Refuses a call with bad slots, if the host can read them";
+  let description = [{
+    Each entry of `slots` must be -1, or a number from 0 to `limit - 1` that no
+    other entry holds. Memory that only the device can read is not checked, so
+    kernels must stay in bounds whatever it holds.
+
+        tile.require_slots %slots, %rows : memref<?xi32>
+  }];
+  let arguments = (ins Tile_Integers:$slots, Index:$limit);
+  let assemblyFormat = "$slots `,` $limit attr-dict `:` type($slots)";
+}
+
+def Tile_RequireNonnegativeOp
+    : Tile_Op<"require_nonnegative", [HasParent<"::mlir::func::FuncOp">]> {
+  let summary = "Refuses a call with a negative entry, if the host can read it";
+  let description = [{
+    Memory that only the device can read is not checked, so kernels must stay in
+    bounds whatever it holds.
+
+        tile.require_nonnegative %positions : memref<?xi32>
+  }];
+  let arguments = (ins Tile_Integers:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
 }
 
 //===----------------------------------------------------------------------===//
@@ -224,6 +265,21 @@ def Tile_FindPieceOp : Tile_Op<"find_piece"> {
                        ConfinedAttr<I64Attr, [IntPositive]>:$size);
   let results = (outs Index:$span, Index:$piece);
   let assemblyFormat = "$edges `[` $slot `]` `size` $size attr-dict `:` type($edges)";
+}
+
+def Tile_PoolSlotOp : Tile_Op<"pool_slot"> {
+  let summary = "The row of a pool that belongs to one sequence";
+  let description = [{
+    Gives `slots[index]`. No two entries may hold the same number, unless it is
+    negative. On that premise different sequences own different rows, which the
+    determinism verifier relies on. The kernel must keep a negative slot away
+    from the pool.
+
+        %slot = tile.pool_slot %slots[%n] : memref<?xi32>
+  }];
+  let arguments = (ins Arg<Tile_Integers, "", [MemRead]>:$slots, Index:$index);
+  let results = (outs Index:$slot);
+  let assemblyFormat = "$slots `[` $index `]` attr-dict `:` type($slots)";
 }
 
 //===----------------------------------------------------------------------===//

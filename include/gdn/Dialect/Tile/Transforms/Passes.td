@@ -36,5 +36,5 @@ def VerifyDeterminism : Pass<"tile-verify-determinism", "::mlir::ModuleOp"> {
 }
 
 def ExpandSpans : Pass<"tile-expand-spans", "::gdn::tile::KernelOp"> {
-  let summary = "Spell out tile.span and tile.find_piece as loads and arithmetic";
+  let summary = "Spell out tile.span, find_piece and pool_slot as loads and arithmetic";
 }
