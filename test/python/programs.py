@@ -1,4 +1,4 @@
-"""Inputs for the two operators, and the IR of a function that applies one to them."""
+"""Inputs for the operators, and the IR of a function that applies one to them."""
 
 from itertools import accumulate
 
@@ -8,6 +8,7 @@ from torch.nn import functional
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
 TYPE_NAMES = {BF16: "bf16", F16: "f16", F32: "f32", torch.int32: "i32", torch.int64: "i64"}
 PER_TOKEN = ("x", "q", "k", "v", "g", "beta")
+PER_SEQUENCE = ("initial_state", "cu_seqlens", "pool", "slots", "positions")
 EDGE_LENGTHS = (0, 1, 63, 64, 65, 0, 130)
 
 
@@ -55,8 +56,9 @@ def _argument_type(name, tensor):
     """Batch, length and the number of sequences are left to run time."""
     if name == "scale":
         return "f32"
-    dynamic = 2 if name in PER_TOKEN else int(name in ("initial_state", "cu_seqlens"))
-    return tensor_type(["?"] * dynamic + list(tensor.shape[dynamic:]), tensor.dtype)
+    dynamic = 2 if name in PER_TOKEN else int(name in PER_SEQUENCE)
+    text = tensor_type(["?"] * dynamic + list(tensor.shape[dynamic:]), tensor.dtype)
+    return text.replace("tensor", "memref") if name == "pool" else text
 
 
 def _function(op, required, inputs, results, options, mode):
@@ -73,25 +75,26 @@ def _function(op, required, inputs, results, options, mode):
     named_results = ", ".join(f'{t} {{tile.name = "{n}"}}' for n, t in results.items())
     values = ", ".join(f"%{name}" for name in results)
     result_types = ", ".join(results.values())
+    arrow = "" if op == "causal_conv1d_update" else f" -> {result_types}"
     return f"""func.func @{op}(
     {arguments})
     -> ({named_results}) {{
   {values} = gdn.{op} #gdn.determinism<{mode}> {", ".join(f"%{name}" for name in required)}
       {" ".join(optional)} {{{", ".join(attributes)}}}
-      : {", ".join(types[name] for name in required)} -> {result_types}
+      : {", ".join(types[name] for name in required)}{arrow}
   return {values} : {result_types}
 }}
 """
 
 
-def delta_rule_ir(inputs, *, final_state=True, mode="det", **options):
+def delta_rule_ir(inputs, *, form="chunk", final_state=True, mode="det", **options):
     results = {"o": _argument_type("v", inputs["v"])}
     if final_state:
         (heads, value_size), key_size = inputs["v"].shape[2:], inputs["k"].shape[3]
         sizes = (value_size, key_size) if options.get("state_v_first") else (key_size, value_size)
         results["final_state"] = tensor_type(("?", heads, *sizes), F32)
     required = ("q", "k", "v", "g", "beta")
-    return _function("chunk_gated_delta_rule", required, inputs, results, options, mode)
+    return _function(f"{form}_gated_delta_rule", required, inputs, results, options, mode)
 
 
 def conv_ir(inputs, *, final_state=True, state_length=None, mode="det", **options):
@@ -101,3 +104,14 @@ def conv_ir(inputs, *, final_state=True, state_length=None, mode="det", **option
         dtype = inputs.get("initial_state", inputs["x"]).dtype
         results["final_state"] = tensor_type(("?", channels, state_length or width - 1), dtype)
     return _function("causal_conv1d", ("x", "weight"), inputs, results, options, mode)
+
+
+def recurrent_ir(inputs, **options):
+    return delta_rule_ir(inputs, form="recurrent", final_state="pool" not in inputs, **options)
+
+
+def conv_update_ir(inputs, *, mode="det", **options):
+    # The op's syntax has the pool before the optional operands.
+    inputs = {name: inputs[name] for name in ("x", "weight", "pool")} | inputs
+    results = {"y": _argument_type("x", inputs["x"])}
+    return _function("causal_conv1d_update", ("x", "weight"), inputs, results, options, mode)

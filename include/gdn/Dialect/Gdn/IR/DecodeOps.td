@@ -18,8 +18,11 @@ def Gdn_RecurrentGatedDeltaRuleOp : Gdn_DeltaRuleOp<"recurrent_gated_delta_rule"
 
     A `pool` of `P` states takes the place of `initial_state` and the final
     state. Sequence `n` starts from the state `slots[n]`, or `n` without `slots`,
-    and leaves its own there. A negative slot is padding: it gives zeros and
-    touches no state. The other slots are distinct and below `P`.
+    and leaves its own there. The slot -1 is padding: it gives zeros and touches
+    no state. The other slots are distinct and from 0 to `P - 1`. Slots that
+    break this rule are refused if the host can read them. Otherwise one outside
+    the pool gives NaN and touches no state, and a repeated one leaves its state
+    and the outputs of its sequences unspecified.
 
         %o = gdn.recurrent_gated_delta_rule #gdn.determinism<det> %q, %k, %v, %g, %beta
             pool(%states : memref<?x4x64x128xf32>) slots(%slots : tensor<?xi32>) {qk_l2norm}
@@ -42,13 +45,14 @@ def Gdn_CausalConv1dUpdateOp : Gdn_Op<"causal_conv1d_update", [
   let description = [{
     `output` has the bits of `gdn.causal_conv1d`. The tokens before sequence `n`
     come from the state `slots[n]`, or `n` without `slots`, of a `pool` of the
-    shape `[P, D, S]`, and the sequence's last tokens are left there. A negative
-    slot is padding: it gives zeros and touches no state. The other slots are
-    distinct and below `P`.
+    shape `[P, D, S]`, and the sequence's last tokens are left there. Slots
+    follow the rules of `gdn.recurrent_gated_delta_rule`. `S` is from `W - 1` to
+    64, and a pool of a narrower type than `input` rounds what it keeps.
 
     A state holds the last `S` tokens, oldest first. With `positions`, which
     counts the tokens that each sequence has had so far, it is a ring instead:
-    token `t` of this call goes to the column `(positions[n] + t) mod S`.
+    token `t` of this call goes to the column `(positions[n] + t) mod S`. A
+    negative position is treated like a slot outside the pool.
 
         %y = gdn.causal_conv1d_update #gdn.determinism<det> %x, %w
             pool(%states : memref<?x512x3xbf16>) slots(%slots : tensor<?xi32>) {silu}
