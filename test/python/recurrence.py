@@ -68,10 +68,14 @@ def delta_rule(
     states = torch.zeros(len(sequences), heads, key_size, value_size, dtype=torch.float64)
     if initial_state is not None:
         states.copy_(initial_state.mT if state_v_first else initial_state)
-    for state, (row, tokens) in zip(states, sequences, strict=True):
+    final = torch.empty_like(states)
+    for n, (row, tokens) in enumerate(sequences):
+        state = states[n]
         for t in range(tokens.start, tokens.stop):
             key = k[row, t, :, None, :]
-            state *= g[row, t].exp().view(-1, 1, 1)
-            state += key.mT @ (beta[row, t].view(-1, 1, 1) * (v[row, t, :, None, :] - key @ state))
+            state = state * g[row, t].exp().view(-1, 1, 1)
+            surprise = v[row, t, :, None, :] - key @ state
+            state = state + key.mT @ (beta[row, t].view(-1, 1, 1) * surprise)
             o[row, t] = (q[row, t, :, None, :] @ state).squeeze(1)
-    return {"o": o, "final_state": states.mT if state_v_first else states}
+        final[n] = state
+    return {"o": o, "final_state": final.mT if state_v_first else final}

@@ -1,10 +1,434 @@
+// Groups the stages of the gated delta rule's backward into kernels.
+//
+// A first walk finds the states again, and a second carries their gradient
+// backwards. A GPU records both, and then differentiates all chunks in
+// parallel. A CPU differentiates each chunk during the second walk, while it is
+// in the cache, and adds up the heads of a group afterwards.
+
 #include "Algorithms.h"
+#include "DeltaRuleGradients.h"
+#include "DeltaRuleRecords.h"
+#include "DeltaRuleWalks.h"
+#include "ExactSum.h"
+
+using namespace mlir;
 
 namespace gdn::build {
+namespace {
+
+/// A CPU records a state this often, and replays the chunks in between.
+constexpr int64_t kCheckpointTokens = 64;
+/// A GPU sums over V in slices whose states take about this much.
+constexpr int64_t kSliceBytes = 8192;
+
+/// The buffers of the gradients that are wanted.
+struct Results {
+  Memory q, k, v, g, beta, aLog, dtBias, initialState;
+
+  Results(Host &host, const Sequences &sequences,
+          const GatedDeltaRuleBackwardOp::Gradients &used) {
+    auto perToken = [&](Value gradient) {
+      return host.allocateResult(
+          gradient, {sequences.getBatchSize(), sequences.getTokens()});
+    };
+    q = perToken(used.q);
+    k = perToken(used.k);
+    v = perToken(used.v);
+    g = perToken(used.g);
+    beta = perToken(used.beta);
+    aLog = host.allocateResult(used.aLog, {});
+    dtBias = host.allocateResult(used.dtBias, {});
+    initialState = host.allocateResult(used.initialState, sequences.getCount());
+  }
+
+  bool needGate() const { return g || aLog || dtBias; }
+  bool needQueryStage() const { return q || needGate(); }
+  bool needKeyStage() const { return k || beta || needGate(); }
+  bool needStates() const { return needQueryStage() || needKeyStage(); }
+  bool needStateGradients() const {
+    return needKeyStage() || v || initialState;
+  }
+};
+
+/// Leaves a buffer that is absent alone.
+void storeIfWanted(Tile tile, Memory memory, ArrayRef<Subscript> subscripts) {
+  if (memory)
+    store(tile, memory, subscripts);
+}
+
+class BackwardBuilder {
+public:
+  BackwardBuilder(Host &host, const Sequences &sequences,
+                  GatedDeltaRuleBackwardOp op)
+      : host(host), builder(host.getBuilder()), sequences(sequences), op(op),
+        size(op.getScheduleAttr().getChunk()), inputs(host, sequences, op),
+        results(host, sequences, op.getUsedGradients()),
+        parameters(host, sequences, op.getScheduleAttr().getKind(), size,
+                   {results.aLog, results.dtBias}),
+        walks(host, sequences, inputs, op),
+        fused(inputs.isOnCpu() && inputs.getSliceCount() == 1),
+        spacing(fused ? kCheckpointTokens : size) {}
+
+  void build() {
+    sequences.requireSameTokens(op.getDOutput());
+    sequences.requireOneEach(op.getDFinalState());
+    if (results.needStates())
+      launchForwards();
+    if (fused)
+      launchFused();
+    else
+      launchInParallel();
+    parameters.finish("delta_rule_gates");
+  }
+
+private:
+  Record makeRecord(Record::Kind kind, int64_t tokens) {
+    return {host, sequences, inputs, op, kind, tokens};
+  }
+
+  Tile loadValues(Value tensor, const Chunk &chunk, Index head,
+                  const Range &slice) {
+    return load(host.get(tensor), chunk.at(head, slice))
+        .to(inputs.getOperandType());
+  }
+
+  //===--------------------------------------------------------------------===//
+  // The two walks
+  //===--------------------------------------------------------------------===//
+
+  void launchForwards() {
+    states = makeRecord(Record::Kind::States, spacing);
+    written = makeRecord(Record::Kind::Values, size);
+    walks.launch("delta_rule_states", [&](const Walk &walk) {
+      auto [sequence, head, slice] = walk;
+      Tile initial = inputs.loadState(host.get(op.getInitialState()),
+                                      sequence.number, head, slice);
+      walks.forwards(sequence, initial, [&](const Chunk &chunk, Tile z) {
+        Step step = walks.getStep(chunk, head);
+        Narrowed entering = step.narrow(z);
+        auto record = [&] {
+          states.put({sequence, chunk.position, spacing}, head, slice,
+                     entering);
+        };
+        if (spacing == size)
+          record();
+        else
+          when(equal(chunk.position % spacing, 0), record);
+        Tile uT =
+            step.solve(entering, loadValues(op.getV(), chunk, head, slice));
+        written.put(chunk, head, slice, step.narrow(uT));
+        return step.carry(z, uT);
+      });
+    });
+  }
+
+  /// What the second walk finds in a chunk.
+  struct Finding {
+    const Step &step;
+    Narrowed dState, wT;
+    Tile dOutput;
+  };
+
+  void launchBackwards(
+      function_ref<void(const Walk &, const Chunk &, const Finding &)> visit,
+      function_ref<void(const Chunk &, Index head, Scalar)> pad = nullptr) {
+    auto scan = [&](const Walk &walk) {
+      auto [sequence, head, slice] = walk;
+      Tile dState = inputs.loadState(host.get(op.getDFinalState()),
+                                     sequence.number, head, slice);
+      auto retreat = [&](const Chunk &chunk, Tile dz) {
+        Step step = walks.getStep(chunk, head);
+        Tile dOutput = loadValues(op.getDOutput(), chunk, head, slice);
+        Narrowed leaving = step.narrow(dz);
+        Tile wT = step.solveBack(leaving, dOutput);
+        visit(walk, chunk, {step, leaving, step.narrow(wT), dOutput});
+        Tile dvT = step.differentiateValues(wT);
+        storeIfWanted(dvT.t(), results.v, chunk.at(head, slice));
+        return step.carryBack(dz, dOutput, dvT);
+      };
+      dState = walks.backwards(sequence, dState, retreat);
+      inputs.storeState(sequences.orNan(dState), results.initialState,
+                        sequence.number, head, slice);
+    };
+    walks.launch("delta_rule_backward", scan,
+                 [&](const Walk &walk, const Chunk &chunk, Scalar fill) {
+                   storeIfWanted(fill, results.v,
+                                 chunk.at(walk.head, walk.slice));
+                   if (pad)
+                     pad(chunk, walk.head, fill);
+                 });
+  }
+
+  //===--------------------------------------------------------------------===//
+  // From the gradients of what was activated to those of the inputs
+  //===--------------------------------------------------------------------===//
+
+  /// Either gradient may be absent.
+  void storeKeys(const Chunk &chunk, Index keyHead, const Keys &keys,
+                 const Keys &gradients) {
+    Overlaps overlaps = walks.getOverlaps(keys);
+    auto finish = [&](Tile x, Tile gradient, Tile scale, Memory result) {
+      if (gradient && result)
+        store(differentiateScaling(x, gradient, scale, op.getQkL2norm()),
+              result, chunk.at(keyHead, inputs.getKeyColumns()));
+    };
+    finish(keys.q, gradients.q, overlaps.queryScale, results.q);
+    finish(keys.k, gradients.k, overlaps.keyScale, results.k);
+  }
+
+  void storeGates(const Chunk &chunk, Index head, const Gates &gradients) {
+    Gates given = inputs.loadGates(chunk, head);
+    storeIfWanted(gradients.beta * inputs.getBetaSlope(given.beta),
+                  results.beta, chunk.at(head));
+    if (!results.needGate())
+      return;
+    Tile dg = gradients.g * inputs.getGateSlope(given.g, head);
+    storeIfWanted(dg, results.g, chunk.at(head));
+
+    auto addUp = [&](Tile terms, Memory result) {
+      if (result)
+        parameters.storeLeaf(chunk, sum(select(chunk.getMask(), terms, 0.0)),
+                             result, {head, tile::kSizeMultiple, 1});
+    };
+    addUp(gradients.g * inputs.activate(chunk, head, given).g, results.aLog);
+    addUp(dg, results.dtBias);
+  }
+
+  void padKeys(const Chunk &chunk, Index keyHead, Scalar fill) {
+    for (Memory result : {results.q, results.k})
+      storeIfWanted(fill, result, chunk.at(keyHead, inputs.getKeyColumns()));
+  }
+
+  void padGates(const Chunk &chunk, Index head, Scalar fill) {
+    for (Memory result : {results.g, results.beta})
+      storeIfWanted(fill, result, chunk.at(head));
+  }
+
+  ChunkGradients getGradients(const Chunk &chunk, Index head, const Keys &keys,
+                              ValueSum sumOverValues) {
+    return {keys, walks.getOverlaps(keys),
+            inputs.activate(chunk, head, inputs.loadGates(chunk, head)),
+            sumOverValues};
+  }
+
+  /// Adds up `term` over the value heads that share `keyHead`, in order.
+  Tile sumOverGroup(Index keyHead, function_ref<Tile(Index head)> term) {
+    int64_t group = inputs.getGroupSize();
+    if (group == 1)
+      return term(keyHead);
+    Tile zeros = filled(builder, {size, inputs.getKeyColumns().size},
+                        builder.getF32Type(), 0.0);
+    return loop(index(builder, group), 1, zeros,
+                [&](Index member, Tiles total) -> Tiles {
+                  return {total[0] + term(keyHead * group + member)};
+                })[0];
+  }
+
+  //===--------------------------------------------------------------------===//
+  // During the second walk
+  //===--------------------------------------------------------------------===//
+
+  /// The state before `chunk`, from the last one that was recorded.
+  Tile replay(const Walk &walk, const Chunk &chunk) {
+    auto [sequence, head, slice] = walk;
+    Index first = chunk.position / spacing * spacing;
+    Tile recorded = states.get({sequence, first, spacing}, head, slice).values;
+    return loop(first, chunk.position, size, recorded,
+                [&](Index position, Tiles z) -> Tiles {
+                  Chunk earlier{sequence, position, size};
+                  Tile uT = written.get(earlier, head, slice).values;
+                  return {walks.getStep(earlier, head).carry(z[0], uT)};
+                })[0];
+  }
+
+  /// Stores the gates' gradients, and returns the head's share in dq and dk.
+  Keys differentiate(const Walk &walk, const Chunk &chunk,
+                     const Finding &found) {
+    ValueSlice all{.state = {replay(walk, chunk)},
+                   .dState = found.dState.get(),
+                   .u = written.get(chunk, walk.head, walk.slice).t(),
+                   .w = found.wT.get().t(),
+                   .dOutput = {found.dOutput},
+                   .v = loadValues(op.getV(), chunk, walk.head, walk.slice)};
+    auto once = [&](ArrayRef<Tile> zeros, auto add) {
+      return add(all, Tiles(zeros));
+    };
+    ChunkGradients stages =
+        getGradients(chunk, walk.head, found.step.keys, once);
+    QueryGradient queries = stages.differentiateQueries();
+    KeyGradient keys = stages.differentiateKeys(queries.fromState);
+    storeGates(chunk, walk.head, keys.dGates);
+    return {queries.dq, keys.dk};
+  }
+
+  void launchFused() {
+    bool grouped = inputs.getGroupSize() > 1;
+    Range columns = inputs.getKeyColumns();
+    auto allocateShares = [&](Memory result) {
+      return grouped && result
+                 ? host.allocate({sequences.getBatchSize(), op.getValueHeads(),
+                                  sequences.getTokens(), op.getKeySize()},
+                                 builder.getF32Type())
+                 : Memory();
+    };
+    Keys shares{allocateShares(results.q), allocateShares(results.k)};
+
+    auto visit = [&](const Walk &walk, const Chunk &chunk,
+                     const Finding &found) {
+      if (!results.needStates())
+        return;
+      Keys gradients = differentiate(walk, chunk, found);
+      if (!grouped)
+        return storeKeys(chunk, walk.head, found.step.keys, gradients);
+      storeIfWanted(gradients.q, shares.q, chunk.inHead(walk.head, columns));
+      storeIfWanted(gradients.k, shares.k, chunk.inHead(walk.head, columns));
+    };
+    launchBackwards(visit, [&](const Chunk &chunk, Index head, Scalar fill) {
+      padGates(chunk, head, fill);
+      if (!grouped)
+        padKeys(chunk, head, fill);
+    });
+    if (shares.q || shares.k)
+      launchGroupSums(shares);
+  }
+
+  void launchGroupSums(const Keys &shares) {
+    auto finish = [&](Chunk chunk, Index keyHead) {
+      auto addUp = [&](Memory share) {
+        return !share ? Tile() : sumOverGroup(keyHead, [&](Index head) {
+          return load(share, chunk.inHead(head, inputs.getKeyColumns()));
+        });
+      };
+      sequences.dispatch(
+          chunk.sequence,
+          [&] {
+            storeKeys(chunk, keyHead, inputs.loadKeys(chunk, keyHead),
+                      {addUp(shares.q), addUp(shares.k)});
+          },
+          [&](Scalar fill) { padKeys(chunk, keyHead, fill); });
+    };
+    sequences.launchOverChunks(
+        {"delta_rule_groups", op.getDeterminism().getMode()}, size,
+        op.getKeyHeads(), finish);
+  }
+
+  //===--------------------------------------------------------------------===//
+  // After the second walk
+  //===--------------------------------------------------------------------===//
+
+  void launchInParallel() {
+    if (results.needKeyStage()) {
+      stateGradients = makeRecord(Record::Kind::States, size);
+      solved = makeRecord(Record::Kind::Values, size);
+    }
+    if (results.needStateGradients())
+      launchBackwards(
+          [&](const Walk &walk, const Chunk &chunk, const Finding &found) {
+            stateGradients.put(chunk, walk.head, walk.slice, found.dState);
+            solved.put(chunk, walk.head, walk.slice, found.wT);
+          });
+    if (!results.needStates())
+      return;
+
+    if (results.needGate())
+      queriesFromState = host.allocate(
+          {sequences.getBatchSize(), op.getValueHeads(), sequences.getTokens()},
+          builder.getF32Type());
+    auto program = [&](Chunk chunk, Index keyHead) {
+      sequences.dispatch(
+          chunk.sequence, [&] { differentiateGroup(chunk, keyHead); },
+          [&](Scalar fill) {
+            padKeys(chunk, keyHead, fill);
+            int64_t group = inputs.getGroupSize();
+            loop(index(builder, group), 1, [&](Index member) {
+              padGates(chunk, keyHead * group + member, fill);
+            });
+          });
+    };
+    sequences.launchOverChunks(walks.getOptions("delta_rule_gradients", size),
+                               size, op.getKeyHeads(), program);
+  }
+
+  /// Sums over V by reading the records one slice at a time.
+  auto readRecords(const Chunk &chunk, Index head) {
+    return [this, &chunk, head](ArrayRef<Tile> zeros, auto add) {
+      int64_t width = op.getScheduleAttr().getSlice();
+      if (!inputs.isOnCpu()) {
+        int64_t rowBytes = inputs.getKeyColumns().size *
+                           inputs.getOperandType().getIntOrFloatBitWidth() / 8;
+        width = std::min(width,
+                         std::clamp<int64_t>(kSliceBytes / rowBytes, 16, 64));
+      }
+      auto addSlice = [&](Index first, Tiles sums) {
+        Range slice{first, width, width};
+        if (op.getValueSize() % width != 0)
+          slice.valid = op.getValueSize() - first;
+        return add(
+            {.state = states.get(chunk, head, slice),
+             .dState = stateGradients.get(chunk, head, slice),
+             .u = written.get(chunk, head, slice).t(),
+             .w = solved ? solved.get(chunk, head, slice).t() : Scaled(),
+             .dOutput = {loadValues(op.getDOutput(), chunk, head, slice)},
+             .v = loadValues(op.getV(), chunk, head, slice)},
+            sums);
+      };
+      return loop(index(builder, op.getValueSize()), width, zeros, addSlice);
+    };
+  }
+
+  /// All of dq and then all of dk, since a GPU thread has no room for both.
+  void differentiateGroup(const Chunk &chunk, Index keyHead) {
+    Keys keys = inputs.loadKeys(chunk, keyHead);
+    if (results.needQueryStage()) {
+      Tile dq = sumOverGroup(keyHead, [&](Index head) {
+        QueryGradient found =
+            getGradients(chunk, head, keys, readRecords(chunk, head))
+                .differentiateQueries();
+        storeIfWanted(found.fromState, queriesFromState, chunk.inHead(head));
+        return found.dq;
+      });
+      storeKeys(chunk, keyHead, keys, {.q = dq});
+    }
+    if (results.needKeyStage()) {
+      Tile dk = sumOverGroup(keyHead, [&](Index head) {
+        Tile fromState;
+        if (queriesFromState)
+          fromState = load(queriesFromState, chunk.inHead(head));
+        KeyGradient found =
+            getGradients(chunk, head, keys, readRecords(chunk, head))
+                .differentiateKeys(fromState);
+        storeGates(chunk, head, found.dGates);
+        return found.dk;
+      });
+      storeKeys(chunk, keyHead, keys, {.k = dk});
+    }
+  }
+
+  Host &host;
+  Builder &builder;
+  const Sequences &sequences;
+  GatedDeltaRuleBackwardOp op;
+  /// The tokens of a chunk.
+  int64_t size;
+  DeltaRuleInputs inputs;
+  Results results;
+  ExactSum parameters;
+  DeltaRuleWalks walks;
+  /// Whether chunks are differentiated during the second walk.
+  bool fused;
+  /// The tokens from one recorded state to the next.
+  int64_t spacing;
+  /// Z, U, dZ and W.
+  Record states, written, stateGradients, solved;
+  Memory queriesFromState;
+};
+
+} // namespace
 
 void lower(Host &host, const Sequences &sequences,
            GatedDeltaRuleBackwardOp op) {
-  llvm::report_fatal_error("this op has no lowering yet");
+  if (!op->use_empty())
+    BackwardBuilder(host, sequences, op).build();
 }
 
 } // namespace gdn::build

@@ -88,8 +88,10 @@ Gates DeltaRuleInputs::loadGates(const Chunk &chunk, Index head) const {
 
 Gates DeltaRuleInputs::activate(const Chunk &chunk, Index head,
                                 const Gates &given) const {
+  // exp(-100) resets any state, and 64 such gates still add up exactly.
+  constexpr double kLowestGate = -100;
   Tile exists = chunk.getMask();
-  return {select(exists, activateGate(given.g, head), 0.0),
+  return {select(exists, max(activateGate(given.g, head), kLowestGate), 0.0),
           select(exists, activateBeta(given.beta), 0.0)};
 }
 

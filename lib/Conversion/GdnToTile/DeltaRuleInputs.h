@@ -46,7 +46,7 @@ public:
   Keys loadKeys(const Chunk &chunk, Index keyHead) const;
   /// In f32, as they were given.
   Gates loadGates(const Chunk &chunk, Index head) const;
-  /// The result is zero past the end of the sequence.
+  /// The result is zero past the end of the sequence, and g has a floor.
   Gates activate(const Chunk &chunk, Index head, const Gates &given) const;
 
   /// These move the rows `slice` of a state as [V, K], whatever its layout in

@@ -1,14 +1,9 @@
 #include "DeltaRuleStages.h"
 
-#include "DeltaRuleInputs.h"
-
 using namespace mlir;
 
 namespace gdn::build {
 namespace {
-
-/// exp(-100) resets any state, and 64 such gates still add up exactly.
-constexpr double kLowestGate = -100;
 
 /// A sum of gates as two floats. One float near -6400 resolves only 5e-4, which
 /// would blur the weak gates that follow strong ones.
@@ -29,45 +24,24 @@ struct GateSum {
 /// Splits off a multiple of 2^-10. Sums of those are exact in any order.
 GateSum splitGate(Tile g) {
   constexpr double kRounder = 0x1.8p13;
-  g = max(g, kLowestGate);
   Tile high = (g + kRounder) - kRounder;
   return {high, g - high};
 }
 
-/// An f32 matrix as the left operand of a product. For f16, whose range is
-/// small, a power of two first brings each row's largest magnitude into
-/// [2^14, 2^15), and is undone on the accumulator.
-class Narrowed {
-public:
-  Narrowed(Tile x, Type type) {
-    if (type.isF16()) {
-      // Rows below 2^-36 share one factor, lest it overflow the accumulator.
-      constexpr int64_t kBias = 127, kTop = 14, kLowest = kBias - 36;
-      Builder &builder = x.getBuilder();
-      Tile bits = maximum(abs(x)).as(builder.getI32Type());
-      Tile exponent = max((bits >> 23) & 0xff, kLowest);
-      up = ((2 * kBias + kTop - exponent) << 23).as(builder.getF32Type());
-      down = ((exponent - kTop) << 23).as(builder.getF32Type());
-      x = scaleRows(x, up);
-    }
-    operand = x.to(type);
-  }
-
-  Tile times(Tile rhs, Tile accumulator = {}) const {
-    if (!up)
-      return dot(operand, rhs, accumulator);
-    if (accumulator)
-      accumulator = scaleRows(accumulator, up);
-    return scaleRows(dot(operand, rhs, accumulator), down);
-  }
-
-private:
-  Tile operand, up, down;
-};
-
 } // namespace
 
-Overlaps computeOverlaps(Tile q, Tile k, Scalar scale, bool normalize) {
+Tile lowerPart(Tile x) {
+  Tile token = iota(x.getBuilder(), x.getShape()[0]);
+  return select(columns(token) <= rows(token), x, 0.0);
+}
+
+Tile strictLowerPart(Tile x) {
+  Tile token = iota(x.getBuilder(), x.getShape()[0]);
+  return select(columns(token) < rows(token), x, 0.0);
+}
+
+Overlaps computeOverlaps(const Keys &keys, Scalar scale, bool normalize) {
+  auto [q, k] = keys;
   Tile one =
       filled(k.getBuilder(), k.getShape()[0], scale.getElementType(), 1.0);
   Tile keyScale = normalize ? inverseNorm(k) : one;
@@ -75,37 +49,63 @@ Overlaps computeOverlaps(Tile q, Tile k, Scalar scale, bool normalize) {
   return {dot(k, k.t()), dot(q, k.t()), keyScale, queryScale};
 }
 
-Factors factorize(const Overlaps &overlaps, Tile g, Tile beta,
-                  Type operandType) {
+Decays computeDecays(Tile g) {
   GateSum gates = splitGate(g);
   GateSum c = gates.map(cumsum), last = gates.map(sum);
-  Tile y = exp(c.high + c.low);
-  Tile rowScale = beta * overlaps.keyScale;
-
-  // Above the diagonal this overflows, and is masked or ignored.
-  Tile decay = scaleColumns(exp(c.asRows() - c.asColumns()), overlaps.keyScale);
-  Tile token = iota(g.getBuilder(), g.getShape()[0]);
-  Tile p = select(columns(token) <= rows(token),
-                  scaleRows(decay * overlaps.qk, overlaps.queryScale), 0.0);
-  Tile t = inverseOfUnitLower(scaleRows(decay * overlaps.kk, rowScale),
-                              /*allowTf32=*/!operandType.isF32());
-  return {.a = scaleColumns(t, beta).to(operandType),
-          .p = p.to(operandType),
-          .read = y * overlaps.keyScale,
-          .query = y * overlaps.queryScale,
-          .write = exp(last - c) * overlaps.keyScale,
-          .decay = exp(last.high + last.low)};
+  return {.between = exp(c.asRows() - c.asColumns()),
+          .fromStart = exp(c.high + c.low),
+          .toEnd = exp(last - c),
+          .whole = exp(last.high + last.low)};
 }
 
-Step advance(Tile z, Tile q, Tile k, Tile v, const Factors &f) {
-  auto narrow = [&](Tile x) { return Narrowed(x, k.getElementType()); };
-  Narrowed state = narrow(z);
-  // Finishing D before O starts keeps a GPU thread within its registers.
-  Tile known = scaleColumns(state.times(k.t()), f.read);
-  Tile d = narrow(v.t().toF32() - known).times(f.a.t());
-  Narrowed delta = narrow(d), written = narrow(scaleColumns(d, f.write));
-  Tile output = delta.times(f.p.t(), scaleColumns(state.times(q.t()), f.query));
-  return {output, written.times(k, z * f.decay)};
+Factors factorize(const Overlaps &overlaps, const Gates &gates,
+                  Type operandType) {
+  auto [kk, qk, keyScale, queryScale] = overlaps;
+  Decays decays = computeDecays(gates.g);
+  Tile between = scaleColumns(decays.between, keyScale);
+  Tile p = lowerPart(scaleRows(between * qk, queryScale));
+  Tile t = inverseOfUnitLower(scaleRows(between * kk, gates.beta * keyScale),
+                              /*allowTf32=*/!operandType.isF32());
+  return {.t = t.to(operandType),
+          .p = p.to(operandType),
+          .beta = gates.beta,
+          .read = decays.fromStart * keyScale,
+          .query = decays.fromStart * queryScale,
+          .write = decays.toEnd * keyScale,
+          .decay = decays.whole};
+}
+
+Tile Step::solve(const Narrowed &state, Tile v) const {
+  Tile known = scaleColumns(state.times(keys.k.t()), factors.read);
+  Tile surprise = scaleColumns(v.t().toF32() - known, factors.beta);
+  return narrow(surprise).times(factors.t.t());
+}
+
+Tile Step::readOut(const Narrowed &state, Tile uT) const {
+  Narrowed written = narrow(uT);
+  return written.times(factors.p.t(),
+                       scaleColumns(state.times(keys.q.t()), factors.query));
+}
+
+Tile Step::carry(Tile state, Tile uT) const {
+  return narrow(scaleColumns(uT, factors.write))
+      .times(keys.k, state * factors.decay);
+}
+
+Tile Step::solveBack(const Narrowed &dState, Tile dOutput) const {
+  Tile fromState = scaleColumns(dState.times(keys.k.t()), factors.write);
+  return narrow(dot(dOutput.t(), factors.p, fromState)).times(factors.t);
+}
+
+Tile Step::differentiateValues(Tile wT) const {
+  return scaleColumns(wT, factors.beta);
+}
+
+Tile Step::carryBack(Tile dState, Tile dOutput, Tile dvT) const {
+  dState = narrow(scaleColumns(dvT, -factors.read))
+               .times(keys.k, dState * factors.decay);
+  return narrow(scaleColumns(dOutput.t().toF32(), factors.query))
+      .times(keys.q, dState);
 }
 
 } // namespace gdn::build

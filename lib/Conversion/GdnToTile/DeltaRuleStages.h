@@ -2,15 +2,16 @@
 // Nothing here knows of memory, grids or targets.
 //
 // The state is kept transposed, as Z of shape [V, K]. In a chunk of C tokens
-// let c = cumsum(g), y = exp(c), and G[i, j] = exp(c[i] - c[j]) for j <= i.
-// `*` is elementwise, and vectors scale columns.
+// let c = cumsum(g), y = exp(c), r = exp(c[last] - c), and for j <= i let
+// G[i, j] = exp(c[i] - c[j]). `*` is elementwise, and vectors scale columns.
 //
-//   independent per chunk   T = inverse(I + strict_lower(diag(beta) (G * K
-//   K^T)))
-//                           A = T * beta          P = scale * G * Q K^T
-//   serial over chunks      D = (V^T - (Z K^T) * y) A^T
-//                           O^T = (Z Q^T) * scale * y + D P^T
-//                           Z = y[last] Z + (D * exp(c[last] - c)) K
+//   each chunk   T = inverse(I + strict_lower(diag(beta) (G * K K^T)))
+//                P = scale * G * Q K^T
+//   forwards     U^T = ((V^T - (Z K^T) * y) * beta) T^T
+//                O^T = (Z Q^T) * scale * y + U^T P^T
+//                Z = y[last] Z + (U^T * r) K
+//   backwards    W^T = (dO^T P + (dZ K^T) * r) T         dV^T = W^T * beta
+//                dZ = y[last] dZ + (dO^T * scale * y) Q - (dV^T * y) K
 //
 // The L2 norms are diagonal factors of Q and K. They are folded into the
 // vectors, so that q and k are neither rounded again nor written out.
@@ -18,7 +19,8 @@
 #ifndef GDN_CONVERSION_GDNTOTILE_DELTARULESTAGES_H
 #define GDN_CONVERSION_GDNTOTILE_DELTARULESTAGES_H
 
-#include "Tile.h"
+#include "DeltaRuleInputs.h"
+#include "Narrowed.h"
 
 namespace gdn::build {
 
@@ -30,31 +32,57 @@ struct Overlaps {
   Tile keyScale, queryScale;
 };
 
+struct Decays {
+  /// G. Above the diagonal it overflows, and must be masked or ignored.
+  Tile between;
+  /// y and r.
+  Tile fromStart, toEnd;
+  /// y[last].
+  Scalar whole;
+};
+
 /// All that a chunk of one value head can compute without the state.
 struct Factors {
-  /// A and P, in the type of the products' operands.
-  Tile a, p;
-  /// The column factors of Z K^T, of Z Q^T, and of D in the state's update.
+  /// In the type of the products' operands.
+  Tile t, p;
+  Tile beta;
+  /// The column factors of Z K^T, of Z Q^T, and of U^T in the state's update.
   Tile read, query, write;
   /// y[last].
   Scalar decay;
 };
 
-struct Step {
-  /// O^T.
-  Tile output;
-  Tile state;
-};
-
-/// `q` and `k` are [C, K], in the type of the products' operands.
-Overlaps computeOverlaps(Tile q, Tile k, Scalar scale, bool normalize);
-
-/// `g` and `beta` are activated, and zero past the end of the sequence.
-Factors factorize(const Overlaps &overlaps, Tile g, Tile beta,
+Overlaps computeOverlaps(const Keys &keys, Scalar scale, bool normalize);
+Decays computeDecays(Tile g);
+Factors factorize(const Overlaps &overlaps, const Gates &gates,
                   mlir::Type operandType);
 
-/// Carries the state `z` over one chunk. `v` is [C, V].
-Step advance(Tile z, Tile q, Tile k, Tile v, const Factors &factors);
+/// `x` below the diagonal, with or without it, and zero elsewhere.
+Tile lowerPart(Tile x);
+Tile strictLowerPart(Tile x);
+
+/// A chunk of one value head, as a step of either walk. Values are [C, V] and
+/// states [V, K]; the stages give values transposed.
+struct Step {
+  Keys keys;
+  Factors factors;
+
+  Narrowed narrow(Tile x) const { return {x, keys.k.getElementType()}; }
+
+  /// U^T, what the tokens write.
+  Tile solve(const Narrowed &state, Tile v) const;
+  /// O^T.
+  Tile readOut(const Narrowed &state, Tile uT) const;
+  /// The state after the chunk.
+  Tile carry(Tile state, Tile uT) const;
+
+  /// W^T, from the gradient of the state after the chunk.
+  Tile solveBack(const Narrowed &dState, Tile dOutput) const;
+  /// dV^T.
+  Tile differentiateValues(Tile wT) const;
+  /// The gradient of the state before the chunk.
+  Tile carryBack(Tile dState, Tile dOutput, Tile dvT) const;
+};
 
 } // namespace gdn::build
 

@@ -39,6 +39,7 @@ void Sequences::checkBoundaries() {
   Builder &builder = host->getBuilder();
   Type i64 = builder.getI64Type(), f32 = builder.getF32Type();
   edges = host->allocate({count + 2}, i64);
+  edges.getValue().getDefiningOp()->setAttr("tile.edges", builder.getUnitAttr());
   fill = host->allocate({1}, f32);
 
   host->launch({.name = "check_boundaries"}, {1}, [&] {
@@ -122,8 +123,9 @@ Chunk Sequences::findChunk(Index slot, int64_t size) const {
 }
 
 Scalar Sequences::hasChunk(Index slot, int64_t size) const {
+  Builder &builder = host->getBuilder();
   if (!edges)
-    return slot < getSlotCount(size);
+    return filled(builder, {}, builder.getI1Type(), 1);
   Chunk chunk = findChunk(slot, size);
   return (chunk.sequence.number < count) & (0 < chunk.getRemaining());
 }

@@ -32,6 +32,11 @@ struct Chunk {
   llvm::SmallVector<Subscript, 4> at(const Rest &...rest) const {
     return {sequence.batch, getRows(), rest...};
   }
+  /// The same in a [B, heads, T, ...] tensor.
+  template <typename... Rest>
+  llvm::SmallVector<Subscript, 4> inHead(Index head, const Rest &...rest) const {
+    return {sequence.batch, head, getRows(), rest...};
+  }
   /// Which of the `size` tokens exist.
   Tile getMask() const;
 };

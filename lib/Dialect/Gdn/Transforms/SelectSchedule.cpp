@@ -39,31 +39,34 @@ Sizes choose(ConvOperator op, const Target &target) {
   return {64, std::min(channels, 2048 / bytes), 1};
 }
 
-Sizes choose(ChunkGatedDeltaRuleOp op, const Target &target) {
+/// The chunked form, and the backward.
+Sizes choose(DeltaRuleOperator op, const Target &target) {
   int64_t keys = getTileSize(getKind(target), op.getKeySize());
   int64_t values = getTileSize(getKind(target), op.getValueSize());
-  // Work inside a chunk grows with its size, and a CPU gets nothing for it.
+  bool backward = isa<GatedDeltaRuleBackwardOp>(*op);
+  // Work inside a chunk grows with its size. A CPU gets nothing for it but
+  // fewer passes over the backward's two states.
   if (!target.isCuda())
-    return {16, values, 1};
+    return {backward ? 32 : 16, values, 1};
 
   // The state passes through shared memory on its way in and out.
   int64_t bytes = getElementBytes(op.getK());
   int64_t slice = std::min<int64_t>(values, keys * bytes > 256 ? 64 : 128);
-  // The scan holds two stages of q, k, v, A, P and three vectors, and O.
+  // The backward's slices of two states would not fit twice.
+  int64_t stages = backward && keys * bytes > 512 ? 1 : 2;
+  // A walk holds stages of q, k, v, T, P and four vectors. O passes through on
+  // its way out, and in the backward so does the state.
+  int64_t state = backward ? keys * slice * bytes : 0;
   auto fits = [&](int64_t chunk) {
-    int64_t stage = chunk * ((2 * keys + slice + 2 * chunk) * bytes + 12);
-    return 2 * stage + chunk * slice * bytes <= target.sharedBytes;
+    int64_t stage = chunk * ((2 * keys + slice + 2 * chunk) * bytes + 16);
+    return stages * stage + std::max(chunk * slice * bytes, state) <=
+           target.sharedBytes;
   };
   // An f32 product is three times the code, on operands of twice the registers.
   int64_t chunk = bytes == 4 ? 32 : 64;
   while (chunk > 16 && !fits(chunk))
     chunk /= 2;
-  return {chunk, slice, 2};
-}
-
-Sizes choose(GatedDeltaRuleBackwardOp op, const Target &target) {
-  int64_t values = getTileSize(getKind(target), op.getValueSize());
-  return {32, values, 1};
+  return {chunk, slice, stages};
 }
 
 Sizes choose(RecurrentGatedDeltaRuleOp op, const Target &target) {
@@ -91,9 +94,8 @@ Sizes choose(AttentionOp op, const Target &target) {
 
 Sizes lookUp(Operator op, const Target &target) {
   return TypeSwitch<Operation *, Sizes>(op)
-      .Case<ConvOperator, ChunkGatedDeltaRuleOp, GatedDeltaRuleBackwardOp,
-            RecurrentGatedDeltaRuleOp, LinearOp, AttentionOp>(
-          [&](auto op) { return choose(op, target); });
+      .Case<ConvOperator, RecurrentGatedDeltaRuleOp, DeltaRuleOperator,
+            LinearOp, AttentionOp>([&](auto op) { return choose(op, target); });
 }
 
 LogicalResult assignSchedule(Operator op, const Target &target) {

@@ -1,0 +1,48 @@
+// What the walks of the delta rule's backward leave in memory for later
+// kernels: operands of products, as they were narrowed, with their factors.
+
+#ifndef GDN_CONVERSION_GDNTOTILE_DELTARULERECORDS_H
+#define GDN_CONVERSION_GDNTOTILE_DELTARULERECORDS_H
+
+#include "DeltaRuleStages.h"
+
+namespace gdn::build {
+
+/// A matrix for each chunk and value head, with a row for each column of V.
+class Record {
+public:
+  enum class Kind : uint8_t {
+    /// [V, K].
+    States,
+    /// [V, C].
+    Values
+  };
+
+  /// An absent record keeps nothing, and gives absent matrices.
+  Record() = default;
+  /// For chunks of `size` tokens.
+  Record(Host &host, const Sequences &sequences, const DeltaRuleInputs &inputs,
+         DeltaRuleOperator op, Kind kind, int64_t size);
+
+  explicit operator bool() const { return bool(values); }
+
+  void put(const Chunk &chunk, Index head, const Range &slice,
+           const Narrowed &matrix) const;
+  Scaled get(const Chunk &chunk, Index head, const Range &slice) const;
+
+private:
+  using Subscripts = llvm::SmallVector<Subscript, 4>;
+
+  Subscripts locate(const Chunk &chunk, Index head, const Range &slice) const;
+
+  const Sequences *sequences = nullptr;
+  Kind kind = Kind::States;
+  /// Whether V is the last dimension in memory.
+  bool transposed = false;
+  int64_t keySize = 0;
+  Memory values, factors;
+};
+
+} // namespace gdn::build
+
+#endif // GDN_CONVERSION_GDNTOTILE_DELTARULERECORDS_H

@@ -1,0 +1,130 @@
+#include "DeltaRuleWalks.h"
+
+using namespace mlir;
+
+namespace gdn::build {
+
+static constexpr std::array kMatrices{&Factors::t, &Factors::p};
+static constexpr std::array kVectors{&Factors::beta, &Factors::read,
+                                     &Factors::query, &Factors::write};
+
+DeltaRuleWalks::DeltaRuleWalks(Host &host, const Sequences &sequences,
+                               const DeltaRuleInputs &inputs,
+                               DeltaRuleOperator op)
+    : host(host), sequences(sequences), inputs(inputs), op(op),
+      schedule(op.getScheduleAttr()) {
+  if (!inputs.isOnCpu())
+    prepare();
+}
+
+KernelOptions DeltaRuleWalks::getOptions(StringRef name, int64_t rows) const {
+  Mode mode = op.getDeterminism().getMode();
+  // Mirrored, a state is [K, V], and vectors run along V in a walk's products.
+  if (inputs.isOnCpu())
+    return {.name = name, .mode = mode, .mirror = true};
+  // A warp owns 16 rows of every accumulator.
+  return {name, mode, rows / 16, schedule.getStages()};
+}
+
+Overlaps DeltaRuleWalks::getOverlaps(const Keys &keys) const {
+  return computeOverlaps(keys, inputs.getScale(), op.getQkL2norm());
+}
+
+Factors DeltaRuleWalks::computeFactors(const Chunk &chunk, Index head,
+                                       const Overlaps &overlaps) const {
+  Gates gates = inputs.activate(chunk, head, inputs.loadGates(chunk, head));
+  return factorize(overlaps, gates, inputs.getOperandType());
+}
+
+void DeltaRuleWalks::prepare() {
+  Builder &builder = host.getBuilder();
+  Index batch = sequences.getBatchSize(), tokens = sequences.getTokens();
+  int64_t heads = op.getValueHeads(), size = schedule.getChunk();
+  for (auto matrix : kMatrices)
+    table.*matrix =
+        host.allocate({batch, heads, tokens, size}, inputs.getOperandType());
+  for (auto vector : kVectors)
+    table.*vector = host.allocate({batch, heads, tokens}, builder.getF32Type());
+  table.decay = host.allocate({batch, heads, tokens}, builder.getF32Type());
+
+  auto put = [&](const Chunk &chunk, Index head, const Factors &factors) {
+    for (auto matrix : kMatrices)
+      store(factors.*matrix, table.*matrix,
+            chunk.inHead(head, Range{0, size, size}));
+    for (auto vector : kVectors)
+      store(factors.*vector, table.*vector, chunk.inHead(head));
+    store(factors.decay, table.decay, chunk.inHead(head));
+  };
+  KernelOptions options = getOptions("delta_rule_prepare", size);
+  options.stages = 1;
+  sequences.launchOverChunks(
+      options, size, op.getKeyHeads(), [&](Chunk chunk, Index keyHead) {
+        sequences.dispatch(chunk.sequence, [&] {
+          Overlaps overlaps = getOverlaps(inputs.loadKeys(chunk, keyHead));
+          int64_t group = inputs.getGroupSize();
+          loop(index(builder, group), 1, [&](Index member) {
+            Index head = keyHead * group + member;
+            put(chunk, head, computeFactors(chunk, head, overlaps));
+          });
+        });
+      });
+}
+
+Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head) const {
+  Keys keys = inputs.loadKeys(chunk, head / inputs.getGroupSize());
+  if (!table.t)
+    return {keys, computeFactors(chunk, head, getOverlaps(keys))};
+
+  Factors factors;
+  for (auto matrix : kMatrices)
+    factors.*matrix = load(
+        table.*matrix, chunk.inHead(head, Range{0, chunk.size, chunk.size}));
+  for (auto vector : kVectors)
+    factors.*vector = load(table.*vector, chunk.inHead(head));
+  const Sequence &sequence = chunk.sequence;
+  factors.decay = load(table.decay,
+                       {sequence.batch, head, sequence.start + chunk.position});
+  return {keys, factors};
+}
+
+void DeltaRuleWalks::launch(
+    StringRef name, function_ref<void(const Walk &)> body,
+    function_ref<void(const Walk &, const Chunk &, Scalar)> padding) const {
+  auto program = [&] {
+    Walk walk{sequences.get(host.getProgramId(2)), host.getProgramId(1),
+              inputs.getValueColumns(host.getProgramId(0))};
+    auto pad = [&](Scalar fill) {
+      int64_t size = schedule.getChunk();
+      loop(walk.sequence.length, size, [&](Index position) {
+        padding(walk, {walk.sequence, position, size}, fill);
+      });
+    };
+    sequences.dispatch(
+        walk.sequence, [&] { body(walk); },
+        padding ? function_ref<void(Scalar)>(pad) : nullptr);
+  };
+  host.launch(
+      getOptions(name, schedule.getSlice()),
+      {inputs.getSliceCount(), op.getValueHeads(), sequences.getSpanCount()},
+      program);
+}
+
+Tile DeltaRuleWalks::forwards(const Sequence &sequence, Tile state,
+                              Visitor visit) const {
+  int64_t size = schedule.getChunk();
+  return loop(sequence.length, size, state,
+              [&](Index position, Tiles carried) -> Tiles {
+                return {visit({sequence, position, size}, carried[0])};
+              })[0];
+}
+
+Tile DeltaRuleWalks::backwards(const Sequence &sequence, Tile state,
+                               Visitor visit) const {
+  int64_t size = schedule.getChunk();
+  Index last = (sequence.length - 1) / size * size;
+  return forwards(sequence, state, [&](const Chunk &mirrored, Tile carried) {
+    return visit({sequence, last - mirrored.position, size}, carried);
+  });
+}
+
+} // namespace gdn::build

@@ -1,0 +1,64 @@
+// The serial walks over a sequence's chunks, and where their factors come from.
+//
+// A CPU has few cores, so a walk computes each chunk's factors as it goes. A
+// GPU first computes those of all chunks in parallel ("prepare"), which leaves
+// five products in each step.
+
+#ifndef GDN_CONVERSION_GDNTOTILE_DELTARULEWALKS_H
+#define GDN_CONVERSION_GDNTOTILE_DELTARULEWALKS_H
+
+#include "DeltaRuleStages.h"
+
+namespace gdn::build {
+
+/// One program's share. The rows of a state are independent, so it takes a
+/// slice of them.
+struct Walk {
+  Sequence sequence;
+  Index head;
+  Range slice;
+};
+
+class DeltaRuleWalks {
+public:
+  /// Launches what the walks need first.
+  DeltaRuleWalks(Host &host, const Sequences &sequences,
+                 const DeltaRuleInputs &inputs, DeltaRuleOperator op);
+
+  /// For a kernel whose products have `rows` rows.
+  KernelOptions getOptions(llvm::StringRef name, int64_t rows) const;
+
+  /// Runs `body` for every sequence, value head and slice, and `padding` for
+  /// each chunk of the padding, with the value that fills it.
+  void launch(llvm::StringRef name, llvm::function_ref<void(const Walk &)> body,
+              llvm::function_ref<void(const Walk &, const Chunk &, Scalar)>
+                  padding = nullptr) const;
+
+  // In a kernel.
+
+  Overlaps getOverlaps(const Keys &keys) const;
+  Step getStep(const Chunk &chunk, Index head) const;
+
+  /// These carry `state` through every chunk of `sequence`, and return it.
+  using Visitor = llvm::function_ref<Tile(const Chunk &, Tile state)>;
+  Tile forwards(const Sequence &sequence, Tile state, Visitor visit) const;
+  Tile backwards(const Sequence &sequence, Tile state, Visitor visit) const;
+
+private:
+  Factors computeFactors(const Chunk &chunk, Index head,
+                         const Overlaps &overlaps) const;
+  void prepare();
+
+  Host &host;
+  const Sequences &sequences;
+  const DeltaRuleInputs &inputs;
+  mutable DeltaRuleOperator op;
+  ScheduleAttr schedule;
+  /// The factors of all chunks, in memory, if they are prepared. A token owns a
+  /// row of each, so that the size depends on the tokens alone.
+  Factors table;
+};
+
+} // namespace gdn::build
+
+#endif // GDN_CONVERSION_GDNTOTILE_DELTARULEWALKS_H

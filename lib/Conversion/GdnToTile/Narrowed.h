@@ -1,0 +1,42 @@
+// Computed matrices as the operands of products.
+//
+// f16 has so small a range that a state would overflow it and a gradient would
+// vanish. So a power of two first brings each row's largest magnitude into
+// [2^14, 2^15), and is undone in f32. The other types need no such factor.
+
+#ifndef GDN_CONVERSION_GDNTOTILE_NARROWED_H
+#define GDN_CONVERSION_GDNTOTILE_NARROWED_H
+
+#include "Tile.h"
+
+namespace gdn::build {
+
+/// A matrix that stands for `values` times `factors`, which run along one of
+/// its axes and may be absent.
+struct Scaled {
+  Tile values, factors = {};
+
+  Scaled t() const { return {values.t(), factors}; }
+};
+
+/// An f32 matrix as the left operand of a product.
+class Narrowed {
+public:
+  Narrowed(Tile x, mlir::Type type);
+
+  Tile times(Tile rhs, Tile accumulator = {}) const;
+  /// With a factor for each row.
+  Scaled get() const { return {operand, down}; }
+
+  static bool needsFactors(mlir::Type type) { return type.isF16(); }
+
+private:
+  Tile operand, up, down;
+};
+
+/// The product of two matrices whose factors run along the axis that is summed.
+Tile contract(const Scaled &lhs, const Scaled &rhs, Tile accumulator);
+
+} // namespace gdn::build
+
+#endif // GDN_CONVERSION_GDNTOTILE_NARROWED_H
