@@ -153,6 +153,27 @@ private:
   Tile kept, dropped;
 };
 
+/// The slot from which on none has a chunk. A caller who cannot count the
+/// sequences on the host may pass thousands of empty ones at the end.
+Index findEndOfChunks(const Sequences &sequences, int64_t chunkSize) {
+  Index count = sequences.getCount();
+  Builder &builder = count.getBuilder();
+  auto getTokensBefore = [&](Index number) {
+    Sequence sequence = sequences.get(number);
+    return sequence.batch * sequences.getTokens() + sequence.start;
+  };
+  Index tokens = getTokensBefore(count), zero = index(builder, 0);
+  auto bisect = [&](Index, Tiles ends) -> Tiles {
+    Index middle = (ends[0] + ends[1]) >> 1;
+    Scalar early = getTokensBefore(middle) < tokens;
+    return {select(early, middle + 1, ends[0]), select(early, ends[1], middle)};
+  };
+  Scalar steps = 64 - countLeadingZeros(count.to(builder.getI64Type()));
+  Index number =
+      loop(steps.to(builder.getIndexType()), 1, {zero, count}, bisect)[0];
+  return sequences.getSlot({sequences.get(number), zero, chunkSize});
+}
+
 int64_t getTermCount(Memory result) {
   return result.getShape().size() == 2 ? result.getShape()[1] : 1;
 }
@@ -216,15 +237,10 @@ Memory ExactSum::addLeaves(StringRef name) const {
   Builder &builder = host.getBuilder();
   Memory limbs = host.allocate({partCount, kLimbs, rowCount, columnCount},
                                builder.getI64Type());
-  Index slots = sequences.getSlotCount(chunkSize);
-  Index share = ceilDiv(slots, partCount);
-
   host.launch({.name = name}, {sliceCount, rowCount, partCount}, [&] {
     Range columns = getColumns();
     Index row = host.getProgramId(1), part = host.getProgramId(2);
-    Index first = part * share;
-    auto addLeaf = [&](Index offset, Tiles total) {
-      Index slot = first + offset;
+    auto addLeaf = [&](Index slot, Tiles total) {
       Index valid =
           select(sequences.hasChunk(slot, chunkSize), columns.valid, 0);
       Range present{columns.offset, sliceSize, valid};
@@ -232,7 +248,8 @@ Memory ExactSum::addLeaves(StringRef name) const {
     };
     Tile start =
         sequences.orNan(filled(builder, sliceSize, builder.getF32Type(), 0.0));
-    Tiles total = loop(min(share, slots - first), 1, split(start), addLeaf);
+    Tiles total = loop(part, findEndOfChunks(sequences, chunkSize), partCount,
+                       split(start), addLeaf);
     for (int64_t k = 0; k < kLimbs; ++k)
       store(total[k], limbs, {part, k, row, columns});
   });
