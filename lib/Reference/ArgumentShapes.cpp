@@ -1,12 +1,25 @@
 #include "ArgumentShapes.h"
 
+#include "gdn/Reference/Reference.h"
+
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace gdn;
 using namespace gdn::reference;
 
+/// A pool with slots has this many states that no sequence needs.
+static constexpr int64_t kSpareStates = 2;
+
 namespace {
+/// An op's operands, by what their first sizes follow. Any may be absent.
+struct Roles {
+  SmallVector<Value> perToken, perSequence;
+  /// Attention's keys and values, of which a batch may have more than tokens.
+  SmallVector<Value> perKey;
+  Value pool, slots, spans;
+};
+
 /// Sizes that are not known yet are ShapedType::kDynamic, which is negative.
 class ShapeInference {
 public:
@@ -15,8 +28,7 @@ public:
   llvm::Expected<std::vector<Extents>> run();
 
 private:
-  template <typename Op>
-  llvm::Error visitOperator(Op op, ValueRange perToken);
+  llvm::Error visitOperator(Operator op);
   llvm::Error checkTokens(ShapedType type, bool packed) const;
   /// Asks that `value` start with these sizes, where its type leaves them open.
   void demand(Value value, ArrayRef<int64_t> leading);
@@ -24,6 +36,7 @@ private:
   func::FuncOp function;
   ArrayRef<int64_t> lengths;
   int64_t sequences, total;
+  bool takesBoundaries;
   /// If one op takes boundaries, all see one row.
   bool oneRow;
   std::vector<Extents> shapes;
@@ -89,17 +102,46 @@ static Extents getSourceShape(tensor::CastOp, ArrayRef<int64_t> result) {
   return Extents(result);
 }
 
-template <typename Op>
-static bool takesBoundaries(func::FuncOp function) {
-  return llvm::any_of(function.getOps<Op>(),
-                      [](Op op) { return op.getCuSeqlens() != nullptr; });
+static Roles getRoles(Operator op) {
+  Roles roles{.perToken = {op->getOperand(0)}};
+  if (auto conv = dyn_cast<ConvOperator>(*op))
+    roles.perSequence = {conv.getInitialState()};
+  if (auto rule = dyn_cast<DeltaRuleOperator>(*op)) {
+    roles.perToken.append(
+        {rule.getK(), rule.getV(), rule.getG(), rule.getBeta()});
+    roles.perSequence = {rule.getInitialState()};
+  }
+  TypeSwitch<Operation *>(op)
+      .Case<CausalConv1dBackwardOp, GatedDeltaRuleBackwardOp>([&](auto typed) {
+        roles.perToken.push_back(typed.getDOutput());
+        roles.perSequence.push_back(typed.getDFinalState());
+      })
+      .Case<CausalConv1dUpdateOp, RecurrentGatedDeltaRuleOp>([&](auto typed) {
+        roles.pool = typed.getPool();
+        roles.slots = typed.getSlots();
+      })
+      .Case([&](AttentionOp typed) {
+        roles.perKey = {typed.getK(), typed.getV()};
+        roles.spans = typed.getSpans();
+      });
+  if (auto update = dyn_cast<CausalConv1dUpdateOp>(*op))
+    roles.perSequence.push_back(update.getPositions());
+  return roles;
+}
+
+/// Such a layer needs no boundaries to take sequences of any lengths.
+static bool isLinearOnOneRow(Operator op) {
+  return isa<LinearOp>(op) && getDeclaredShape(op->getOperand(0)).front() == 1;
 }
 
 ShapeInference::ShapeInference(func::FuncOp function, ArrayRef<int64_t> lengths)
     : function(function), lengths(lengths), sequences(std::ssize(lengths)),
       total(llvm::sum_of(lengths)),
-      oneRow(takesBoundaries<CausalConv1dOp>(function) ||
-             takesBoundaries<ChunkGatedDeltaRuleOp>(function)) {
+      takesBoundaries(llvm::any_of(
+          function.getOps<Operator>(),
+          [](Operator op) { return op.getCuSeqlens() != nullptr; })),
+      oneRow(takesBoundaries ||
+             llvm::all_of(function.getOps<Operator>(), isLinearOnOneRow)) {
   for (Value argument : function.getArguments())
     shapes.push_back(getDeclaredShape(argument));
 }
@@ -148,20 +190,31 @@ llvm::Error ShapeInference::checkTokens(ShapedType type, bool packed) const {
   return llvm::Error::success();
 }
 
-template <typename Op>
-llvm::Error ShapeInference::visitOperator(Op op, ValueRange perToken) {
+llvm::Error ShapeInference::visitOperator(Operator op) {
+  Roles roles = getRoles(op);
   int64_t batch = oneRow ? 1 : sequences;
   int64_t tokens = oneRow ? total : lengths.front();
-  for (Value operand : perToken) {
+  for (Value operand : roles.perToken) {
     auto type = cast<ShapedType>(operand.getType());
     if (llvm::Error error = checkTokens(type, oneRow))
       return error;
     // One static length holds for all operands, and may leave a padded tail.
     tokens = std::max(tokens, type.getDimSize(1));
   }
-  for (Value operand : perToken)
-    demand(operand, {batch, tokens});
-  demand(op.getInitialState(), op.getCuSeqlens() ? sequences : batch);
+  int64_t keys = tokens;
+  for (Value operand : roles.perKey)
+    keys = std::max(keys, getDeclaredShape(operand)[1]);
+  for (Value operand : roles.perKey)
+    demand(operand, {batch, keys});
+  for (Value operand : roles.perToken)
+    demand(operand, {batch, op.getCuSeqlens() ? keys : tokens});
+
+  int64_t count = op.getCuSeqlens() ? sequences : batch;
+  for (Value operand : roles.perSequence)
+    demand(operand, count);
+  demand(roles.pool, roles.slots ? count + kSpareStates : count);
+  demand(roles.slots, count);
+  demand(roles.spans, {count, 2});
   demand(op.getCuSeqlens(), sequences + 1);
   return llvm::Error::success();
 }
@@ -170,20 +223,16 @@ llvm::Expected<std::vector<Extents>> ShapeInference::run() {
   if (lengths.empty()) {
     for (auto [index, shape] : llvm::enumerate(shapes))
       if (ShapedType::isDynamicShape(shape) ||
-          isBoundaries(function.getArgument(index)))
+          (isBoundaries(function.getArgument(index)) &&
+           (takesBoundaries || !canEvaluate(function))))
         return llvm::createStringError(
             "'" + tile::getArgumentName(function, index) +
             "' depends on the sequence lengths, and none are given");
     return shapes;
   }
 
-  for (auto conv : function.getOps<CausalConv1dOp>())
-    if (llvm::Error error = visitOperator(conv, conv.getInput()))
-      return error;
-  for (auto rule : function.getOps<ChunkGatedDeltaRuleOp>())
-    if (llvm::Error error =
-            visitOperator(rule, {rule.getQ(), rule.getK(), rule.getV(),
-                                 rule.getG(), rule.getBeta()}))
+  for (Operator op : function.getOps<Operator>())
+    if (llvm::Error error = visitOperator(op))
       return error;
 
   for (auto [argument, shape] : llvm::zip(function.getArguments(), shapes))

@@ -14,7 +14,8 @@ llvm::Expected<std::vector<Extents>>
 inferArgumentShapes(mlir::func::FuncOp function,
                     llvm::ArrayRef<int64_t> lengths);
 
-/// Whether `argument` is a vector of integers, which can only be boundaries.
+/// Whether `argument` is a vector of integers, which is taken for boundaries
+/// unless an operator gives it another role.
 bool isBoundaries(mlir::Value argument);
 
 } // namespace gdn::reference

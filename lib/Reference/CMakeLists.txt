@@ -1,5 +1,8 @@
 gdn_add_library(GdnReference MLIR
   ArgumentShapes.cpp
+  Conv.cpp
+  DeltaRule.cpp
+  Dense.cpp
   Environment.cpp
   Operators.cpp
   RandomInputs.cpp

@@ -42,6 +42,20 @@ llvm::Error Environment::allocate(Value value, ArrayRef<int64_t> shape) {
   return llvm::Error::success();
 }
 
+llvm::Error Environment::copyPool(Value pool) {
+  View given = getView(pool);
+  if (llvm::Error error = allocate(pool, given.getShape()))
+    return error;
+  given.copyTo(storage.back());
+  unclaimed[pool].assign(given.getShape().empty() ? 1 : given.getSize(0), true);
+  return llvm::Error::success();
+}
+
+View Environment::claimState(Value pool, int64_t slot) {
+  unclaimed[pool][slot] = false;
+  return getView(pool)[slot];
+}
+
 std::optional<View> Environment::getViewIfPresent(Value value) const {
   return value ? std::optional(getView(value)) : std::nullopt;
 }

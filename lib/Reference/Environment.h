@@ -27,6 +27,15 @@ public:
   llvm::Error allocate(mlir::Value value, llvm::ArrayRef<int64_t> shape);
   void bind(mlir::Value value, View view);
 
+  /// Moves `pool` to storage of its own, so that the input stays as it is.
+  llvm::Error copyPool(mlir::Value pool);
+  /// A state of a pool that has been copied, for an op to change.
+  View claimState(mlir::Value pool, int64_t slot);
+  /// For each state, whether no op has claimed it.
+  const std::vector<bool> &getUnclaimed(mlir::Value pool) const {
+    return unclaimed.at(pool);
+  }
+
   View getView(mlir::Value value) const { return views.at(value); }
   /// For an optional operand or result.
   std::optional<View> getViewIfPresent(mlir::Value value) const;
@@ -45,6 +54,7 @@ private:
 
   llvm::DenseMap<mlir::Value, View> views;
   llvm::DenseMap<mlir::Value, mlir::Attribute> scalars;
+  llvm::DenseMap<mlir::Value, std::vector<bool>> unclaimed;
   /// A deque, since views point into it.
   std::deque<HostTensor> storage;
 };

@@ -5,7 +5,7 @@
 #include "gdn/Reference/RandomInputs.h"
 
 #include "ArgumentShapes.h"
-#include "Environment.h"
+#include "Operators.h"
 
 #include "gdn/Reference/Reference.h"
 
@@ -37,11 +37,14 @@ public:
   llvm::Error run();
 
 private:
-  llvm::Error fill(CausalConv1dOp op);
-  llvm::Error fill(ChunkGatedDeltaRuleOp op);
-  /// Writes the boundaries, and gives the results their shapes.
-  template <typename Op>
-  llvm::Error fillCommon(Op op, Value likeOutput);
+  /// Also gives the results their shapes.
+  llvm::Error fillOperator(Operator op);
+  void fill(DeltaRuleOperator op);
+  void fill(AttentionOp op);
+  /// For inputs of deviation 1, the outputs get about this deviation.
+  void fillWeights(Value weight, Value bias, double deviation);
+  void fillScale(Value scale, int64_t keySize);
+  void fillSlots(Value slots, Value pool);
   void shortenKeys(Value keys, int64_t size);
 
   /// Changes each vector along the last axis, if `value` is a view of an
@@ -92,8 +95,7 @@ void RoleFiller::generate(Value value, function_ref<double(size_t)> make) {
 
 void RoleFiller::setRowLengths(Value value, double length) {
   updateRows(value, [&](MutableArrayRef<double> row) {
-    double norm =
-        std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0));
+    double norm = std::sqrt(dot(row, row));
     for (double &element : row)
       element = norm > 0 ? element * length / norm : 0;
   });
@@ -113,43 +115,45 @@ static llvm::Error writeBoundaries(const View &view,
   return llvm::Error::success();
 }
 
-template <typename Op>
-llvm::Error RoleFiller::fillCommon(Op op, Value likeOutput) {
-  View like = values.getView(likeOutput);
-  values.bind(op.getOutput(), View::withoutStorage(like.getShape()));
-  if (op.getFinalState()) {
-    Extents shape(op.getFinalState().getType().getShape());
-    shape.front() =
-        op.getCuSeqlens() ? std::ssize(boundaries) - 1 : like.getSize(0);
-    values.bind(op.getFinalState(), View::withoutStorage(shape));
-  }
-  if (!op.getCuSeqlens())
-    return llvm::Error::success();
-  return writeBoundaries(values.getView(op.getCuSeqlens()), boundaries);
+void RoleFiller::fillWeights(Value weight, Value bias, double deviation) {
+  setRowLengths(weight, deviation);
+  generate(bias, [&](size_t) { return uniform(-deviation, deviation) / 2; });
 }
 
-llvm::Error RoleFiller::fill(CausalConv1dOp op) {
-  setRowLengths(op.getWeight(), 1);
-  generate(op.getBias(), [&](size_t) { return uniform(-0.5, 0.5); });
-  return fillCommon(op, op.getInput());
+void RoleFiller::fillScale(Value scale, int64_t keySize) {
+  if (isa_and_present<BlockArgument>(scale))
+    generate(scale,
+             [&](size_t) { return uniform(1.25, 2) / std::sqrt(keySize); });
 }
 
-/// Keys longer than 1 make the recurrence diverge. Those that a convolution
-/// computes can only be kept short by its weights.
+/// Shuffled. Of three or more sequences the last is padding, as is any that the
+/// pool has no room for.
+void RoleFiller::fillSlots(Value slots, Value pool) {
+  updateRows(slots, [&](MutableArrayRef<double> row) {
+    Vector free(values.getView(pool).getSize(0));
+    std::iota(free.begin(), free.end(), 0);
+    std::ranges::shuffle(free, random);
+    free.resize(row.size(), -1);
+    if (free.size() >= 3)
+      free.back() = -1;
+    llvm::copy(free, row.begin());
+  });
+}
+
+/// Keys longer than 1 make the recurrence diverge. Those that a convolution or
+/// a linear layer computes can only be kept short by its weights.
 void RoleFiller::shortenKeys(Value keys, int64_t size) {
   setRowLengths(keys, 1);
   Operation *source = keys.getDefiningOp();
-  while (source && !isa<GdnDialect>(source->getDialect()))
+  while (source && !isa<Operator>(source))
     source = source->getOperand(0).getDefiningOp();
-  if (auto conv = dyn_cast_if_present<CausalConv1dOp>(source)) {
-    double deviation = 0.7 / std::sqrt(size);
-    setRowLengths(conv.getWeight(), deviation);
-    generate(conv.getBias(),
-             [&](size_t) { return uniform(-deviation, deviation) / 2; });
-  }
+  if (source)
+    TypeSwitch<Operation *>(source).Case<ConvOperator, LinearOp>([&](auto op) {
+      fillWeights(op.getWeight(), op.getBias(), 0.7 / std::sqrt(size));
+    });
 }
 
-llvm::Error RoleFiller::fill(ChunkGatedDeltaRuleOp op) {
+void RoleFiller::fill(DeltaRuleOperator op) {
   if (!op.getQkL2norm()) {
     setRowLengths(op.getQ(), 1);
     shortenKeys(op.getK(), op.getKeySize());
@@ -163,11 +167,49 @@ llvm::Error RoleFiller::fill(ChunkGatedDeltaRuleOp op) {
   generate(op.getDtBias(), [&](size_t) { return uniform(-0.5, 1); });
   if (!op.getBetaSigmoid())
     generate(op.getBeta(), [&](size_t) { return uniform(0.05, 0.95); });
-  if (isa_and_present<BlockArgument>(op.getScale()))
-    generate(op.getScale(), [&](size_t) {
-      return uniform(1.25, 2) / std::sqrt(op.getKeySize());
-    });
-  return fillCommon(op, op.getV());
+  fillScale(op.getScale(), op.getKeySize());
+}
+
+/// A span is the middle half of a sequence or, if their numbers differ, of an
+/// equal share of the keys.
+void RoleFiller::fill(AttentionOp op) {
+  View keys = values.getView(op.getK());
+  fillScale(op.getScale(), keys.getSize(3));
+  if (!op.getSpans())
+    return;
+  int64_t count = values.getView(op.getSpans()).getSize(0), next = 0;
+  auto getEdge = [&](int64_t index) {
+    return op.getCuSeqlens() && count + 1 == std::ssize(boundaries)
+               ? std::llround(boundaries[index])
+               : index * keys.getSize(1) / count;
+  };
+  updateRows(op.getSpans(), [&](MutableArrayRef<double> span) {
+    int64_t begin = getEdge(next), end = getEdge(++next);
+    int64_t margin = (end - begin) / 4;
+    span.front() = static_cast<double>(begin + margin);
+    span.back() = static_cast<double>(end - margin);
+  });
+}
+
+llvm::Error RoleFiller::fillOperator(Operator op) {
+  TypeSwitch<Operation *>(op)
+      .Case<ConvOperator, LinearOp>([&](auto typed) {
+        fillWeights(typed.getWeight(), typed.getBias(), 1);
+      })
+      .Case<DeltaRuleOperator, AttentionOp>([&](auto typed) { fill(typed); });
+  TypeSwitch<Operation *>(op)
+      .Case<CausalConv1dUpdateOp, RecurrentGatedDeltaRuleOp>(
+          [&](auto typed) { fillSlots(typed.getSlots(), typed.getPool()); });
+  if (auto update = dyn_cast<CausalConv1dUpdateOp>(*op))
+    generate(update.getPositions(),
+             [&](size_t) { return std::floor(uniform(0, 1000)); });
+
+  for (auto [result, shape] :
+       llvm::zip_equal(op->getResults(), getResultShapes(op, values)))
+    values.bind(result, View::withoutStorage(shape));
+  if (!op.getCuSeqlens())
+    return llvm::Error::success();
+  return writeBoundaries(values.getView(op.getCuSeqlens()), boundaries);
 }
 
 llvm::Error RoleFiller::run() {
@@ -178,15 +220,10 @@ llvm::Error RoleFiller::run() {
           return error;
     return llvm::Error::success();
   }
-  for (Operation &op : function.front().without_terminator()) {
-    llvm::Error error =
-        TypeSwitch<Operation *, llvm::Error>(&op)
-            .Case<CausalConv1dOp, ChunkGatedDeltaRuleOp>(
-                [&](auto typed) { return fill(typed); })
-            .Default([&](Operation *) { return values.evaluateGlue(&op); });
-    if (error)
+  for (Operation &op : function.front().without_terminator())
+    if (llvm::Error error = isa<Operator>(op) ? fillOperator(cast<Operator>(op))
+                                              : values.evaluateGlue(&op))
       return error;
-  }
   return llvm::Error::success();
 }
 

@@ -10,68 +10,133 @@ using namespace mlir;
 using namespace gdn;
 using namespace gdn::reference;
 
-static double getLimit(Type type) {
-  Type element = getElementTypeOrSelf(type);
-  if (element.isBF16())
-    return 0.01;
-  return element.isF16() ? 0.005 : 1e-4;
+namespace {
+/// What a value's limit follows from. In both, later means wider.
+struct Tolerance {
+  enum Precision : uint8_t { Exact, F32, F16, BF16 };
+  enum Kind : uint8_t { Output, Gradient, GateGradient };
+
+  void widen(Tolerance other) {
+    precision = std::max(precision, other.precision);
+    kind = std::max(kind, other.kind);
+  }
+  void widen(Value value) {
+    Type element = getElementTypeOrSelf(value);
+    widen({element.isBF16() ? BF16 : element.isF16() ? F16 : F32});
+  }
+  double getLimit() const {
+    constexpr double kLimits[][3] = {{0, 0, 0},
+                                     {1e-4, 1e-4, 1e-4},
+                                     {0.005, 0.008, 0.02},
+                                     {0.01, 0.015, 0.02}};
+    return kLimits[precision][kind];
+  }
+
+  Precision precision = Exact;
+  Kind kind = Output;
+};
+} // namespace
+
+static Tolerance::Kind getKind(OpResult result) {
+  if (isa<CausalConv1dBackwardOp>(result.getOwner()))
+    return Tolerance::Gradient;
+  auto rule = dyn_cast<GatedDeltaRuleBackwardOp>(result.getOwner());
+  if (!rule)
+    return Tolerance::Output;
+  // Those of q, k, v and the state have four dimensions.
+  return cast<ShapedType>(result.getType()).getRank() == 4
+             ? Tolerance::Gradient
+             : Tolerance::GateGradient;
 }
 
 /// An argument is exact and a view adds no error. An operator works at the
-/// precision of its output, which has the type of its main input, and rounds
-/// each result to its own type.
-static DenseMap<Value, double> getLimits(func::FuncOp function) {
-  DenseMap<Value, double> limits;
+/// precision of its main input, and rounds each result and pool to its own
+/// type.
+static DenseMap<Value, Tolerance> getTolerances(func::FuncOp function) {
+  DenseMap<Value, Tolerance> tolerances;
   for (Operation &op : function.front()) {
-    double limit = 0;
+    Tolerance common;
     for (Value operand : op.getOperands())
-      if (isa<TensorType>(operand.getType()))
-        limit = std::max(limit, limits.lookup(operand));
-    for (Value result : op.getResults())
-      limits[result] = isa<GdnDialect>(op.getDialect())
-                           ? std::max({limit, getLimit(result.getType()),
-                                       getLimit(op.getResult(0).getType())})
-                           : limit;
+      if (isa<ShapedType>(operand.getType()))
+        common.widen(tolerances.lookup(operand));
+    if (!isa<Operator>(op)) {
+      for (Value result : op.getResults())
+        tolerances[result] = common;
+      continue;
+    }
+    common.widen(op.getOperand(0));
+    for (OpResult result : op.getResults()) {
+      Tolerance &own = tolerances[result] = common;
+      own.widen(result);
+      own.widen({.kind = getKind(result)});
+    }
+    for (Value operand : op.getOperands())
+      if (isa<MemRefType>(operand.getType()))
+        (tolerances[operand] = common).widen(operand);
   }
-  return limits;
+  return tolerances;
 }
 
 bool reference::canEvaluate(func::FuncOp function) {
+  // A gdn function takes memrefs only as pools, beside its tensors.
   return !function.isExternal() &&
-         llvm::none_of(function.getArgumentTypes(),
-                       llvm::IsaPred<MemRefType>) &&
+         (llvm::any_of(function.getArgumentTypes(),
+                       llvm::IsaPred<TensorType>) ||
+          llvm::none_of(function.getArgumentTypes(),
+                        llvm::IsaPred<MemRefType>)) &&
          llvm::none_of(function.getResultTypes(), llvm::IsaPred<MemRefType>);
+}
+
+static llvm::Error evaluateOperator(Operator op, Environment &values) {
+  for (auto [result, shape] :
+       llvm::zip_equal(op->getResults(), getResultShapes(op, values)))
+    if (llvm::Error error = values.allocate(result, shape))
+      return error;
+  TypeSwitch<Operation *>(op)
+      .Case<CausalConv1dOp, CausalConv1dUpdateOp, CausalConv1dBackwardOp,
+            ChunkGatedDeltaRuleOp, RecurrentGatedDeltaRuleOp,
+            GatedDeltaRuleBackwardOp, LinearOp, AttentionOp>(
+          [&](auto typed) { compute(typed, values); })
+      .DefaultUnreachable("an operator without a reference");
+  return llvm::Error::success();
 }
 
 llvm::Expected<std::vector<Result>>
 reference::evaluate(func::FuncOp function, ArrayRef<HostTensor> inputs) {
-  // Views can write, but the operators write only to their own results.
+  // Views can write, but the operators write only to their own results and to
+  // copies of the pools.
   Environment values(function,
                      {const_cast<HostTensor *>(inputs.data()), inputs.size()});
-  for (Operation &op : function.front().without_terminator()) {
-    llvm::Error error =
-        TypeSwitch<Operation *, llvm::Error>(&op)
-            .Case<CausalConv1dOp, ChunkGatedDeltaRuleOp>(
-                [&](auto typed) { return evaluateOperator(typed, values); })
-            .Default([&](Operation *) { return values.evaluateGlue(&op); });
-    if (error)
+  SmallVector<Value> outputs(function.front().getTerminator()->getOperands());
+  for (Value output : outputs)
+    if (!isa<TensorType>(output.getType()))
+      return llvm::createStringError("every result must be a tensor");
+  for (Value argument : function.getArguments()) {
+    if (!isa<MemRefType>(argument.getType()))
+      continue;
+    outputs.push_back(argument);
+    if (llvm::Error error = values.copyPool(argument))
       return error;
   }
 
-  DenseMap<Value, double> limits = getLimits(function);
+  for (Operation &op : function.front().without_terminator())
+    if (llvm::Error error = isa<Operator>(op)
+                                ? evaluateOperator(cast<Operator>(op), values)
+                                : values.evaluateGlue(&op))
+      return error;
+
+  DenseMap<Value, Tolerance> tolerances = getTolerances(function);
   std::vector<Result> results;
-  for (Value value : function.front().getTerminator()->getOperands()) {
-    std::optional<View> view = isa<TensorType>(value.getType())
-                                   ? values.getViewIfPresent(value)
-                                   : std::nullopt;
-    if (!view)
-      return llvm::createStringError("every result must be a tensor");
+  for (Value value : outputs) {
+    View view = values.getView(value);
     llvm::Expected<HostTensor> dense =
-        HostTensor::zeros(Element::F64, view->getShape());
+        HostTensor::zeros(Element::F64, view.getShape());
     if (!dense)
       return dense.takeError();
-    view->copyTo(*dense);
-    results.push_back({std::move(*dense), limits.lookup(value)});
+    view.copyTo(*dense);
+    results.push_back({std::move(*dense), tolerances.lookup(value).getLimit()});
+    if (isa<MemRefType>(value.getType()))
+      results.back().untouched = values.getUnclaimed(value);
   }
   return results;
 }
@@ -81,8 +146,15 @@ Comparison reference::compare(const HostTensor &actual,
   assert(actual.getShape() == expected.values.getShape());
   Comparison comparison{.limit = expected.limit};
   double squaredError = 0, squaredSize = 0;
+  int64_t states = std::ssize(expected.untouched);
   for (int64_t i = 0; i < actual.getNumElements(); ++i) {
     double got = actual.get(i), want = expected.values.get(i);
+    if (states > 0 &&
+        expected.untouched[i / (actual.getNumElements() / states)]) {
+      comparison.strayWrites +=
+          got != want && !(std::isnan(got) && std::isnan(want));
+      continue;
+    }
     comparison.notFiniteActual += !std::isfinite(got);
     comparison.notFiniteExpected += !std::isfinite(want);
     squaredError += (got - want) * (got - want);

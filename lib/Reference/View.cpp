@@ -53,7 +53,7 @@ std::optional<View> View::reshaped(ArrayRef<int64_t> newShape) const {
   View view = *this;
   view.shape.assign(newShape);
   view.strides.assign(newShape.size(), 0);
-  if (is_contained(shape, 0))
+  if (isEmpty())
     return view;
 
   // From the last axis on, cut each new axis out of a run of `left` evenly
@@ -79,7 +79,7 @@ std::optional<View> View::reshaped(ArrayRef<int64_t> newShape) const {
 void View::forEachPosition(function_ref<void(int64_t)> visit, unsigned axis,
                            int64_t position) const {
   // Outer axes may be huge if an inner one is empty.
-  if (axis == 0 && llvm::is_contained(shape, 0))
+  if (axis == 0 && isEmpty())
     return;
   if (axis == shape.size())
     return visit(position);
@@ -87,8 +87,8 @@ void View::forEachPosition(function_ref<void(int64_t)> visit, unsigned axis,
     forEachPosition(visit, axis + 1, position + i * strides[axis]);
 }
 
-std::vector<double> View::read() const {
-  std::vector<double> values;
+Vector View::read() const {
+  Vector values;
   values.reserve(product_of(shape));
   forEachPosition(
       [&](int64_t at) { values.push_back(roundTo(element, storage->get(at))); },
@@ -100,6 +100,14 @@ void View::write(ArrayRef<double> values) const {
   assert(static_cast<int64_t>(values.size()) == product_of(shape));
   const double *next = values.data();
   forEachPosition([&](int64_t at) { storage->set(at, *next++); }, 0, offset);
+}
+
+void View::add(ArrayRef<double> values) const {
+  assert(static_cast<int64_t>(values.size()) == product_of(shape));
+  const double *next = values.data();
+  forEachPosition(
+      [&](int64_t at) { storage->set(at, storage->get(at) + *next++); }, 0,
+      offset);
 }
 
 void View::copyTo(HostTensor &dense) const {

@@ -11,6 +11,8 @@
 
 namespace gdn::reference {
 
+using Vector = std::vector<double>;
+
 class View {
 public:
   /// All of `storage`. Reading rounds to `element`.
@@ -20,6 +22,7 @@ public:
 
   llvm::ArrayRef<int64_t> getShape() const { return shape; }
   int64_t getSize(unsigned axis) const { return shape[axis]; }
+  bool isEmpty() const { return llvm::is_contained(shape, 0); }
   HostTensor *getStorage() const { return storage; }
 
   /// Fixes the first axis.
@@ -32,9 +35,11 @@ public:
   std::optional<View> reshaped(llvm::ArrayRef<int64_t> newShape) const;
 
   /// All elements, in row-major order.
-  std::vector<double> read() const;
+  Vector read() const;
   void write(llvm::ArrayRef<double> values) const;
-  /// The same, without rounding, into a dense tensor of as many elements.
+  /// Adds to what the storage holds, without rounding it first.
+  void add(llvm::ArrayRef<double> values) const;
+  /// All elements, without rounding, into a dense tensor of as many elements.
   void copyTo(HostTensor &dense) const;
 
   Element getElement() const { return element; }

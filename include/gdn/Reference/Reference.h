@@ -18,8 +18,11 @@ struct Result {
   /// In f64, and not rounded to the result's type.
   HostTensor values;
   /// The error that a compiled program may have. It follows the narrowest type
-  /// that the ops on the way to this result compute from or give.
+  /// that the ops on the way to this result compute from or give, and is wider
+  /// for a gradient.
   double limit;
+  /// Of a pool: for each state, whether it must stay exactly as it was.
+  std::vector<bool> untouched;
 };
 
 /// False for a program that is written in the tile dialect.
@@ -27,6 +30,8 @@ bool canEvaluate(mlir::func::FuncOp function);
 
 /// `inputs` must be ones that the compiled function accepts. A tensor that goes
 /// from one op to the next is rounded to its type, as the IR says.
+///
+/// Gives the function's results, and then what becomes of each pool.
 llvm::Expected<std::vector<Result>> evaluate(mlir::func::FuncOp function,
                                              llvm::ArrayRef<HostTensor> inputs);
 
@@ -36,8 +41,11 @@ struct Comparison {
   double limit = 0;
   /// How many values are NaN or infinite.
   int64_t notFiniteActual = 0, notFiniteExpected = 0;
+  /// How many values of a pool differ in states that the call must not touch.
+  /// Those states count for nothing else.
+  int64_t strayWrites = 0;
 
-  bool passes() const { return error <= limit; }
+  bool passes() const { return error <= limit && strayWrites == 0; }
 };
 
 /// The shapes must be equal. NaN and infinity never pass, not even where the

@@ -3,6 +3,7 @@
 #include "gdn/Jit.h"
 
 #include "llvm/ADT/SmallString.h"
+#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/raw_ostream.h"
@@ -30,6 +31,19 @@ std::unique_ptr<llvm::MemoryBuffer> cli::readFile(const std::string &path) {
   return valueOrBlame(
       "cannot read " + path,
       llvm::errorOrToExpected(llvm::MemoryBuffer::getFileOrSTDIN(path)));
+}
+
+std::string cli::readText(const std::string &path) {
+  std::unique_ptr<llvm::MemoryBuffer> file = readFile(path);
+  llvm::StringRef text = file->getBuffer();
+  // Windows PowerShell's `>` writes UTF-16.
+  std::string converted;
+  llvm::ArrayRef<char> bytes(text.data(), text.size());
+  if (llvm::hasUTF16ByteOrderMark(bytes) &&
+      llvm::convertUTF16ToUTF8String(bytes, converted))
+    text = converted;
+  text.consume_front("\xEF\xBB\xBF");
+  return text.str();
 }
 
 /// In the folder of `target`, since a rename cannot cross file systems. It is

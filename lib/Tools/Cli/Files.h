@@ -22,6 +22,8 @@ T valueOrBlame(const llvm::Twine &culprit, llvm::Expected<T> value) {
 
 /// "-" is stdin.
 std::unique_ptr<llvm::MemoryBuffer> readFile(const std::string &path);
+/// In UTF-8 and without a byte-order mark. The file may be in UTF-16 with one.
+std::string readText(const std::string &path);
 
 /// A file that is replaced whole or not at all.
 class OutputFile {

@@ -10,7 +10,7 @@ using namespace gdn::cli;
 
 static constexpr DLDevice kHost{kDLCPU, 0};
 
-/// DLPack has no const, but a program writes neither shapes nor inputs.
+/// DLPack has no const, but a program writes only to copies on its device.
 static DLTensor describe(const void *data, DLDevice place, DType type,
                          llvm::ArrayRef<int64_t> shape) {
   return {.data = const_cast<void *>(data),
@@ -24,6 +24,13 @@ static HostTensor makeResult(const TensorSpec &spec,
                              llvm::ArrayRef<int64_t> shape) {
   return valueOrBlame("result '" + spec.name + "'",
                       HostTensor::zeros(toElement(spec.dtype), shape));
+}
+
+std::vector<TensorSpec> cli::getOutputs(const Program &program) {
+  std::vector<TensorSpec> outputs = program.getResults();
+  llvm::copy_if(program.getInputs(), std::back_inserter(outputs),
+                std::mem_fn(&TensorSpec::isInPlace));
+  return outputs;
 }
 
 Invocation::Invocation(Program compiled, llvm::ArrayRef<HostTensor> tensors)
@@ -68,20 +75,35 @@ void Invocation::prepareDevice() {
   }
 }
 
+void Invocation::restoreInputs() {
+  for (auto [spec, tensor, input] :
+       llvm::zip_equal(program.getInputs(), hostInputs, inputs))
+    if (spec.isInPlace)
+      throwIfFailed(
+          device->upload(input.data, tensor.getData(), tensor.getNumBytes()));
+}
+
 double Invocation::run(const RunOptions &options) {
   if (buffers.empty())
     prepareDevice();
+  else
+    restoreInputs();
   return valueOrThrow(
       device->time([&] { program.run(inputs, results, workspace, options); }));
 }
 
 std::vector<HostTensor> Invocation::download() const {
   std::vector<HostTensor> tensors;
-  for (auto [spec, shape, result] :
-       llvm::zip_equal(program.getResults(), sizes.resultShapes, results)) {
-    HostTensor &tensor = tensors.emplace_back(makeResult(spec, shape));
+  auto fetch = [&](const TensorSpec &spec, const DLTensor &source) {
+    HostTensor &tensor = tensors.emplace_back(
+        makeResult(spec, {source.shape, static_cast<size_t>(source.ndim)}));
     throwIfFailed(
-        device->download(tensor.getData(), result.data, tensor.getNumBytes()));
-  }
+        device->download(tensor.getData(), source.data, tensor.getNumBytes()));
+  };
+  for (auto [spec, result] : llvm::zip_equal(program.getResults(), results))
+    fetch(spec, result);
+  for (auto [spec, input] : llvm::zip_equal(program.getInputs(), inputs))
+    if (spec.isInPlace)
+      fetch(spec, input);
   return tensors;
 }

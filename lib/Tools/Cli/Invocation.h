@@ -8,6 +8,9 @@
 
 namespace gdn::cli {
 
+/// What a run gives: the results, and then the inputs that it changes.
+std::vector<TensorSpec> getOutputs(const Program &program);
+
 /// Every device gets copies, as a GPU must, so all of them take one path.
 class Invocation {
 public:
@@ -17,17 +20,18 @@ public:
 
   const Sizes &getSizes() const { return sizes; }
 
-  /// Returns the milliseconds on the device. The first call uploads the inputs,
-  /// outside that time.
+  /// Returns the milliseconds on the device. Outside that time, the first call
+  /// uploads the inputs, and each later one those that a run changes.
   double run(const RunOptions &options);
 
-  /// The results of the last run.
+  /// The outputs of the last run.
   std::vector<HostTensor> download() const;
 
 private:
   void *allocate(size_t bytes);
   void *upload(const HostTensor &tensor);
   void prepareDevice();
+  void restoreInputs();
 
   Program program;
   llvm::ArrayRef<HostTensor> hostInputs;

@@ -9,7 +9,6 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Parser/Parser.h"
-#include "llvm/Support/ConvertUTF.h"
 
 using namespace gdn;
 using namespace gdn::cli;
@@ -25,16 +24,7 @@ ProgramText::ProgramText(std::string name, std::string text)
 ProgramText::~ProgramText() = default;
 
 ProgramText ProgramText::read(const std::string &path) {
-  std::unique_ptr<llvm::MemoryBuffer> file = readFile(path);
-  llvm::StringRef text = file->getBuffer();
-  // Windows PowerShell's `>` writes UTF-16.
-  std::string converted;
-  llvm::ArrayRef<char> bytes(text.data(), text.size());
-  if (llvm::hasUTF16ByteOrderMark(bytes) &&
-      llvm::convertUTF16ToUTF8String(bytes, converted))
-    text = converted;
-  text.consume_front("\xEF\xBB\xBF");
-  return {file->getBufferIdentifier().str(), text.str()};
+  return {path == "-" ? "<stdin>" : path, readText(path)};
 }
 
 mlir::func::FuncOp ProgramText::getFunction() {

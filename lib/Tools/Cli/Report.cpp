@@ -1,5 +1,7 @@
 #include "Report.h"
 
+#include "Invocation.h"
+
 #include "gdn/Tools/Commands.h"
 
 #include "llvm/Support/Format.h"
@@ -54,6 +56,9 @@ std::string cli::formatCompile(const CompileInfo &info) {
 }
 
 std::string cli::formatComparison(const reference::Comparison &comparison) {
+  if (comparison.strayWrites > 0)
+    return formatv("{0} values changed in states that no sequence owns",
+                   comparison.strayWrites);
   if (comparison.notFiniteActual + comparison.notFiniteExpected > 0)
     return formatv("{0} values are NaN or infinite ({1} in the reference)",
                    comparison.notFiniteActual, comparison.notFiniteExpected);
@@ -164,7 +169,7 @@ void Report::addCheck(const Program &program,
   json::Object results;
   bool passed = true;
   for (auto [spec, comparison] :
-       llvm::zip_equal(program.getResults(), comparisons)) {
+       llvm::zip_equal(getOutputs(program), comparisons)) {
     passed &= comparison.passes();
     results[toJsonText(spec.name)] =
         json::Object{{"error", std::isfinite(comparison.error)

@@ -44,7 +44,7 @@ std::string toJsonText(llvm::StringRef text);
 std::string formatBytes(uint64_t bytes);
 /// "812.0 ms (cache miss)".
 std::string formatCompile(const CompileInfo &info);
-/// "error 2.1e-03 (limit 0.01)", or how many values are not finite.
+/// "error 2.1e-03 (limit 0.01)", or how many values are plainly wrong.
 std::string formatComparison(const reference::Comparison &comparison);
 
 } // namespace gdn::cli

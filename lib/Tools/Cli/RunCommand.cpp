@@ -29,7 +29,7 @@ static bool reportFailures(const Program &program,
                            llvm::ArrayRef<reference::Comparison> comparisons) {
   bool failed = false;
   for (auto [spec, comparison] :
-       llvm::zip_equal(program.getResults(), comparisons)) {
+       llvm::zip_equal(getOutputs(program), comparisons)) {
     if (comparison.passes())
       continue;
     llvm::errs() << "gdn: '" << spec.name << "' differs from the reference: "
@@ -42,7 +42,7 @@ static bool reportFailures(const Program &program,
 static void writeResults(const OutputFile &file, const Program &program,
                          std::vector<HostTensor> results) {
   std::vector<NamedTensor> named;
-  for (auto [spec, result] : llvm::zip_equal(program.getResults(), results))
+  for (auto [spec, result] : llvm::zip_equal(getOutputs(program), results))
     named.push_back({spec.name, std::move(result)});
   file.write(
       [&](llvm::raw_ostream &os) { return writeSafetensors(named, os); });

@@ -1,2 +1,2 @@
-gdn_add_unit_test(ReferenceTests ReferenceTest.cpp LINK GdnReference MLIRParser)
+gdn_add_unit_test(ReferenceTests OperatorsTest.cpp ReferenceTest.cpp LINK GdnReference MLIRParser)
 add_dependencies(ReferenceTests GdnGenerated)

@@ -1,0 +1,309 @@
+// The gated delta rule in either form, and its backward by the chain rule.
+
+#include "Operators.h"
+
+#include "llvm/Support/Parallel.h"
+
+using namespace mlir;
+using namespace gdn;
+using namespace gdn::reference;
+
+static constexpr double kLeastGate = -100, kNormEpsilon = 1e-6;
+/// The backward keeps one state in this many, and computes the others again.
+static constexpr int64_t kCheckpointTokens = 64;
+
+namespace {
+/// What one value head reads of one token, or the gradient of that.
+struct Token {
+  Vector q, k, v;
+  double g = 0, beta = 0;
+};
+
+/// Of the shape [K, V], row-major.
+struct State {
+  /// x S
+  Vector multiplyLeft(const Vector &x) const {
+    Vector product(values.size() / x.size());
+    for (size_t i = 0; i < x.size(); ++i)
+      addScaled(product, x[i], getRow(i, product.size()));
+    return product;
+  }
+  /// S y
+  Vector multiplyRight(const Vector &y) const {
+    Vector product(values.size() / y.size());
+    for (size_t i = 0; i < product.size(); ++i)
+      product[i] = dot(getRow(i, y.size()), y);
+    return product;
+  }
+  /// S += factor * outer(x, y)
+  void addOuter(double factor, const Vector &x, const Vector &y) {
+    for (size_t i = 0; i < x.size(); ++i)
+      addScaled({&values[i * y.size()], y.size()}, factor * x[i], y);
+  }
+  void decay(double g) { values = times(std::exp(g), std::move(values)); }
+  ArrayRef<double> getRow(size_t i, size_t size) const {
+    return {&values[i * size], size};
+  }
+
+  Vector values;
+};
+
+/// The operands that all three ops have.
+class Inputs {
+public:
+  Inputs(DeltaRuleOperator op, const Environment &values)
+      : heads(op.getValueHeads()), group(heads / op.getKeyHeads()),
+        scale(op.getScale() ? values.getFloat(op.getScale())
+                            : 1 / std::sqrt(op.getKeySize())),
+        op(op), values(values), aLog(readOrZeros(op.getALog(), heads, values)),
+        dtBias(readOrZeros(op.getDtBias(), heads, values)) {}
+
+  /// As the operands hold it.
+  Token read(int64_t row, int64_t t, int64_t h) const;
+  Token activate(Token token, int64_t h) const;
+  /// From the gradient of `activate(given)` to that of `given`.
+  Token differentiate(const Token &given, Token d, int64_t h) const;
+
+  /// Head `h` of one sequence's `states`, as [K, V] whatever the layout.
+  View getHead(const View &states, int64_t h) const {
+    return op.getStateVFirst() ? states[h].transposed() : states[h];
+  }
+  /// Zeros if `states` is absent.
+  State readState(Value states, int64_t n, int64_t h) const {
+    return {states ? getHead(values.getView(states)[n], h).read()
+                   : Vector(op.getKeySize() * op.getValueSize())};
+  }
+
+  const int64_t heads, group;
+  const double scale;
+
+private:
+  mutable DeltaRuleOperator op;
+  const Environment &values;
+  Vector aLog, dtBias;
+};
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// Activations
+//===----------------------------------------------------------------------===//
+
+static double softplus(double x) {
+  return x > 0 ? x + std::log1p(std::exp(-x)) : std::log1p(std::exp(x));
+}
+
+static double getInverseNorm(const Vector &x) {
+  return 1 / std::sqrt(dot(x, x) + kNormEpsilon);
+}
+
+/// With y = n x: dx = n (dy - y (y . dy)).
+static Vector differentiateNorm(const Vector &x, Vector dy) {
+  double n = getInverseNorm(x);
+  addScaled(dy, -n * n * dot(x, dy), x);
+  return times(n, std::move(dy));
+}
+
+Token Inputs::read(int64_t row, int64_t t, int64_t h) const {
+  auto at = [&](Value operand, int64_t head) {
+    return values.getView(operand)[row][t][head].read();
+  };
+  return {at(op.getQ(), h / group), at(op.getK(), h / group), at(op.getV(), h),
+          at(op.getG(), h).front(), at(op.getBeta(), h).front()};
+}
+
+Token Inputs::activate(Token token, int64_t h) const {
+  if (op.getQkL2norm()) {
+    token.q = times(getInverseNorm(token.q), token.q);
+    token.k = times(getInverseNorm(token.k), token.k);
+  }
+  if (op.getALog())
+    token.g = -std::exp(aLog[h]) * softplus(token.g + dtBias[h]);
+  if (token.g < kLeastGate)
+    token.g = kLeastGate;
+  if (op.getBetaSigmoid())
+    token.beta = (op.getAllowNegEigval() ? 2 : 1) * sigmoid(token.beta);
+  return token;
+}
+
+Token Inputs::differentiate(const Token &given, Token d, int64_t h) const {
+  if (op.getQkL2norm()) {
+    d.q = differentiateNorm(given.q, d.q);
+    d.k = differentiateNorm(given.k, d.k);
+  }
+  if (op.getALog())
+    d.g *= -std::exp(aLog[h]) * sigmoid(given.g + dtBias[h]);
+  if (op.getBetaSigmoid())
+    d.beta *= (op.getAllowNegEigval() ? 2 : 1) * sigmoid(given.beta) *
+              sigmoid(-given.beta);
+  return d;
+}
+
+//===----------------------------------------------------------------------===//
+// Forward
+//===----------------------------------------------------------------------===//
+
+/// v - k S
+static Vector getResidual(const State &state, const Token &token) {
+  Vector residual = token.v;
+  addScaled(residual, -1, state.multiplyLeft(token.k));
+  return residual;
+}
+
+///     S = exp(g) S
+///     S = S + beta outer(k, v - k S)
+static void advance(State &state, const Token &token) {
+  state.decay(token.g);
+  state.addOuter(token.beta, token.k, getResidual(state, token));
+}
+
+/// Returns the state after the sequence.
+static State run(const Inputs &inputs, Sequence sequence, int64_t h,
+                 State state, const View &output) {
+  for (int64_t t = sequence.begin; t < sequence.end; ++t) {
+    Token token = inputs.activate(inputs.read(sequence.row, t, h), h);
+    advance(state, token);
+    output[sequence.row][t][h].write(
+        times(inputs.scale, state.multiplyLeft(token.q)));
+  }
+  return state;
+}
+
+template <typename Op>
+static void computeWithoutPool(Op op, const Environment &values) {
+  Inputs inputs(op, values);
+  std::vector<Sequence> sequences = getSequences(op, values);
+  llvm::parallelFor(0, sequences.size() * inputs.heads, [&](int64_t task) {
+    int64_t n = task / inputs.heads, h = task % inputs.heads;
+    State state = run(inputs, sequences[n], h,
+                      inputs.readState(op.getInitialState(), n, h),
+                      values.getView(op.getOutput()));
+    if (op.getFinalState())
+      inputs.getHead(values.getView(op.getFinalState())[n], h)
+          .write(state.values);
+  });
+}
+
+void reference::compute(ChunkGatedDeltaRuleOp op, Environment &values) {
+  computeWithoutPool(op, values);
+}
+
+void reference::compute(RecurrentGatedDeltaRuleOp op, Environment &values) {
+  if (!op.getPool())
+    return computeWithoutPool(op, values);
+  Inputs inputs(op, values);
+  std::vector<Sequence> sequences = getSequences(op, values);
+  std::vector<std::optional<View>> states =
+      claimStates(op.getPool(), op.getSlots(), sequences, values);
+  llvm::parallelFor(0, sequences.size() * inputs.heads, [&](int64_t task) {
+    int64_t n = task / inputs.heads, h = task % inputs.heads;
+    if (!states[n])
+      return;
+    View state = inputs.getHead(*states[n], h);
+    state.write(run(inputs, sequences[n], h, {state.read()},
+                    values.getView(op.getOutput()))
+                    .values);
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Backward
+//===----------------------------------------------------------------------===//
+
+/// Takes `dState` from after the token to before it, and returns the token's
+/// gradient. `state` is the one before the token, and `dOutput` has been
+/// scaled.
+///
+///     D = exp(g) S        r = v - k D        S' = D + beta outer(k, r)
+///     output = q S'
+static Token retreat(State &dState, State state, const Token &token,
+                     const Vector &dOutput) {
+  state.decay(token.g);
+  Vector residual = getResidual(state, token);
+  State next = state;
+  next.addOuter(token.beta, token.k, residual);
+
+  Token d;
+  d.q = next.multiplyRight(dOutput);
+  dState.addOuter(1, token.q, dOutput);
+
+  Vector dUpdate = dState.multiplyLeft(token.k);
+  d.beta = dot(dUpdate, residual);
+  d.v = times(token.beta, dUpdate);
+  d.k = times(token.beta, dState.multiplyRight(residual));
+  addScaled(d.k, -1, state.multiplyRight(d.v));
+  dState.addOuter(-1, token.k, d.v);
+
+  d.g = token.g == kLeastGate ? 0 : dot(dState.values, state.values);
+  dState.decay(token.g);
+  return d;
+}
+
+/// Calls `visit` for each token from the last to the first, with the state
+/// before that token.
+static void walkBack(const Inputs &inputs, Sequence sequence, int64_t h,
+                     State state,
+                     function_ref<void(int64_t, const State &)> visit) {
+  auto pass = [&](int64_t t) {
+    advance(state, inputs.activate(inputs.read(sequence.row, t, h), h));
+  };
+  std::vector<std::pair<int64_t, State>> checkpoints;
+  for (int64_t t = sequence.begin; t < sequence.end; pass(t++))
+    if ((t - sequence.begin) % kCheckpointTokens == 0)
+      checkpoints.emplace_back(t, state);
+
+  for (auto &[first, checkpoint] : llvm::reverse(checkpoints)) {
+    state = std::move(checkpoint);
+    int64_t end = std::min(first + kCheckpointTokens, sequence.end);
+    std::vector<State> states;
+    for (int64_t t = first; t < end; pass(t++))
+      states.push_back(state);
+    for (int64_t t = end; t-- > first;)
+      visit(t, states[t - first]);
+  }
+}
+
+void reference::compute(GatedDeltaRuleBackwardOp op, Environment &values) {
+  Inputs inputs(op, values);
+  std::vector<Sequence> sequences = getSequences(op, values);
+  auto gradients = llvm::map_to_vector(
+      op.getGradients(), [&](Value value) { return values.getView(value); });
+  View dOutput = values.getView(op.getDOutput());
+  // One row for each sequence, so that no two threads add to one number.
+  std::vector<Vector> dALog(sequences.size(), Vector(inputs.heads));
+  std::vector<Vector> dDtBias = dALog;
+
+  auto differentiateHead = [&](int64_t n, int64_t h) {
+    int64_t row = sequences[n].row;
+    State dState = inputs.readState(op.getDFinalState(), n, h);
+    auto visit = [&](int64_t t, const State &state) {
+      Token given = inputs.read(row, t, h), token = inputs.activate(given, h);
+      Token d = retreat(dState, state, token,
+                        times(inputs.scale, dOutput[row][t][h].read()));
+      dALog[n][h] += d.g * token.g;
+      d = inputs.differentiate(given, std::move(d), h);
+      dDtBias[n][h] += d.g;
+      gradients[0][row][t][h / inputs.group].add(d.q);
+      gradients[1][row][t][h / inputs.group].add(d.k);
+      gradients[2][row][t][h].write(d.v);
+      gradients[3][row][t][h].write(d.g);
+      gradients[4][row][t][h].write(d.beta);
+    };
+    walkBack(inputs, sequences[n], h,
+             inputs.readState(op.getInitialState(), n, h), visit);
+    if (op.getInitialState())
+      inputs.getHead(gradients.back()[n], h).write(dState.values);
+  };
+  int64_t keyHeads = op.getKeyHeads();
+  llvm::parallelFor(0, sequences.size() * keyHeads, [&](int64_t task) {
+    for (int64_t member = 0; member < inputs.group; ++member)
+      differentiateHead(task / keyHeads,
+                        task % keyHeads * inputs.group + member);
+  });
+
+  for (size_t n = 0; n < sequences.size(); ++n) {
+    if (op.getALog())
+      gradients[5].add(dALog[n]);
+    if (op.getDtBias())
+      gradients[6].add(dDtBias[n]);
+  }
+}
