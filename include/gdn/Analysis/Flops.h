@@ -99,10 +99,13 @@ struct Formulas {
   Formula executed, tensorCore, leastBytes;
 };
 
+/// The functions with a body that no other calls, or all if they recurse.
+std::vector<mlir::func::FuncOp> findEntries(mlir::ModuleOp module);
+
 /// Fails on recursion and on malformed attributes.
 llvm::Expected<Formulas> analyze(mlir::func::FuncOp function,
                                  Convention convention = Convention::Exact);
-/// Analyses the one function with a body that no other calls.
+/// Analyses the module's entry, of which there must be one.
 llvm::Expected<Formulas> analyze(mlir::ModuleOp module,
                                  Convention convention = Convention::Exact);
 

@@ -1,3 +1,3 @@
 gdn_add_library(GdnOpt MLIR
   Opt.cpp
-  LINK GdnCompiler MLIROptLib)
+  LINK GdnCompiler GdnFlops MLIROptLib)

@@ -1,6 +1,7 @@
 // gdn-opt: mlir-opt with our dialects and passes, and with our pipelines up to
 // any stage.
 
+#include "gdn/Analysis/Flops/Passes.h"
 #include "gdn/Compiler/Compiler.h"
 #include "gdn/Compiler/Nesting.h"
 #include "gdn/Target/Cpu/CpuBackEnd.h"
@@ -208,6 +209,7 @@ int gdn::runOpt(int argc, char **argv) {
   DialectRegistry registry;
   registerDialects(registry);
   registerPasses();
+  flops::registerFlopsPasses();
 
   static Flags flags;
   std::string overview = registerCLIOptions(

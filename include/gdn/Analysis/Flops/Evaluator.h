@@ -35,6 +35,7 @@ private:
   struct Remembered {
     uint64_t time = 0;
     Count value;
+    const Atom *fault = nullptr;
   };
 
   // These return false if the value is unknown, and leave its cause in `fault`.
@@ -44,7 +45,7 @@ private:
   bool compute(const Atom &atom, Count &value);
   bool read(const Atom &atom, Count &value);
   bool iterate(const Atom &atom, Count &value);
-  bool fail(const Atom &atom) { return fault = &atom, false; }
+  bool fail(const Atom &atom);
 
   void setVariable(unsigned number, int64_t value);
   std::string explainFault() const;

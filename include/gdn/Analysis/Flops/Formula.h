@@ -65,7 +65,7 @@ private:
 enum class Opcode : uint8_t {
   Unknown,  ///< For the atom's `reason`. Zero times this is still zero.
   Size,     ///< Of dimension a of the argument `number`.
-  Element,  ///< Element a of that argument, or b if its elements are not given.
+  Element,  ///< Element a of that argument. Any b stands in if none is given.
   Length,   ///< Element a + 1 of that argument, less element a.
   Variable, ///< Of the enclosing Sum or Search with this `number`.
   Sum,      ///< Of b, for the variable `number` from 0 to a - 1.
@@ -102,7 +102,8 @@ public:
   /// `reason` completes "unknown, because ...".
   Formula unknown(std::string reason);
   Formula getSize(unsigned argument, unsigned dim);
-  Formula getElement(unsigned argument, Formula index, Formula otherwise);
+  Formula getElement(unsigned argument, Formula index,
+                     std::optional<Formula> otherwise);
   Formula getLength(unsigned argument, Formula index);
   Formula getVariable(unsigned number);
 
@@ -124,17 +125,11 @@ public:
   Formula rem(const Formula &a, const Formula &b);
   Formula ceilDiv(const Formula &a, const Formula &b);
 
-  /// As in "2 * x.1 + sum(i0 < cu.0 - 1: length(cu, i0)^2)", where `names` are
-  /// those of the arguments.
-  std::string print(const Formula &formula,
-                    llvm::ArrayRef<std::string> names) const;
-
 private:
   Formula make(Opcode opcode, unsigned number, std::vector<Formula> operands);
   Formula compute(Opcode opcode, const Formula &a, const Formula &b);
   Formula append(Atom atom);
   bool isNonnegative(const Formula &formula) const;
-  std::string print(const Atom &atom, llvm::ArrayRef<std::string> names) const;
 
   std::vector<Atom> atoms;
   std::map<std::tuple<Opcode, unsigned, std::vector<Formula>>, Formula> known;
@@ -142,6 +137,11 @@ private:
 
 /// Applies one of the opcodes from Min on. Fails on division by zero.
 std::optional<Count> apply(Opcode opcode, const Count &a, const Count &b);
+
+/// As in "2 * x.1 + sum(i0 < cu.0 - 1: length(cu, i0)^2)", where `names` are
+/// those of the arguments, or else "unknown, because ...".
+std::string toString(const Formula &formula, const Atoms &atoms,
+                     llvm::ArrayRef<std::string> names);
 
 } // namespace gdn::flops
 

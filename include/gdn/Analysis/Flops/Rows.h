@@ -14,8 +14,9 @@ struct Image {
   int64_t height = 0, width = 0;
 };
 
-/// What the tower sees of `image`: the layout's square, or each side at the
-/// nearest positive multiple of `tile`, or else of `patch * merge`.
+/// What the tower sees of `image`: the layout's square, the image padded to
+/// whole tiles, or else each side at the nearest positive multiple of `patch *
+/// merge`.
 Image fit(Image image, const ImageLayout &layout);
 
 /// The input of one call.
@@ -34,10 +35,14 @@ public:
   /// result lasts until the next call.
   llvm::Expected<llvm::ArrayRef<Argument>> bind(Row row);
 
+  /// Of the latest row.
+  int64_t getImageTokens() const { return imageTokens; }
+
 private:
   llvm::Error placeDocuments(llvm::ArrayRef<int64_t> lengths);
   llvm::Error placeImages(llvm::ArrayRef<Image> images);
   llvm::Error placeSpan(int64_t tokens);
+  Holds classify(const Input &input) const;
   llvm::Error bindArgument(unsigned position, Row row);
   bool takes(Holds holds) const { return taken >> unsigned(holds) & 1; }
 
@@ -64,6 +69,8 @@ public:
 
   /// In the order of the IR. They add up to the whole.
   std::vector<Part<Count>> getParts() const;
+  /// Of all rows.
+  int64_t getImageTokens() const { return imageTokens; }
 
 private:
   /// The parts share a few products of atoms, so only those are evaluated for
@@ -79,6 +86,7 @@ private:
   RowBinder binder;
   Evaluator evaluator;
   std::vector<Product> products;
+  int64_t imageTokens = 0;
 };
 
 } // namespace gdn::flops

@@ -1,0 +1,27 @@
+// How many pairs of a query and a key a mask allows in one sequence.
+
+#ifndef GDN_LIB_ANALYSIS_FLOPS_ALLOWEDPAIRS_H
+#define GDN_LIB_ANALYSIS_FLOPS_ALLOWEDPAIRS_H
+
+#include "gdn/Analysis/Flops.h"
+
+namespace gdn::flops {
+
+/// All counts are doubled, which keeps n (n + 1) / 2 and Megatron's n^2 / 2
+/// integer polynomials.
+struct AllowedPairs {
+  /// The queries are the last of the keys' positions.
+  Formula countTwice(const Formula &queries, const Formula &keys) const;
+  /// What a span over the positions from `start` to `end` adds.
+  Formula countSpanTwice(const Formula &start, const Formula &end) const;
+
+  Atoms &atoms;
+  Convention convention;
+  bool isCausal;
+  /// Zero if absent.
+  int64_t window, chunk;
+};
+
+} // namespace gdn::flops
+
+#endif // GDN_LIB_ANALYSIS_FLOPS_ALLOWEDPAIRS_H

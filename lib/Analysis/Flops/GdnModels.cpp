@@ -1,0 +1,255 @@
+// The model FLOPs of the gdn ops.
+
+#include "AllowedPairs.h"
+#include "Models.h"
+
+#include "gdn/Dialect/Gdn/IR/Gdn.h"
+
+using namespace mlir;
+
+namespace gdn::flops {
+namespace {
+
+/// An op's sequences, whether they come as a batch or packed.
+class Sequences {
+public:
+  Sequences(Counter &counter, Operator op)
+      : batch(counter.getSize(op->getOperand(0), 0)),
+        length(counter.getSize(op->getOperand(0), 1)),
+        boundaries(op.getCuSeqlens()),
+        count(boundaries ? counter.getSize(boundaries, 0) - 1 : batch),
+        counter(counter) {
+    counter.noteTokens(op->getOperand(0),
+                       boundaries ? Holds::Tokens : Holds::Batch);
+    counter.noteTable(boundaries, Holds::Documents);
+  }
+
+  Formula getLength(const Formula &number) const {
+    return boundaries ? counter.getLength(boundaries, number) : length;
+  }
+
+  /// Without padding: rows after the last boundary, and sequences whose slot is
+  /// negative. Integers that cannot be read are taken to hold none.
+  Formula countTokens(Value slots = {}) const {
+    Formula tokens = boundaries ? counter.getElement(boundaries, count, length)
+                                : batch * length;
+    if (!slots)
+      return tokens;
+    return tokens - counter.sum(count, [&](const Formula &number) {
+      Formula slot = counter.getElement(slots, number, 0);
+      return counter.atoms.isLess(slot, 0) * getLength(number);
+    });
+  }
+
+  const Formula batch, length;
+  const Value boundaries;
+  const Formula count;
+
+private:
+  Counter &counter;
+};
+
+struct GdnModel {
+  void count(LinearOp op) {
+    Value input = op.getInput();
+    Formula batch = counter.getSize(input, 0);
+    Formula length = counter.getSize(input, 1);
+    // It has no sequences, so any lengths will do if one row can hold them.
+    bool canPack =
+        batch == 1 || (!batch.getConstant() && !length.getConstant());
+    counter.noteTokens(input, canPack ? Holds::Tokens : Holds::Batch);
+
+    addWeighted(op, Kind::Linear,
+                2 * batch * length * counter.getSize(op.getWeight(), 0) *
+                    counter.getSize(op.getWeight(), 1),
+                op.getWeight(), input);
+    counter.setSizes(op.getOutput(), {batch, length});
+  }
+
+  //===--------------------------------------------------------------------===//
+  // Attention
+  //===--------------------------------------------------------------------===//
+
+  void count(AttentionOp op) {
+    Sequences sequences(counter, op);
+    counter.noteTable(op.getSpans(), Holds::ImageSpans);
+    MaskAttr mask = op.getMask();
+    AllowedPairs pairs{counter.atoms, counter.convention,
+                       mask.getKind() == MaskKind::Causal, mask.getWindow(),
+                       mask.getChunk()};
+
+    Formula doubled = counter.sum(sequences.count, [&](const Formula &number) {
+      Formula queries = sequences.getLength(number);
+      return pairs.countTwice(queries, sequences.boundaries
+                                           ? queries
+                                           : counter.getSize(op.getK(), 1));
+    });
+    if (op.getSpans())
+      doubled += countSpansTwice(op, sequences, pairs);
+
+    Formula perColumn = doubled * op.getHeads();
+    Formula scores = perColumn * op.getKeySize();
+    Formula mixing = perColumn * op.getValueSize();
+    bool q = needs(op.getQ()), k = needs(op.getK()), v = needs(op.getV());
+    add(op, Kind::Attention, scores + mixing,
+        (q + k) * scores + ((q || k) + v) * mixing);
+    counter.setSizes(op.getOutput(), {sequences.batch, sequences.length});
+  }
+
+  /// A span counts in each sequence that it touches, as far as it lies there.
+  Formula countSpansTwice(AttentionOp op, const Sequences &sequences,
+                          const AllowedPairs &pairs) {
+    Atoms &atoms = counter.atoms;
+    Value spans = op.getSpans(), boundaries = sequences.boundaries;
+    auto findSequence = [&](const Formula &row) {
+      return counter.search(sequences.count + 1, [&](const Formula &number) {
+        return atoms.isLess(counter.getElement(boundaries, number), row + 1);
+      });
+    };
+    return counter.sum(counter.getSize(spans, 0), [&](const Formula &span) {
+      Formula start = counter.getElement(spans, 2 * span);
+      Formula end = counter.getElement(spans, 2 * span + 1);
+      if (!boundaries) {
+        Formula keys = counter.getSize(op.getK(), 1);
+        Formula firstQuery = keys - sequences.length;
+        return pairs.countSpanTwice(atoms.max(start, firstQuery),
+                                    atoms.min(end, keys));
+      }
+      Formula first = findSequence(start);
+      Formula last = atoms.min(findSequence(end - 1), sequences.count - 1);
+      return counter.sum(last - first + 1, [&](const Formula &step) {
+        Formula edge = counter.getElement(boundaries, first + step);
+        return pairs.countSpanTwice(
+            atoms.max(start - edge, 0),
+            atoms.min(end - edge, sequences.getLength(first + step)));
+      });
+    });
+  }
+
+  //===--------------------------------------------------------------------===//
+  // The convolution
+  //===--------------------------------------------------------------------===//
+
+  static Formula getProduct(ConvOperator op, const Formula &tokens) {
+    return 2 * tokens * op.getChannels() * op.getWidth();
+  }
+
+  Sequences countConv(ConvOperator op, Value slots = {}) {
+    Sequences sequences(counter, op);
+    addWeighted(op, Kind::Conv1d, getProduct(op, sequences.countTokens(slots)),
+                op.getWeight(), {op.getInput(), op.getInitialState()});
+    counter.setSizes(op->getResult(0), {sequences.batch, sequences.length});
+    return sequences;
+  }
+
+  void count(CausalConv1dOp op) {
+    counter.setSizes(op.getFinalState(), countConv(op).count);
+  }
+
+  void count(CausalConv1dUpdateOp op) { countConv(op, op.getSlots()); }
+
+  void count(CausalConv1dBackwardOp op) {
+    auto used = op.getUsedGradients();
+    int products = (used.input || used.initialState) + bool(used.weight);
+    add(op, Kind::Conv1d,
+        products * getProduct(op, Sequences(counter, op).countTokens()), 0);
+    copySizes({used.input, used.initialState},
+              {op.getInput(), op.getInitialState()});
+  }
+
+  //===--------------------------------------------------------------------===//
+  // The delta rule
+  //===--------------------------------------------------------------------===//
+
+  static Formula getProduct(DeltaRuleOperator op, const Formula &tokens) {
+    return 2 * tokens * op.getValueHeads() * op.getKeySize() *
+           op.getValueSize();
+  }
+
+  /// The key reads the state and writes to it, and the query reads it once.
+  int countKeyProducts() const {
+    return counter.convention == Convention::Megatron ? 3 : 2;
+  }
+
+  /// The other operand of every product depends on all inputs but the query.
+  int countGradientProducts(bool query, bool key, bool anyOther) const {
+    int keyProducts = countKeyProducts();
+    return query + key * keyProducts + (key || anyOther) * (keyProducts + 1);
+  }
+
+  void countDeltaRule(DeltaRuleOperator op, Value finalState,
+                      Value slots = {}) {
+    Sequences sequences(counter, op);
+    Formula product = getProduct(op, sequences.countTokens(slots));
+    int gradients = countGradientProducts(
+        needs(op.getQ()), needs(op.getK()),
+        needs({op.getV(), op.getG(), op.getBeta(), op.getALog(), op.getDtBias(),
+               op.getInitialState()}));
+    add(op, Kind::DeltaRule, (countKeyProducts() + 1) * product,
+        gradients * product);
+    counter.setSizes(op->getResult(0), {sequences.batch, sequences.length});
+    counter.setSizes(finalState, sequences.count);
+  }
+
+  void count(ChunkGatedDeltaRuleOp op) {
+    countDeltaRule(op, op.getFinalState());
+  }
+
+  void count(RecurrentGatedDeltaRuleOp op) {
+    countDeltaRule(op, op.getFinalState(), op.getSlots());
+  }
+
+  void count(GatedDeltaRuleBackwardOp op) {
+    auto used = op.getUsedGradients();
+    int products =
+        countGradientProducts(bool(used.q), bool(used.k),
+                              used.v || used.g || used.beta || used.aLog ||
+                                  used.dtBias || used.initialState);
+    add(op, Kind::DeltaRule,
+        products * getProduct(op, Sequences(counter, op).countTokens()), 0);
+    copySizes({used.q, used.k, used.v, used.g, used.beta, used.initialState},
+              {op.getQ(), op.getQ(), op.getQ(), op.getQ(), op.getQ(),
+               op.getInitialState()});
+  }
+
+  //===--------------------------------------------------------------------===//
+  // Helpers
+  //===--------------------------------------------------------------------===//
+
+  bool needs(ArrayRef<Value> values) { return counter.needsGradient(values); }
+
+  void add(Operation *op, Kind kind, const Formula &forward,
+           const Formula &gradients) {
+    counter.addProducts(kind, forward, gradients);
+    counter.addUnknownExecution(
+        counter.atoms.unknown(describe(op) + " is not lowered to tile"));
+  }
+
+  /// A trained weight brings its input's gradient too, needed or not, since
+  /// that is how frameworks count a first stage.
+  void addWeighted(Operation *op, Kind kind, const Formula &product,
+                   Value weight, ArrayRef<Value> inputs) {
+    int gradients = needs(weight) ? 2 : needs(inputs);
+    add(op, kind, product, gradients * product);
+  }
+
+  void copySizes(ArrayRef<Value> results, ArrayRef<Value> models) {
+    for (auto [result, model] : llvm::zip_equal(results, models))
+      if (result)
+        counter.setSizes(result, counter.get(model).sizes);
+  }
+
+  Counter &counter;
+};
+
+} // namespace
+
+void attachGdnModels(MLIRContext &context) {
+  // Every op of the dialect, so one without a count does not compile.
+  Attach<GdnModel,
+#define GET_OP_LIST
+#include "gdn/Dialect/Gdn/IR/GdnOps.cpp.inc"
+         >::to(context);
+}
+
+} // namespace gdn::flops

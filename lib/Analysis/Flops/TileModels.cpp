@@ -1,0 +1,140 @@
+// The executed FLOPs and the bytes of the tile ops.
+
+#include "Models.h"
+
+#include "gdn/Dialect/Tile/IR/Tile.h"
+
+using namespace mlir;
+using namespace gdn::tile;
+
+namespace gdn::flops {
+namespace {
+
+/// The side of the blocks that a warp multiplies.
+constexpr int64_t kBlock = 16;
+constexpr int64_t kTf32Passes = 3;
+constexpr StringLiteral kEdgesAttr = "tile.edges";
+
+struct TileModel {
+  void count(DotOp op) {
+    RankedTensorType lhs = op.getLhs().getType();
+    Formula rows = lhs.getDimSize(0);
+    addProducts(op, 2 * rows * lhs.getDimSize(1) * op.getType().getDimSize(1),
+                lhs.getElementType().isF32() ? kTf32Passes : 1);
+  }
+
+  /// The block d places below the diagonal takes d + 1 products of blocks.
+  void count(TriInverseOp op) {
+    int64_t blocks = op.getType().getDimSize(0) / kBlock;
+    Formula n = blocks;
+    Formula products = counter.atoms.div(n * (n - 1) * (n + 4), 6);
+    addProducts(op, products * 2 * kBlock * kBlock * kBlock,
+                op.getTf32() ? 1 : kTf32Passes);
+  }
+
+  /// Warps share out the blocks of rows, and those in excess repeat them.
+  void addProducts(Operation *op, const Formula &flops, int64_t passes) {
+    auto kernel = op->getParentOfType<KernelOp>();
+    int64_t rows = cast<ShapedType>(op->getResult(0).getType()).getDimSize(0);
+    int64_t copies = kernel ? kernel.getWarps() * kBlock / rows : 1;
+    counter.addExecuted(flops, flops * passes * std::max<int64_t>(copies, 1));
+  }
+
+  void count(LoadOp op) { addAccess(Measure::Read, op); }
+  void count(StoreOp op) { addAccess(Measure::Written, op); }
+  void count(AtomicAddOp op) {
+    addAccess(Measure::Read, op);
+    addAccess(Measure::Written, op);
+  }
+
+  void addAccess(Measure measure, AccessOpInterface op) {
+    Atoms &atoms = counter.atoms;
+    Formula elements = 1;
+    for (auto [axis, size] : llvm::enumerate(op.getTileType().getShape())) {
+      Formula valid =
+          op.getValid().empty() ? size : getInteger(op.getValid()[axis]);
+      elements *= atoms.max(atoms.min(valid, size), 0);
+    }
+    counter.addAccess(measure, op.getMemory(), elements);
+  }
+
+  void count(ProgramIdOp op) {
+    if (op.getAxis() < counter.programIds.size())
+      counter.setInteger(op, counter.programIds[op.getAxis()]);
+  }
+
+  void count(SpanOp op) {
+    Formula index = getInteger(op.getIndex());
+    counter.setInteger(op.getStart(), counter.getElement(op.getEdges(), index));
+    counter.setInteger(op.getLength(), counter.getLength(op.getEdges(), index));
+    counter.addAccess(Measure::Read, op.getEdges(), 2);
+  }
+
+  void count(FindPieceOp op) {
+    Value edges = op.getEdges();
+    Formula slot = getInteger(op.getSlot());
+    auto getFirstSlot = [&](const Formula &span) {
+      Formula start = counter.getElement(edges, span);
+      return counter.atoms.div(start, int64_t(op.getSize())) + span;
+    };
+    Formula span = counter.search(
+        counter.getSize(edges, 0) - 1, [&](const Formula &candidate) {
+          return counter.atoms.isLess(getFirstSlot(candidate), slot + 1);
+        });
+    counter.setInteger(op.getSpan(), span);
+    counter.setInteger(op.getPiece(), slot - getFirstSlot(span));
+    counter.addAccess(Measure::Read, edges, 1);
+  }
+
+  /// Slots that cannot be read are taken to hold no padding.
+  void count(PoolSlotOp op) {
+    Formula index = getInteger(op.getIndex());
+    counter.setInteger(op, counter.getElement(op.getSlots(), index, index));
+    counter.addAccess(Measure::Read, op.getSlots(), 1);
+  }
+
+  void count(WorkspaceOp op) {
+    Sizes sizes;
+    auto next = op.getSizes().begin();
+    for (int64_t size : op.getType().getShape())
+      sizes.push_back(ShapedType::isStatic(size) ? size : getInteger(*next++));
+    counter.setSizes(op, sizes);
+    counter.setView(op);
+    if (op->hasAttr(kEdgesAttr))
+      counter.setTable(op, counter.checkedBoundaries);
+  }
+
+  void count(RequireBoundariesOp op) {
+    counter.noteTable(op.getBoundaries(), Holds::Documents);
+    counter.checkedBoundaries = counter.get(op.getBoundaries()).table;
+    if (counter.checkedBoundaries)
+      counter.checkedBoundaries->last = getInteger(op.getLimit());
+  }
+
+  void count(RequireSpansOp op) {
+    counter.noteTable(op.getSpans(), Holds::ImageSpans);
+  }
+
+  Formula getInteger(Value value) { return counter.getInteger(value); }
+
+  Counter &counter;
+};
+
+/// For ops that neither multiply matrices nor touch memory.
+struct FreeModel {
+  void count(Operation *) {}
+
+  Counter &counter;
+};
+
+} // namespace
+
+void attachTileModels(MLIRContext &context) {
+  Attach<TileModel, AtomicAddOp, DotOp, FindPieceOp, LoadOp, PoolSlotOp,
+         ProgramIdOp, RequireBoundariesOp, RequireSpansOp, SpanOp, StoreOp,
+         TriInverseOp, WorkspaceOp>::to(context);
+  Attach<FreeModel, BroadcastOp, CumsumOp, IotaOp, ReduceOp, RequireOp,
+         RequireSlotsOp, SplatOp, TransposeOp>::to(context);
+}
+
+} // namespace gdn::flops
