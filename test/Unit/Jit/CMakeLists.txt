@@ -4,6 +4,7 @@ gdn_add_unit_test(JitTests
   CacheTest.cpp
   CompileTest.cpp
   ConvBackwardTest.cpp
+  DecodeTest.cpp
   DeltaRuleTest.cpp
   OperatorsTest.cpp
   RunTest.cpp
