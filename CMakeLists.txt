@@ -25,6 +25,7 @@ include(GdnLibrary)
 
 add_subdirectory(include/gdn)
 add_subdirectory(lib)
+add_subdirectory(lib/Python)
 add_subdirectory(tools)
 include(GdnInstall)
 if(GDN_BUILD_TESTS)

@@ -5,13 +5,23 @@ include(GNUInstallDirs)
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/gdn)
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(gdn-cli gdn-opt PROPERTIES INSTALL_RPATH "$ORIGIN/${libraries}")
+set(search "$ORIGIN/${libraries}" "$ORIGIN/../lib")
+list(REMOVE_DUPLICATES search)
+set_target_properties(gdn-cli gdn-opt PROPERTIES INSTALL_RPATH "${search}")
 set_target_properties(gdn PROPERTIES EXPORT_NAME jit)
 target_compile_features(gdn INTERFACE cxx_std_17)
 
 install(TARGETS gdn-cli gdn-opt)
 install(TARGETS gdn EXPORT gdn INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(FILES include/gdn/Jit.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gdn)
+install(FILES include/gdn/Flops.h include/gdn/Jit.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gdn)
 install(EXPORT gdn NAMESPACE gdn:: FILE gdnConfig.cmake DESTINATION ${package})
 write_basic_package_version_file(gdnConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/gdnConfigVersion.cmake DESTINATION ${package})
+
+# The wheel holds the same binaries, inside the package.
+if(TARGET gdn_python)
+  set_target_properties(gdn_python PROPERTIES INSTALL_RPATH "$ORIGIN")
+  install(TARGETS gdn gdn_python gdn-cli gdn-opt
+    LIBRARY DESTINATION gdnjit/lib COMPONENT wheel EXCLUDE_FROM_ALL
+    RUNTIME DESTINATION gdnjit/bin COMPONENT wheel EXCLUDE_FROM_ALL)
+endif()

@@ -2,25 +2,11 @@
 # Packs the tools, the examples and the manual into one archive. Unpacked
 # anywhere, it needs a CUDA driver and NVRTC for a GPU, and neither for the CPU.
 
-output='' rebuild=true
-while (($# > 0)); do
-  if [[ $1 == --no-build ]]; then
-    rebuild=false
-  elif [[ $1 == --output && $# -ge 2 ]]; then
-    output=$(realpath -m "$2")
-    shift
-  else
-    echo "Usage: $0 [--no-build] [--output FOLDER]    (the default folder is dist/)" >&2
-    exit 2
-  fi
-  shift
-done
-
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
-: "${output:=$PWD/dist}"
 readonly MAX_BYTES=30000000
 
+parse_packing_options "$@"
 if $rebuild; then
   build gdn-cli gdn-opt
 fi
@@ -39,13 +25,7 @@ for item in README.md LICENSE docs examples; do
 done
 
 cd "$stage/$name"
-dynamic=$("$LLVM_PREFIX/bin/llvm-readelf" --dynamic --version-info "${binaries[@]}")
-while read -r library; do
-  case $library in
-  libgdn.so | ld-linux* | libc.so.* | libm.so.* | libgcc_s.so.* | libstdc++.so.* | libz.so.*) ;;
-  *) die "the build links $library, which a GPU host may not have" ;;
-  esac
-done < <(sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p' <<<"$dynamic")
+require_common_libraries "${binaries[@]}"
 for tool in bin/*; do
   [[ $(env -u LD_LIBRARY_PATH ldd "$tool" | awk '/libgdn/ { print $3 }') -ef lib/libgdn.so ]] ||
     die "$tool does not find the bundle's own libgdn.so"
@@ -57,7 +37,8 @@ bytes=$(stat -c %s "$stage/$archive")
 ((bytes < MAX_BYTES)) || die "the archive has $bytes bytes, and the limit is $MAX_BYTES"
 mv "$stage/$archive" "$output"
 
-newest() { grep -o "$1_[0-9.]*[0-9]" <<<"$dynamic" | sort -V | tail -n 1; }
+versions=$("$LLVM_PREFIX/bin/llvm-readelf" --version-info "${binaries[@]}")
+newest() { grep -o "$1_[0-9.]*[0-9]" <<<"$versions" | sort -V | tail -n 1; }
 say "Wrote $output/$archive ($((bytes / 1000000)) MB)"
 cat <<END
 It needs $(newest GLIBC) and $(newest GLIBCXX) or later. On the other host:

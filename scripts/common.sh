@@ -3,6 +3,7 @@
 # the checkout. Every step does nothing when its work is already done.
 
 set -euo pipefail
+readonly CALLER_FOLDER=$PWD
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 readonly BUILD_PACKAGES=(
@@ -18,6 +19,9 @@ readonly CONDA_PACKAGES=(
 readonly NVRTC_WHEEL=nvidia-cuda-nvrtc==13.0.88
 # A driver for CUDA 12 cannot load what NVRTC 13 makes.
 readonly NVRTC_WHEEL_FOR_CUDA_12=nvidia-cuda-nvrtc-cu12==12.9.86
+# The tests compare with FLA, but stock transformers fails on a CPU if it can import that. So it
+# has a folder of its own, which only those tests put on the path.
+readonly PEER_PACKAGES=(einops==0.8.2 fla-core==0.6.2)
 
 say() { printf '\n==> %s\n' "$*"; }
 
@@ -132,6 +136,21 @@ ensure_python_packages() {
   cp requirements-dev.txt $installed
 }
 
+ensure_peer_packages() {
+  local folder=.venv/peers
+  [[ $(cat $folder/installed.txt 2>/dev/null) == "${PEER_PACKAGES[*]}" ]] && return
+  rm -rf $folder
+  pip_install "${PEER_PACKAGES[*]}, under $folder" --no-deps --target $folder "${PEER_PACKAGES[@]}"
+  echo "${PEER_PACKAGES[*]}" >$folder/installed.txt
+}
+
+# Makes .venv import gdnjit from python/, which finds its binding in build/.
+link_python_package() {
+  local packages
+  packages=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+  echo "$PWD/python" >"$packages/gdnjit.pth"
+}
+
 # Call after `build`: the library itself knows best where NVRTC may be.
 ensure_nvrtc() {
   local probe=(build/bin/gdn-opt examples/tile_rmsnorm.mlir --target=sm_80 --emit=ptx -o /dev/null)
@@ -149,4 +168,34 @@ ensure_nvrtc() {
     fi
   fi
   "${probe[@]}" || die "NVRTC does not work"
+}
+
+# Sets $rebuild and $output from the arguments of a script that packs.
+# shellcheck disable=SC2034
+parse_packing_options() {
+  output=$PWD/dist rebuild=true
+  while (($# > 0)); do
+    if [[ $1 == --no-build ]]; then
+      rebuild=false
+    elif [[ $1 == --output && $# -ge 2 ]]; then
+      output=$(cd "$CALLER_FOLDER" && realpath -m "$2")
+      shift
+    else
+      echo "Usage: $0 [--no-build] [--output FOLDER]    (the default folder is dist/)" >&2
+      exit 2
+    fi
+    shift
+  done
+}
+
+# require_common_libraries BINARY...: they may link only what every Linux has.
+require_common_libraries() {
+  local dynamic library
+  dynamic=$("$LLVM_PREFIX/bin/llvm-readelf" --dynamic "$@")
+  while read -r library; do
+    case $library in
+    libgdn.so | ld-linux* | libc.so.* | libm.so.* | libgcc_s.so.* | libstdc++.so.* | libz.so.*) ;;
+    *) die "the build links $library, which a GPU host may not have" ;;
+    esac
+  done < <(sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p' <<<"$dynamic")
 }

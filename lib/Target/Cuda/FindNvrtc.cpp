@@ -28,6 +28,12 @@ static Path getOwnFolder() {
   return canonical(Path(info.dli_fname), ignored).parent_path();
 }
 
+static void addPackageFolders(const Path &packages,
+                              std::vector<Path> &folders) {
+  for (const char *wheel : {"cu13", "cuda_nvrtc"})
+    folders.push_back(packages / "nvidia" / wheel / "lib");
+}
+
 static void addWheelFolders(const Path &environment,
                             std::vector<Path> &folders) {
   std::error_code error;
@@ -35,9 +41,7 @@ static void addWheelFolders(const Path &environment,
        end;
        !error && python != end; python.increment(error))
     if (python->path().filename().string().starts_with("python"))
-      for (const char *wheel : {"cu13", "cuda_nvrtc"})
-        folders.push_back(python->path() / "site-packages/nvidia" / wheel /
-                          "lib");
+      addPackageFolders(python->path() / "site-packages", folders);
 }
 
 static std::vector<Path> getFolders() {
@@ -56,6 +60,8 @@ static std::vector<Path> getFolders() {
     }
   if (Path own = getOwnFolder(); !own.empty()) {
     folders.push_back(own);
+    // In our wheel we are site-packages/gdnjit/lib.
+    addPackageFolders(own.parent_path().parent_path(), folders);
     // In a checkout we are build/lib, and the scripts put the wheel in .venv.
     addWheelFolders(own.parent_path().parent_path() / ".venv", folders);
   }

@@ -1,0 +1,115 @@
+#include "Call.h"
+
+#include <tvm/ffi/container/tensor.h>
+#include <tvm/ffi/extra/c_env_api.h>
+
+#include <algorithm>
+
+using namespace gdn;
+using namespace gdn::python;
+
+[[noreturn]] static void refuse(std::string_view name,
+                                const std::string &problem) {
+  throw Error(ErrorKind::InvalidArgument,
+              "'" + std::string(name) + "' " + problem);
+}
+
+Call::Call(ffi::PackedArgs arguments) : arguments(arguments) {
+  emulator.device = take<std::string>();
+  emulator.schedule = take<std::string>();
+  options.emulatorSeed = take<int64_t>();
+  options.threads = take<int>();
+  taken.reserve(arguments.size());
+}
+
+ffi::AnyView Call::takeAny() {
+  if (position == arguments.size())
+    throw Error(ErrorKind::Internal, "the binding got too few arguments");
+  return arguments[position++];
+}
+
+const DLTensor *Call::takeOptionalTensor(std::string_view name, int rank) {
+  ffi::AnyView argument = takeAny();
+  if (argument == nullptr)
+    return nullptr;
+  const auto *tensor = argument.cast<DLTensor *>();
+  if (tensor->ndim != rank)
+    refuse(name, "must have " + std::to_string(rank) + " dimensions, but has " +
+                     std::to_string(tensor->ndim));
+  if (!fromDLPack(tensor->dtype))
+    refuse(name, "has the unsupported type " +
+                     std::string(ffi::DLDataTypeToString(tensor->dtype)));
+  taken.push_back({name, *tensor});
+  return tensor;
+}
+
+const DLTensor &Call::takeTensor(std::string_view name, int rank) {
+  if (const DLTensor *tensor = takeOptionalTensor(name, rank))
+    return *tensor;
+  refuse(name, "must be a tensor, but is None");
+}
+
+std::optional<DType> Call::takeOptionalType(std::string_view name, int rank) {
+  const DLTensor *tensor = takeOptionalTensor(name, rank);
+  return tensor ? std::optional(getType(*tensor)) : std::nullopt;
+}
+
+void Call::takeScalar(std::string_view name, float ifNone) {
+  // The constructor has reserved room, so the address is stable.
+  Input &input = taken.emplace_back(Input{name});
+  input.scalar = take<ffi::Optional<double>>().value_or(ifNone);
+  input.tensor = {.data = &input.scalar,
+                  .device = {kDLCPU, 0},
+                  .dtype = toDLPack(DType::F32)};
+}
+
+CompileOptions Call::getCompileOptions() const {
+  const Input &first = taken.front();
+  switch (DLDevice device = first.tensor.device; device.device_type) {
+  case kDLCPU:
+  case kDLCUDAHost:
+    return emulator.device.empty() ? CompileOptions{.device = "cpu"} : emulator;
+  case kDLCUDA:
+    return {.device = "cuda:" + std::to_string(device.device_id)};
+  default:
+    refuse(first.name, "must be on the CPU or on an NVIDIA GPU");
+  }
+}
+
+Tensors Call::getInputs(const Program &program) {
+  inputs.clear();
+  inputs.reserve(taken.size());
+  for (const TensorSpec &spec : program.getInputs()) {
+    auto input = std::ranges::find(taken, spec.name, &Input::name);
+    if (input == taken.end())
+      throw Error(ErrorKind::Internal, "the binding has no " + spec.name);
+    inputs.push_back(input->tensor);
+  }
+  return inputs;
+}
+
+int64_t Call::finish(const Program &program) {
+  static thread_local Sizes sizes;
+  program.getSizes(getInputs(program), sizes);
+  auto needed = static_cast<int64_t>(sizes.workspaceBytes);
+  if (position == arguments.size())
+    return needed;
+
+  Workspace workspace;
+  if (ffi::AnyView given = takeAny(); given != nullptr) {
+    const auto *bytes = given.cast<DLTensor *>();
+    workspace = {static_cast<char *>(bytes->data) + bytes->byte_offset,
+                 static_cast<size_t>(bytes->shape[0])};
+  }
+  if (workspace.bytes < sizes.workspaceBytes)
+    return needed;
+
+  std::vector<DLTensor> results;
+  while (position < arguments.size())
+    results.push_back(*take<DLTensor *>());
+  // tvm-ffi has asked the tensors' framework for its current stream.
+  if (DLDevice device = program.getDLDevice(); device.device_type == kDLCUDA)
+    options.stream = TVMFFIEnvGetStream(device.device_type, device.device_id);
+  program.run(inputs, results, workspace, options);
+  return 0;
+}

@@ -1,0 +1,88 @@
+// The binding's one entry point, its Jit and its errors.
+
+#include "Module.h"
+
+using namespace gdn;
+using namespace gdn::python;
+
+/// Python's `Logger.log`. Like the Jit it is never destroyed, since Python has
+/// shut down by the time that destructors run.
+static ffi::Function &getLogger() {
+  static auto *logger = new ffi::Function;
+  return *logger;
+}
+
+static void report(LogLevel level, std::string_view message) {
+  constexpr int kInfo = 20, kWarning = 30;
+  try {
+    getLogger()(level == LogLevel::Info ? kInfo : kWarning,
+                std::string(message));
+  } catch (const ffi::Error &) {
+    // A broken handler must not cost a compile.
+  }
+}
+
+const Jit &python::getJit() {
+  static const Jit *jit = new Jit({.log = report});
+  return *jit;
+}
+
+static const char *getPythonError(ErrorKind kind) {
+  switch (kind) {
+  case ErrorKind::InvalidProgram:
+  case ErrorKind::InvalidArgument:
+    return "ValueError";
+  case ErrorKind::Io:
+    return "OSError";
+  default:
+    return "RuntimeError";
+  }
+}
+
+ffi::Function python::translateErrors(ffi::Function function) {
+  return ffi::Function::FromPacked(
+      [function = std::move(function)](ffi::PackedArgs arguments,
+                                       ffi::Any *result) {
+        try {
+          function.CallPacked(arguments, result);
+        } catch (const Error &error) {
+          throw ffi::Error(getPythonError(error.getKind()), error.what(), "");
+        } catch (const std::bad_alloc &) {
+          throw ffi::Error("MemoryError", "gdnjit ran out of host memory", "");
+        }
+      });
+}
+
+static Fields getCacheInfo() {
+  CacheCounters counters = getJit().getCacheCounters();
+  return {{"compiles", counters.compiles},
+          {"disk_hits", counters.diskHits},
+          {"memory_hits", counters.memoryHits},
+          {"disk_writes", counters.diskWrites},
+          {"disk_failures", counters.diskFailures},
+          {"folder", getJit().getOptions().cacheFolder}};
+}
+
+/// A Jit opens the device before it reads the text, and this text is no
+/// program.
+static void checkDevice(const std::string &device) {
+  try {
+    getJit().compile("", {.device = device});
+  } catch (const Error &error) {
+    if (error.getKind() != ErrorKind::InvalidProgram)
+      throw;
+  }
+}
+
+static Fields makeModule(ffi::Function logger) {
+  getLogger() = std::move(logger);
+  Fields module = {{"version", GDN_VERSION},
+                   {"get_cache_info", expose(getCacheInfo)},
+                   {"check_device", expose(checkDevice)}};
+  addOperators(module);
+  addPrograms(module);
+  addFlops(module);
+  return module;
+}
+
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(make_module, makeModule)

@@ -1,0 +1,43 @@
+"""Loads the binding of gdn/Jit.h, whose source is in lib/Python."""
+
+import logging
+import os
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import tvm_ffi
+
+TYPE_NAMES = {
+    torch.float32: "f32",
+    torch.bfloat16: "bf16",
+    torch.float16: "f16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+}
+
+
+def to_namespace(fields: Any) -> SimpleNamespace:
+    return SimpleNamespace(**{str(name): value for name, value in fields.items()})
+
+
+def _load() -> Any:
+    package = Path(__file__).resolve().parent
+    # The first is in a wheel, and the second in a checkout.
+    for folder in (package / "lib", package.parent.parent / "build/lib"):
+        if (path := folder / "libgdn_python.so").is_file():
+            return tvm_ffi.load_module(str(path))
+    raise ImportError(
+        f"gdnjit has no libgdn_python.so in {package / 'lib'}. "
+        "Install the wheel, or run scripts/test.sh in a checkout"
+    )
+
+
+tvm_ffi.register_error("OSError", OSError)
+
+#: Its functions release the GIL, and find torch's current stream through their tensors.
+library = to_namespace(_load().make_module(logging.getLogger("gdnjit").log))
+
+#: How many threads a CPU program gets. With zero the library follows the variable.
+get_threads = (lambda: 0) if os.environ.get("GDN_NUM_THREADS") else torch.get_num_threads

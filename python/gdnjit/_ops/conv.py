@@ -1,0 +1,133 @@
+"""The causal convolution, its backward, and its update in place."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._launch import ask, launch
+from .._native import library
+from .registration import define_backward, define_forward, define_update
+
+# lib/Python/Operators.cpp reads the arguments in this order, but never sees `seq_idx`.
+# A `state_length` of zero asks for no final state.
+_FORWARD = (
+    "Tensor x, Tensor weight, Tensor? bias, Tensor? initial_state, Tensor? cu_seqlens, "
+    "Tensor? seq_idx, bool silu, int state_length"
+)
+_UPDATE = (
+    "Tensor x, Tensor weight, Tensor? bias, Tensor(a!) pool, Tensor? cu_seqlens, bool silu, "
+    "Tensor? slots, Tensor? positions"
+)
+
+_run_forward_kernel = library.causal_conv1d
+_run_backward_kernel = library.causal_conv1d_backward
+_run_update_kernel = library.causal_conv1d_update
+
+
+class _Samples:
+    """The runs of equal values in `seq_idx` [B, T], as the sequences of one packed row."""
+
+    def __init__(self, seq_idx: Tensor, emulator: str) -> None:
+        starts = torch.ones_like(seq_idx, dtype=torch.bool, memory_format=torch.contiguous_format)
+        starts[:, 1:] = seq_idx[:, 1:] != seq_idx[:, :-1]
+        numbers = starts.flatten().cumsum(0)
+        self.padding: Tensor | None = (seq_idx < 0).reshape(1, -1, 1)
+        count = len(numbers)
+        # To count the runs a GPU would have to be waited for, so it gets room for one a token,
+        # and so does the emulator that stands in for it. Those left over are empty.
+        self.are_counted = seq_idx.is_cpu and not emulator
+        if self.are_counted:
+            count = int(starts.sum())
+            self.padding = self.padding if self.padding.any() else None
+        firsts = torch.arange(1, count + 2, device=seq_idx.device)
+        self.cu_seqlens = torch.searchsorted(numbers, firsts)
+
+    @staticmethod
+    def pack(tokens: Tensor) -> Tensor:
+        return tokens.flatten(0, 1)[None]
+
+    def pack_without_padding(self, tokens: Tensor) -> Tensor:
+        packed = self.pack(tokens)
+        return packed if self.padding is None else packed.masked_fill(self.padding, 0)
+
+
+def _allocate(x: Tensor, weight: Tensor, bias: Any, state: Any, *rest: Any) -> list[Tensor]:
+    cu_seqlens, _, _, state_length, _ = rest
+    batch, _, channels = shape = x.shape
+    if not state_length:
+        return [x.new_empty(shape)]
+    count = batch if cu_seqlens is None else cu_seqlens.shape[0] - 1
+    like = x if state is None else state
+    return [x.new_empty(shape), like.new_empty((count, channels, state_length))]
+
+
+def _run_forward(arguments: Sequence[Any], results: list[Tensor]) -> None:
+    x, weight, bias, state, cu_seqlens, seq_idx, silu, state_length, emulator = arguments
+    if seq_idx is None:
+        inputs = (x, weight, bias, state, cu_seqlens, silu, state_length)
+        launch(_run_forward_kernel, emulator, inputs, results)
+        return
+    samples = _Samples(seq_idx, emulator)
+    y = samples.pack(results[0])
+    inputs = (samples.pack(x), weight, bias, None, samples.cu_seqlens, silu, 0)
+    launch(_run_forward_kernel, emulator, inputs, [y])
+    if samples.padding is not None:
+        y.masked_fill_(samples.padding, 0)
+
+
+def _run_backward(arguments: Sequence[Any], results: list[Tensor]) -> None:
+    x, weight, bias, state, cu_seqlens, seq_idx, silu, state_length, *rest = arguments
+    dy, d_state, wanted, emulator = rest
+    if seq_idx is None:
+        inputs = (x, weight, bias, state, cu_seqlens, silu, state_length, dy, d_state, *wanted[:4])
+        launch(_run_backward_kernel, emulator, inputs, results)
+        return
+
+    samples = _Samples(seq_idx, emulator)
+    # A zero gradient would not keep a NaN in the padding from that of the weight.
+    x, dy = samples.pack_without_padding(x), samples.pack_without_padding(dy)
+    dx = [samples.pack(results[0])] if wanted[0] else []
+    d_filter = results[len(dx) :]
+
+    def run(channels: slice, wants: Sequence[bool], gradients: list[Tensor]) -> None:
+        if gradients:
+            inputs = (x[..., channels], weight[channels], None if bias is None else bias[channels])
+            rest = (None, samples.cu_seqlens, silu, 0, dy[..., channels], None, *wants, False)
+            launch(_run_backward_kernel, emulator, (*inputs, *rest), gradients)
+
+    # The filter's gradient takes W + 1 floats for each channel and sequence, empty or not. So
+    # where there is a sequence for each token, the channels take turns in a smaller workspace.
+    channels = x.shape[2]
+    turns = 1 if samples.are_counted or channels % 8 else math.gcd(channels // 8, 8)
+    if turns == 1:
+        run(slice(None), wanted[:3], dx + d_filter)
+        return
+    run(slice(None), (True, False, False), dx)
+    for first in range(0, channels, channels // turns):
+        part = slice(first, first + channels // turns)
+        run(part, (False, *wanted[1:3]), [gradient[part] for gradient in d_filter])
+
+
+def _run_update(arguments: Sequence[Any], results: list[Tensor]) -> None:
+    launch(_run_update_kernel, arguments[-1], arguments[:-1], results)
+
+
+def count_workspace_bytes(
+    inputs: Sequence[Any], silu: bool, state_length: int, emulator: str, with_backward: bool
+) -> int:
+    """`inputs` are the tensors before `seq_idx`. The backward gives every gradient."""
+    arguments = (*inputs, silu, state_length)
+    needed = ask(_run_forward_kernel, emulator, arguments)
+    if not with_backward:
+        return needed
+    dy, d_state, *_ = *_allocate(*inputs, None, silu, state_length, emulator), None
+    arguments = (*arguments, dy, d_state, *(tensor is not None for tensor in inputs[:4]))
+    return max(needed, ask(_run_backward_kernel, emulator, arguments))
+
+
+backward = define_backward("causal_conv1d_backward_det", _FORWARD, _run_backward)
+forward = define_forward("causal_conv1d_det", _FORWARD, _allocate, _run_forward, backward)
+update = define_update("causal_conv1d_update_det", _UPDATE, 0, _run_update)

@@ -1,0 +1,168 @@
+"""Registers an operator with torch.library: its kernel, its fake and its autograd.
+
+`custom_op` and `register_autograd` would each cost more than a whole decode call may, so the
+autograd kernel is our own. Every operator takes its tensors first and `str emulator` last.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+#: Makes an operator's results from its arguments. It serves real and fake tensors alike.
+Allocate = Callable[..., list[Tensor]]
+#: Fills the results.
+Run = Callable[[Sequence[Any], list[Tensor]], None]
+
+_library = torch.library.Library("gdnjit", "DEF")
+_BELOW_AUTOGRAD = torch._C._after_autograd_keyset
+_BACKENDS = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
+
+
+class _Operator:
+    def __init__(
+        self, name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]
+    ) -> None:
+        def checked_fake(*arguments: Any) -> Any:
+            # One meta tensor among real ones leads here too.
+            if len({a.device for a in arguments if isinstance(a, Tensor)}) > 1:
+                raise ValueError(f"the tensors of {name} must be on one device")
+            return fake(*arguments)
+
+        _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+        _library.impl(name, kernel, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"gdnjit::{name}", checked_fake, lib=_library)
+        self.name = name
+        self.kernel = kernel
+        self.overload = getattr(torch.ops.gdnjit, name).default
+
+    def set_autograd(self, record: Callable[..., Any]) -> None:
+        """`record(compute, *arguments)` stands in for `compute(*arguments)` to get a graph."""
+
+        def autograd_kernel(keys: Any, *arguments: Any) -> Any:
+            keys = keys & _BELOW_AUTOGRAD
+
+            def redispatch(*arguments: Any) -> Any:
+                with torch._C._AutoDispatchBelowAutograd():
+                    return self.overload.redispatch(keys, *arguments)
+
+            # Unless a mode or a subclass is listening, a second dispatch would only cost time.
+            compute = self.kernel if keys.highestPriorityTypeId() in _BACKENDS else redispatch
+            if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+                return record(compute, *arguments)
+            return compute(*arguments)
+
+        _library.impl(self.name, autograd_kernel, "Autograd", with_keyset=True)
+
+
+def _define_pure(name: str, parameters: str, allocate: Allocate, run: Run) -> _Operator:
+    def kernel(*arguments: Any) -> list[Tensor]:
+        results = allocate(*arguments)
+        run(arguments, results)
+        return results
+
+    return _Operator(name, f"({parameters}, str emulator) -> Tensor[]", kernel, allocate)
+
+
+class NoGradient(torch.autograd.Function):
+    """Gives results whose backward fails for `reason`, where a silent zero would mislead."""
+
+    @staticmethod
+    def forward(ctx: Any, reason: str, compute: Callable[..., Any], *arguments: Any) -> Any:
+        ctx.reason = reason
+        results = compute(*arguments)
+        return tuple(results) if isinstance(results, list) else results
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> None:
+        raise RuntimeError(ctx.reason)
+
+
+class Gdnjit(torch.autograd.Function):
+    """Saves an operator's inputs, and nothing else, for its backward operator."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, backward: Any, tensors: int, compute: Callable[..., Any], *arguments: Any
+    ) -> tuple[Tensor, ...]:
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*arguments[:tensors])
+        ctx.operator, ctx.options = backward, arguments[tensors:]
+        results = tuple(compute(*arguments))
+        ctx.output_shape, ctx.output_dtype = results[0].shape, results[0].dtype
+        return results
+
+    @staticmethod
+    def backward(
+        ctx: Any, d_output: Tensor | None, d_state: Tensor | None = None
+    ) -> tuple[Tensor | None, ...]:
+        inputs = ctx.saved_tensors
+        if d_output is None:
+            d_output = inputs[0].new_zeros(ctx.output_shape, dtype=ctx.output_dtype)
+        *options, emulator = ctx.options
+        wanted = list(ctx.needs_input_grad[3 : 3 + len(inputs)])
+        arguments = (*inputs, *options, d_output, d_state, wanted, emulator)
+        if torch.is_grad_enabled():
+            reason = "gdnjit's operators have no second derivative"
+            gradients = iter(NoGradient.apply(reason, ctx.operator, *arguments))
+        else:
+            gradients = iter(ctx.operator(*arguments))
+        return tuple(next(gradients) if needed else None for needed in ctx.needs_input_grad)
+
+
+def _allocate_gradients(*arguments: Any) -> list[Tensor]:
+    wanted = arguments[-2]
+    return [t.new_empty(t.shape) for t, needed in zip(arguments, wanted, strict=False) if needed]
+
+
+def define_backward(name: str, parameters: str, run: Run) -> Any:
+    """It takes a forward's `parameters`, and gives the gradients of the tensors that are wanted."""
+
+    def run_on_rows(arguments: Sequence[Any], results: list[Tensor]) -> None:
+        # The gradient of a sum has no unit stride, and a copy costs less than another compile.
+        *inputs, d_output, d_state, wanted, emulator = arguments
+        d_output, d_state = (
+            d if d is None or d.stride(-1) == 1 else d.contiguous() for d in (d_output, d_state)
+        )
+        run((*inputs, d_output, d_state, wanted, emulator), results)
+
+    parameters += ", Tensor d_output, Tensor? d_final_state, bool[] wanted"
+    operator = _define_pure(name, parameters, _allocate_gradients, run_on_rows)
+    _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    return operator.overload
+
+
+def define_forward(name: str, parameters: str, allocate: Allocate, run: Run, backward: Any) -> Any:
+    """It gives a list: the output, and then the final state if there is one."""
+    operator = _define_pure(name, parameters, allocate, run)
+    tensors = parameters.count("Tensor")
+    operator.set_autograd(lambda *call: list(Gdnjit.apply(backward, tensors, *call)))
+    return operator.overload
+
+
+def define_update(name: str, parameters: str, like: int, run: Run) -> Any:
+    """It changes the tensor marked `(a!)`, and gives one that is like the argument `like`."""
+    pool = next(i for i, text in enumerate(parameters.split(", ")) if "(a!)" in text)
+
+    def fake(*arguments: Any) -> Tensor:
+        return arguments[like].new_empty(arguments[like].shape)
+
+    def kernel(*arguments: Any) -> Tensor:
+        output = fake(*arguments)
+        run(arguments, [output])
+        torch.autograd.graph.increment_version(arguments[pool])
+        return output
+
+    def record(compute: Callable[..., Any], *arguments: Any) -> Tensor:
+        if arguments[pool].requires_grad and arguments[pool].is_leaf:
+            raise ValueError("'pool' is a leaf that requires a gradient, so it cannot be changed")
+        reason = (
+            f"{name} changes its states in place, and has no gradient. "
+            "Call it under torch.no_grad(), or use the form that returns a new state"
+        )
+        return NoGradient.apply(reason, compute, *arguments)
+
+    operator = _Operator(name, f"({parameters}, str emulator) -> Tensor", kernel, fake)
+    operator.set_autograd(record)
+    return operator.overload

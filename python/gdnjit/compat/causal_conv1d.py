@@ -1,0 +1,84 @@
+"""The signatures of the causal-conv1d package, whose tensors are [B, D, T].
+
+`x` may be in either memory order. Outputs have their channels adjacent in memory.
+"""
+
+from typing import Any
+
+from torch import Tensor
+
+from .. import det
+from .._checks import INTEGERS, Shapes, check_is_tensor, is_silu, renamed
+from .._launch import current
+from .._ops import conv as ops
+from ..det._conv import UPDATE_NAMES, explain_filter, explain_update
+from ._keywords import CONV, refuse_options
+
+__all__ = ["causal_conv1d_fn", "causal_conv1d_update"]
+
+
+def causal_conv1d_fn(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    seq_idx: Tensor | None = None,
+    initial_states: Tensor | None = None,
+    return_final_states: bool = False,
+    final_states_out: Tensor | None = None,
+    activation: str | None = None,
+    **kwargs: Any,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """`det.causal_conv1d_det`, with states of the shape [B, D, W - 1].
+
+    `final_states_out` receives the final states, and is what `return_final_states` then returns.
+    Keywords that no library knows are dropped, since transformers passes a model's on.
+    """
+    refuse_options(CONV, kwargs)
+    shapes = Shapes()
+    shapes.check("x", x, "B, D, T")
+    explain_filter(shapes, weight, bias)
+    shapes.check_optional("seq_idx", seq_idx, "B, T", INTEGERS)
+    shapes.bind("W - 1", shapes["W"] - 1, "weight")
+    shapes.check_optional("initial_states", initial_states, "B, D, W - 1")
+    shapes.check_optional("final_states_out", final_states_out, "B, D, W - 1")
+
+    y, states = det.causal_conv1d_det(
+        x.transpose(1, 2),
+        weight,
+        bias,
+        initial_state=initial_states,
+        output_final_state=bool(return_final_states) or final_states_out is not None,
+        activation=activation,
+        seq_idx=seq_idx,
+    )
+    if states is not None:
+        states = states[..., 1:].contiguous() if initial_states is None else states
+        states = states if final_states_out is None else final_states_out.copy_(states)
+    return (y.transpose(1, 2), states) if return_final_states else y.transpose(1, 2)
+
+
+def causal_conv1d_update(
+    x: Tensor,
+    conv_state: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    cache_seqlens: Tensor | None = None,
+    conv_state_indices: Tensor | None = None,
+) -> Tensor:
+    """`det.causal_conv1d_update_det`, for `x` of the shape [B, D] or [B, D, T]."""
+    silu = is_silu(activation)
+    slots, positions = conv_state_indices, cache_seqlens
+    try:
+        is_flat = x.dim() == 2
+        rows = x.unsqueeze(1) if is_flat else x.mT
+        y = ops.update(
+            rows, weight, bias, conv_state, None, silu, slots, positions, current.emulator
+        )
+    except Exception as error:
+        check_is_tensor("x", x)
+        shapes = Shapes()
+        shapes.check("x", x, "B, D" if x.dim() == 2 else "B, D, T")
+        explain_update(shapes, "conv_state", conv_state, weight, bias, slots, positions)
+        raise renamed(error, pool="conv_state", **UPDATE_NAMES) from None
+    return y.squeeze(1) if is_flat else y.mT

@@ -1,0 +1,218 @@
+"""The signatures of flash-linear-attention. `gdnjit.det` describes the arguments.
+
+FLA's hints for its own kernels (`backend`, `chunk_indices`, `chunk_size`, `disable_recompute`,
+`max_num_seqs`, `use_graph`) do not change the mathematics, and so are accepted. Keywords that no
+library knows are dropped, since transformers passes a model's on.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import det
+from .._checks import FLOATS, Shapes, refuse
+from .._launch import current
+from .._ops import l2norm as l2norm_ops
+from ._keywords import DELTA_RULE, FLA_CONV, refuse_options
+
+__all__ = [
+    "causal_conv1d",
+    "causal_conv1d_update",
+    "chunk_gated_delta_rule",
+    "fused_recurrent_gated_delta_rule",
+    "l2norm",
+]
+
+
+def chunk_gated_delta_rule(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    scale: float | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    state_v_first: bool = False,
+    cu_seqlens: Tensor | None = None,
+    cu_seqlens_cpu: Tensor | None = None,
+    chunk_indices: Tensor | None = None,
+    cp_context: None = None,
+    return_intermediate_states: bool = False,
+    disable_recompute: bool = False,
+    use_graph: bool = False,
+    max_num_seqs: int | None = None,
+    *,
+    use_gate_in_kernel: bool = False,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    chunk_size: int = 64,
+    transpose_state_layout: bool | None = None,
+    head_first: bool = False,
+    **kwargs: Any,
+) -> tuple[Tensor, Tensor | None]:
+    """`det.chunk_gated_delta_rule_det`."""
+    if chunk_size not in (16, 32, 64):
+        raise refuse("chunk_size", f"must be 16, 32 or 64, but is {chunk_size!r}")
+    kwargs.update(cp_context=cp_context, return_intermediate_states=return_intermediate_states)
+    refuse_options(DELTA_RULE, kwargs)
+    return det.chunk_gated_delta_rule_det(
+        q,
+        k,
+        v,
+        g,
+        beta,
+        scale,
+        initial_state,
+        output_final_state,
+        use_qk_l2norm_in_kernel,
+        use_beta_sigmoid_in_kernel,
+        allow_neg_eigval,
+        _is_v_first(state_v_first, transpose_state_layout, head_first),
+        cu_seqlens,
+        cu_seqlens_cpu,
+        use_gate_in_kernel=use_gate_in_kernel,
+        A_log=A_log,
+        dt_bias=dt_bias,
+    )
+
+
+def fused_recurrent_gated_delta_rule(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor | None = None,
+    gk: None = None,
+    gv: None = None,
+    beta: Tensor | None = None,
+    scale: float | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_gate_in_kernel: bool = False,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    state_v_first: bool = False,
+    cu_seqlens: Tensor | None = None,
+    *,
+    inplace_final_state: bool | None = None,
+    ssm_state_indices: Tensor | None = None,
+    transpose_state_layout: bool | None = None,
+    head_first: bool = False,
+    **kwargs: Any,
+) -> tuple[Tensor, Tensor | None]:
+    """`det.recurrent_gated_delta_rule_det`. Unlike FLA's, it has a backward and takes pools."""
+    if gk is not None or gv is not None:
+        raise refuse("gv" if gk is None else "gk", "is not supported: a head has one gate, 'g'")
+    if kwargs:
+        refuse_options(DELTA_RULE, kwargs)
+    return det.recurrent_gated_delta_rule_det(
+        q,
+        k,
+        v,
+        g,
+        beta,
+        scale,
+        initial_state,
+        output_final_state,
+        use_qk_l2norm_in_kernel,
+        use_beta_sigmoid_in_kernel,
+        allow_neg_eigval,
+        _is_v_first(state_v_first, transpose_state_layout, head_first),
+        cu_seqlens,
+        use_gate_in_kernel=use_gate_in_kernel,
+        A_log=A_log,
+        dt_bias=dt_bias,
+        inplace_final_state=inplace_final_state,
+        ssm_state_indices=ssm_state_indices,
+    )
+
+
+def causal_conv1d(
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool | None = False,
+    activation: str | None = None,
+    backend: str | None = "triton",
+    cu_seqlens: Tensor | None = None,
+    cu_seqlens_cpu: Tensor | None = None,
+    chunk_indices: Tensor | None = None,
+    cp_context: None = None,
+    *,
+    seq_idx: Tensor | None = None,
+    **kwargs: Any,
+) -> tuple[Tensor, Tensor | None]:
+    """`det.causal_conv1d_det`, with states of the shape [N, D, W]."""
+    if backend not in (None, "triton", "cuda", "mix"):
+        raise refuse("backend", f"must be 'triton', 'cuda' or 'mix', but is {backend!r}")
+    if cp_context is not None:
+        raise refuse("cp_context", "is not supported by this function")
+    refuse_options(FLA_CONV, kwargs)
+    if initial_state is not None:
+        _check_state("initial_state", initial_state, weight)
+    return det.causal_conv1d_det(
+        x,
+        weight,
+        bias,
+        residual,
+        initial_state,
+        bool(output_final_state),
+        activation,
+        cu_seqlens,
+        cu_seqlens_cpu,
+        seq_idx=seq_idx,
+    )
+
+
+def causal_conv1d_update(
+    x: Tensor,
+    cache: Tensor,
+    residual: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`det.causal_conv1d_update_det`. The channels of `x` may be split into heads."""
+    if not (isinstance(x, Tensor) and x.dim() > 3):
+        return det.causal_conv1d_update_det(x, cache, residual, weight, bias, activation)
+    if isinstance(residual, Tensor) and residual.shape == x.shape:
+        residual = residual.flatten(2)
+    y, _ = det.causal_conv1d_update_det(x.flatten(2), cache, residual, weight, bias, activation)
+    return y.view(x.shape), cache
+
+
+def l2norm(x: Tensor, eps: float = 1e-6, output_dtype: torch.dtype | None = None) -> Tensor:
+    """x / sqrt(sum(x^2) + eps) along the last dimension, in float32 and rounded once."""
+    Shapes().check("x", x, None)
+    if x.dim() == 0:
+        raise refuse("x", "must have at least one dimension")
+    if output_dtype is not None and output_dtype not in FLOATS:
+        raise refuse("output_dtype", f"must be one of {FLOATS}, but is {output_dtype}")
+    if not isinstance(eps, (float, int)):
+        raise TypeError(f"'eps' must be a number, but is {type(eps).__name__}")
+    return l2norm_ops.forward(x, eps, output_dtype or x.dtype, current.emulator)[0]
+
+
+def _is_v_first(state_v_first: bool, old_name: bool | None, head_first: bool) -> bool:
+    if head_first:
+        raise refuse("head_first", "is not supported: tensors are [B, T, H, ...]")
+    if old_name is None:
+        return state_v_first
+    if state_v_first and not old_name:
+        raise refuse("transpose_state_layout", "contradicts 'state_v_first', its newer name")
+    return old_name
+
+
+def _check_state(name: str, state: Any, weight: Any) -> None:
+    shapes = Shapes()
+    shapes.check("weight", weight, "D, W")
+    shapes.check(name, state, "N, D, W")

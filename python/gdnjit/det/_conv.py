@@ -1,0 +1,216 @@
+"""The entries of the causal convolution."""
+
+from typing import Any, Literal
+
+from torch import Tensor
+
+from .._checks import (
+    INTEGERS,
+    Shapes,
+    check_host_boundaries,
+    check_is_tensor,
+    check_segment,
+    is_silu,
+    refuse,
+    renamed,
+)
+from .._launch import current
+from .._ops import conv as ops
+
+MIN_WIDTH, MAX_WIDTH, MAX_STATE_LENGTH = 2, 8, 64
+
+
+def causal_conv1d_det(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    activation: str | None = None,
+    cu_seqlens: Tensor | None = None,
+    cu_seqlens_cpu: Tensor | None = None,
+    *,
+    seq_idx: Tensor | None = None,
+    segment: Literal["auto"] | None = "auto",
+) -> tuple[Tensor, Tensor | None]:
+    """The depthwise convolution over the current and the W - 1 earlier tokens.
+
+        y[t] = activation(bias + sum over w of weight[:, w] * x[t - (W - 1) + w]) + residual[t]
+
+    Args:
+        x, residual: [B, T, D].
+        weight: [D, W], with W from 2 to 8. Its type and that of `bias` [D] may differ from x's.
+        initial_state: [N, D, S] for N sequences: their last S >= W - 1 tokens, oldest first. It is
+            not changed.
+        activation: None, "silu" or "swish".
+        cu_seqlens: The N + 1 boundaries of sequences that are packed into one row (B = 1).
+        cu_seqlens_cpu: A copy on the host, which lets boundaries on a GPU be checked.
+        seq_idx: [B, T], in place of `cu_seqlens` and without states. Each run of equal values is
+            a sequence, and a negative value is padding that gives zeros.
+        segment: None or "auto". The convolution's bits do not depend on it.
+
+    Returns:
+        y, which is like x, and the final state if `output_final_state`, else None. That is like
+        `initial_state`, or without one [N, D, W] of x's type.
+    """
+    check_segment(segment)
+    silu = is_silu(activation)
+    try:
+        if seq_idx is not None:
+            _check_samples(x, seq_idx, cu_seqlens, initial_state, output_final_state)
+        if residual is not None:
+            _check_residual(x, residual)
+        if cu_seqlens_cpu is not None:
+            check_host_boundaries(cu_seqlens_cpu, cu_seqlens, x)
+        length = _get_state_length(weight, initial_state) if output_final_state else 0
+        results = ops.forward(
+            x, weight, bias, initial_state, cu_seqlens, seq_idx, silu, length, current.emulator
+        )
+    except Exception:
+        _explain(x, weight, bias, initial_state, cu_seqlens)
+        raise
+    y = results[0] if residual is None else (results[0] + residual).to(x.dtype)
+    return y, results[1] if output_final_state else None
+
+
+def causal_conv1d_det_workspace_bytes(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    activation: str | None = None,
+    cu_seqlens: Tensor | None = None,
+    backward: bool = True,
+) -> int:
+    """The most that `causal_conv1d_det` takes from torch's allocator beside its results.
+
+    With `backward`, that includes a backward that gives every gradient. Nothing is launched, but
+    the programs are compiled.
+    """
+    silu = is_silu(activation)
+    _explain(x, weight, bias, initial_state, cu_seqlens)
+    length = _get_state_length(weight, initial_state) if output_final_state else 0
+    inputs = (x, weight, bias, initial_state, cu_seqlens)
+    return ops.count_workspace_bytes(inputs, silu, length, current.emulator, backward)
+
+
+def causal_conv1d_update_det(
+    x: Tensor,
+    cache: Tensor,
+    residual: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    *,
+    conv_state_indices: Tensor | None = None,
+    cache_seqlens: Tensor | None = None,
+    cu_seqlens: Tensor | None = None,
+    segment: Literal["auto"] | None = "auto",
+) -> tuple[Tensor, Tensor]:
+    """`causal_conv1d_det`, bit for bit, on states that are changed in place. It has no gradient.
+
+    Args:
+        x: [N, T, D] for N sequences; or [N, D] or [1, N, D] for one token of each; or [1, T, D]
+            with `cu_seqlens`.
+        cache: [N, D, S]: each sequence's last S >= W - 1 tokens, oldest first.
+        weight: [D, W]. It is required, and has a default only to keep FLA's order.
+        conv_state_indices: [N]. `cache` is a pool, and these are the sequences' distinct places
+            in it. The index -1 is padding, which gives zeros and touches no state.
+        cache_seqlens: [N], the tokens that each sequence has had so far. A state is then a ring,
+            and token t of this call goes to its column (cache_seqlens + t) % S.
+
+    Returns:
+        y, which is like x, and `cache`.
+    """
+    check_segment(segment)
+    silu = is_silu(activation)
+    slots, positions = conv_state_indices, cache_seqlens
+    is_column = False
+    try:
+        if residual is not None:
+            _check_residual(x, residual)
+        shape = x.shape
+        if len(shape) == 2:
+            rows = x.unsqueeze(1)
+        elif shape[0] == 1 and shape[1] > 1 and cu_seqlens is None:
+            is_column = shape[1] == (cache if slots is None else slots).shape[0]
+            rows = x.transpose(0, 1) if is_column else x
+        else:
+            rows = x
+        y = ops.update(
+            rows, weight, bias, cache, cu_seqlens, silu, slots, positions, current.emulator
+        )
+    except Exception as error:
+        check_is_tensor("x", x)
+        shapes = Shapes()
+        shapes.check("x", x, "B, D" if x.dim() == 2 else "1, B, D" if is_column else "B, T, D")
+        explain_update(shapes, "cache", cache, weight, bias, slots, positions, cu_seqlens)
+        raise renamed(error, pool="cache", **UPDATE_NAMES) from None
+    if rows is not x:
+        y = y.view(shape)
+    # The states have changed by now, so this must not need memory.
+    return y if residual is None else y.add_(residual), cache
+
+
+def _get_state_length(weight: Tensor, initial_state: Tensor | None) -> Any:
+    return weight.shape[1] if initial_state is None else initial_state.shape[2]
+
+
+def _check_residual(x: Any, residual: Any) -> None:
+    check_is_tensor("x", x)
+    layout = "B, D" if x.dim() == 2 else "B, T, D"
+    shapes = Shapes()
+    shapes.check("x", x, layout)
+    shapes.check("residual", residual, layout)
+
+
+def _check_samples(x: Any, seq_idx: Any, cu_seqlens: Any, state: Any, output_state: bool) -> None:
+    shapes = Shapes()
+    shapes.check("x", x, "B, T, D")
+    shapes.check("seq_idx", seq_idx, "B, T", INTEGERS)
+    if cu_seqlens is not None:
+        raise refuse("seq_idx", "cannot be given together with 'cu_seqlens'")
+    if state is not None or output_state:
+        raise refuse("seq_idx", "allows no initial or final state, since it does not count them")
+
+
+def _explain(x: Any, weight: Any, bias: Any, initial_state: Any, cu_seqlens: Any) -> None:
+    shapes = Shapes()
+    shapes.check("x", x, "B, T, D")
+    explain_filter(shapes, weight, bias)
+    shapes.check_sequences(cu_seqlens)
+    shapes.check_optional("initial_state", initial_state, "N, D, S")
+    shapes.check_range("S", shapes["W"] - 1, MAX_STATE_LENGTH)
+
+
+def explain_filter(shapes: Shapes, weight: Any, bias: Any) -> None:
+    if shapes["D"] == 0:
+        raise refuse("x", "has no channels")
+    shapes.check("weight", weight, "D, W")
+    shapes.check_range("W", MIN_WIDTH, MAX_WIDTH)
+    shapes.check_optional("bias", bias, "D")
+
+
+UPDATE_NAMES = {"slots": "conv_state_indices", "positions": "cache_seqlens"}
+
+
+def explain_update(
+    shapes: Shapes,
+    name: str,
+    pool: Any,
+    weight: Any,
+    bias: Any,
+    slots: Any,
+    positions: Any,
+    cu_seqlens: Any = None,
+) -> None:
+    """Goes on from `x`. `name` is the caller's for `pool`."""
+    explain_filter(shapes, weight, bias)
+    shapes.check_sequences(cu_seqlens)
+    shapes.check_optional(UPDATE_NAMES["slots"], slots, "N", INTEGERS)
+    shapes.check_optional(UPDATE_NAMES["positions"], positions, "N", INTEGERS)
+    shapes.check(name, pool, "N, D, S" if slots is None else "P, D, S")
+    shapes.check_range("S", shapes["W"] - 1, MAX_STATE_LENGTH)
