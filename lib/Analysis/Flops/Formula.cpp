@@ -210,6 +210,15 @@ Formula Atoms::isPositive(const Formula &value) {
   return make(Opcode::Positive, 0, {value});
 }
 
+Formula Atoms::negate(const Formula &condition) {
+  llvm::ArrayRef<Term> terms = condition.getTerms();
+  if (terms.size() == 1 && terms[0].factors.size() == 1)
+    if (const Atom &atom = atoms[terms[0].factors[0]];
+        atom.opcode == Opcode::Positive)
+      return isLess(atom.operands[0], 1);
+  return isLess(condition, 1);
+}
+
 Formula Atoms::select(const Formula &condition, const Formula &a,
                       const Formula &b) {
   // Not b + condition * (a - b): the side that is not taken may be unknown.

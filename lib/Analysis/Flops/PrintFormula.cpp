@@ -2,18 +2,27 @@
 
 #include "gdn/Analysis/Flops/Formula.h"
 
-#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/raw_ostream.h"
 
 namespace gdn::flops {
 namespace {
 
-/// Shared atoms are spelled out at each use, so the text can grow
-/// exponentially.
-constexpr size_t kMaxLetters = 4000;
+/// A shared atom from this height on gets a name, which keeps the text from
+/// growing exponentially.
+constexpr unsigned kNamedHeight = 3;
 
 struct Printer {
+  void countUses(const Formula &formula) {
+    for (const Term &term : formula.getTerms())
+      for (AtomId id : term.factors)
+        if (++uses[id] == 1)
+          for (const Formula &operand : atoms[id].operands)
+            countUses(operand);
+  }
+
   void print(const Formula &formula) {
     if (formula.isZero())
       os << 0;
@@ -34,18 +43,21 @@ struct Printer {
     for (llvm::ArrayRef<AtomId> rest = term.factors; !rest.empty();) {
       size_t power = llvm::count(rest, rest.front());
       os << times;
-      print(atoms[rest.front()]);
+      printUse(rest.front());
       if (power > 1)
         os << "^" << power;
       rest = rest.drop_front(power);
     }
   }
 
+  void printUse(AtomId id) {
+    if (uses[id] == 1 || atoms[id].height < kNamedHeight)
+      return print(atoms[id]);
+    named.insert(id);
+    os << "t" << llvm::find(named, id) - named.begin();
+  }
+
   void print(const Atom &atom) {
-    if (atom.opcode == Opcode::Unknown && !unknown)
-      unknown = &atom;
-    if (text.size() > kMaxLetters)
-      return;
     auto spell = [&](const llvm::Twine &open, const char *between,
                      const char *close) {
       os << open;
@@ -59,7 +71,7 @@ struct Printer {
     std::string variable = "i" + std::to_string(atom.number);
     switch (atom.opcode) {
     case Opcode::Unknown:
-      return;
+      llvm_unreachable("only its reason is printed");
     case Opcode::Size:
       return spell(names[atom.number] + ".", nullptr, "");
     case Opcode::Element:
@@ -92,7 +104,8 @@ struct Printer {
   llvm::ArrayRef<std::string> names;
   std::string text;
   llvm::raw_string_ostream os{text};
-  const Atom *unknown = nullptr;
+  llvm::MapVector<AtomId, unsigned> uses;
+  llvm::SetVector<AtomId> named;
 };
 
 } // namespace
@@ -100,11 +113,17 @@ struct Printer {
 std::string toString(const Formula &formula, const Atoms &atoms,
                      llvm::ArrayRef<std::string> names) {
   Printer printer{atoms, names};
+  printer.countUses(formula);
+  for (auto [id, count] : printer.uses)
+    if (atoms[id].opcode == Opcode::Unknown)
+      return "unknown, because " + atoms[id].reason;
+
   printer.print(formula);
-  if (printer.unknown)
-    return "unknown, because " + printer.unknown->reason;
-  if (printer.text.size() > kMaxLetters)
-    return printer.text.substr(0, kMaxLetters) + "...";
+  // Spelling one out may name more.
+  for (size_t number = 0; number < printer.named.size(); ++number) {
+    printer.os << (number == 0 ? ", where t" : ", t") << number << " = ";
+    printer.print(atoms[printer.named[number]]);
+  }
   return printer.text;
 }
 

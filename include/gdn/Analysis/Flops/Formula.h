@@ -117,7 +117,7 @@ public:
     return isPositive(b - a);
   }
   /// `condition` is 0 or 1.
-  Formula negate(const Formula &condition) { return isLess(condition, 1); }
+  Formula negate(const Formula &condition);
   Formula select(const Formula &condition, const Formula &a, const Formula &b);
   Formula min(const Formula &a, const Formula &b);
   Formula max(const Formula &a, const Formula &b);
