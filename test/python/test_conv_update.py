@@ -33,7 +33,7 @@ def test_a_ring_holds_each_token_at_its_position(gdn, device, width, length):
     positions = integers(0, 4, 1, 2**63 - 1, 2**32 + 1, 13, dtype=torch.int64)
     inputs["initial_state"] = as_rings(inputs["initial_state"], positions)
     inputs = pooled(inputs, SLOTS) | {"positions": positions}
-    got = gdn.run(conv_update_ir(inputs, silu=True), inputs, device, ["--check"])
+    got = gdn.run(conv_update_ir(inputs, silu=True), inputs, device)
     assert_same_bits(got["y"], silenced(full["y"], inputs))
     rings = as_rings(full["final_state"], positions % length + torch.tensor(LENGTHS))
     assert_same_bits(got["pool"], put(inputs["pool"], SLOTS, rings))

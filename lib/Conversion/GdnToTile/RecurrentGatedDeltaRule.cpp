@@ -67,11 +67,13 @@ private:
     }
   };
 
-  /// As many as leave each thread 32 floats of the state.
+  /// Each warp activates the token anew, so they are few: a thread holds 64
+  /// floats of the state.
   int64_t getWarps(ScheduleAttr schedule) {
+    if (inputs.isOnCpu())
+      return 1;
     int64_t floats = schedule.getSlice() * inputs.getKeyColumns().size;
-    return inputs.isOnCpu() ? 1
-                            : std::clamp<int64_t>(floats / (32 * 32), 1, 16);
+    return std::clamp<int64_t>(floats / (int64_t(32) * 64), 1, 16);
   }
 
   void run(const Part &part) {
