@@ -1,0 +1,8 @@
+gdn_add_library(GdnImport MLIR
+  Blocks.cpp
+  Config.cpp
+  Families.cpp
+  Function.cpp
+  Import.cpp
+  Towers.cpp
+  LINK GdnDialect MLIRSCFDialect MLIRTensorDialect)
