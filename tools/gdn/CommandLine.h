@@ -37,6 +37,17 @@ private:
   bool verbose = false;
 };
 
+/// An option's value, which `store` takes from its text.
+template <typename Text = std::string, typename Function>
+po::value_semantic *parsed(const char *name, Function store) {
+  return po::value<Text>()->value_name(name)->notifier(store);
+}
+
+template <typename T>
+po::value_semantic *stored(const char *name, T &place) {
+  return po::value(&place)->value_name(name);
+}
+
 /// The value of an option that takes a whole number from `least` to `most`.
 /// Boost would read -1 as the largest one.
 uint64_t parseNumber(const std::string &option, std::string_view text,
@@ -47,6 +58,7 @@ uint64_t parseNumber(const std::string &option, std::string_view text,
 
 bool runCommand(const Words &arguments);
 bool benchCommand(const Words &arguments);
+bool flopsCommand(const Words &arguments);
 bool cacheCommand(const Words &arguments);
 bool doctorCommand(const Words &arguments);
 

@@ -10,17 +10,6 @@
 using namespace gdn;
 using namespace gdn::cli;
 
-/// An option's value, which `store` takes from its text.
-template <typename Text = std::string, typename Function>
-static po::value_semantic *parsed(const char *name, Function store) {
-  return po::value<Text>()->value_name(name)->notifier(store);
-}
-
-template <typename T>
-static po::value_semantic *stored(const char *name, T &place) {
-  return po::value(&place)->value_name(name);
-}
-
 //===----------------------------------------------------------------------===//
 // gdn run, gdn bench
 //===----------------------------------------------------------------------===//

@@ -28,6 +28,8 @@ struct Command {
 static constexpr Command kCommands[] = {
     {"run", "compile a program and run it once", runCommand},
     {"bench", "compile a program and time it over many runs", benchCommand},
+    {"flops", "count a model's FLOPs, and from a step time its MFU",
+     flopsCommand},
     {"cache", "list, verify, clear or warm the program cache", cacheCommand},
     {"doctor", "report driver, NVRTC and GPU, and check the kernels",
      doctorCommand},
@@ -37,7 +39,8 @@ static void printHelp(std::ostream &os) {
   os << R"(Usage: gdn COMMAND [options]
        gdn --help | --version
 
-Compiles and runs causal conv1d and Gated DeltaNet programs.
+Compiles and runs causal conv1d and Gated DeltaNet programs, and counts the
+FLOPs of whole models.
 
 Commands:
 )";

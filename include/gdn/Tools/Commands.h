@@ -8,6 +8,7 @@
 #ifndef GDN_TOOLS_COMMANDS_H
 #define GDN_TOOLS_COMMANDS_H
 
+#include "gdn/Flops.h"
 #include "gdn/Jit.h"
 
 #include <map>
@@ -44,6 +45,22 @@ struct RunRequest {
 
 /// `gdn run` and `gdn bench`. Returns false if the check fails.
 GDN_API bool run(const RunRequest &request);
+
+struct FlopsRequest {
+  /// A config, its folder, or IR. "-" is stdin.
+  std::string modelPath;
+  FlopOptions options;
+  /// As typed: "N,N,..." and "HxW,HxW,...".
+  std::string lengths, images;
+  /// A file of rows, in place of `lengths`.
+  std::string lengthsPath;
+  TrainingStep step;
+  bool emitIR = false;
+  bool json = false;
+};
+
+/// `gdn flops`.
+GDN_API void countFlops(const FlopsRequest &request);
 
 enum class CacheAction : uint8_t { List, Verify, Clear, Warm };
 

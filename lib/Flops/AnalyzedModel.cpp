@@ -1,0 +1,176 @@
+// Imports or parses a model, and applies the options as edits of its IR. So the
+// IR that is printed is the IR that is counted.
+
+#include "AnalyzedModel.h"
+
+#include "gdn/Compiler/Compiler.h"
+#include "gdn/Compiler/Nesting.h"
+#include "gdn/Dialect/Gdn/IR/Gdn.h"
+#include "gdn/Dialect/Tile/IR/Tile.h"
+#include "gdn/Import/Import.h"
+#include "gdn/Runtime/Failure.h"
+
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/Support/SourceMgr.h"
+
+#include <set>
+
+using namespace mlir;
+using namespace gdn;
+
+static constexpr StringLiteral kByteOrderMark = "\xEF\xBB\xBF";
+static constexpr int64_t kMaxMtpLayers = 4096;
+
+//===----------------------------------------------------------------------===//
+// Options
+//===----------------------------------------------------------------------===//
+
+static void makeBidirectional(ModuleOp module) {
+  module.walk([](AttentionOp op) {
+    op.setMaskAttr(MaskAttr::get(op.getContext(), MaskKind::Bidirectional,
+                                 /*window=*/0, /*chunk=*/0));
+    op.getSpansMutable().clear();
+  });
+}
+
+/// "a", "a.b" and "a.b.c" for "a.b.c".
+static SmallVector<StringRef> getPrefixes(StringRef name) {
+  SmallVector<StringRef> prefixes;
+  for (size_t dot = 0; dot != StringRef::npos;) {
+    dot = name.find('.', dot + 1);
+    prefixes.push_back(name.take_front(dot));
+  }
+  return prefixes;
+}
+
+static llvm::Error freeze(ModuleOp module, StringRef group) {
+  std::set<StringRef> known;
+  bool found = false;
+  for (auto function : module.getOps<func::FuncOp>()) {
+    for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
+      auto name = function.getArgAttrOfType<StringAttr>(index, tile::kNameAttr);
+      if (!name || !getElementTypeOrSelf(type).isFloat())
+        continue;
+      SmallVector<StringRef> prefixes = getPrefixes(name);
+      // The single matrices of the layers would swamp the list.
+      if (!function.getArgAttr(index, flops::kFrozenAttr))
+        known.insert(prefixes.begin(),
+                     prefixes.begin() + std::min<size_t>(prefixes.size(), 3));
+      if (!llvm::is_contained(prefixes, group))
+        continue;
+      function.setArgAttr(index, flops::kFrozenAttr,
+                          UnitAttr::get(module.getContext()));
+      found = true;
+    }
+  }
+  if (found)
+    return llvm::Error::success();
+  return makeFailure(
+      ErrorKind::InvalidArgument,
+      "there is no '{0}' to freeze; the model trains: {1}", group,
+      known.empty() ? "nothing that has a name" : llvm::join(known, ", "));
+}
+
+static llvm::Expected<flops::Convention> parseConvention(StringRef name) {
+  if (name.equals_insensitive("exact"))
+    return flops::Convention::Exact;
+  if (name.equals_insensitive("megatron") || name.equals_insensitive("maxtext"))
+    return flops::Convention::Megatron;
+  return makeFailure(ErrorKind::InvalidArgument,
+                     "the convention '{0}' is not among the known ones: exact, "
+                     "megatron, maxtext",
+                     name);
+}
+
+//===----------------------------------------------------------------------===//
+// Loading
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// A context whose diagnostics are kept as text.
+struct Workbench {
+  Workbench() { context.printOpOnDiagnostic(false); }
+
+  llvm::Error takeDiagnostics(const Twine &summary) {
+    return makeFailure(ErrorKind::InvalidProgram, "{0}:\n{1}", summary.str(),
+                       StringRef(diagnostics).rtrim());
+  }
+
+  MLIRContext context{MLIRContext::Threading::DISABLED};
+  llvm::SourceMgr files;
+  std::string diagnostics;
+  llvm::raw_string_ostream stream{diagnostics};
+  SourceMgrDiagnosticHandler handler{files, &context, stream};
+};
+} // namespace
+
+static llvm::Error blameText(ErrorKind kind, const FlopOptions &options,
+                             llvm::Error error) {
+  return makeFailure(kind, "{0}: {1}", options.fileName,
+                     toString(std::move(error)));
+}
+
+static llvm::Expected<AnalyzedModel>
+analyze(ModuleOp module, const FlopOptions &options, AnalyzedModel model) {
+  if (llvm::Error error =
+          parseConvention(options.convention).moveInto(model.convention))
+    return error;
+  if (options.bidirectional)
+    makeBidirectional(module);
+  for (const std::string &group : options.frozen)
+    if (llvm::Error error = freeze(module, group))
+      return error;
+  if (llvm::Error error =
+          flops::analyze(module, model.convention).moveInto(model.formulas))
+    return blameText(ErrorKind::InvalidProgram, options, std::move(error));
+
+  llvm::raw_string_ostream os(model.ir);
+  module.print(os, OpPrintingFlags().assumeVerified().printNameLocAsPrefix());
+  return model;
+}
+
+llvm::Expected<AnalyzedModel>
+AnalyzedModel::fromConfig(StringRef json, const FlopOptions &options) {
+  if (options.mtpLayers < 0 || options.mtpLayers > kMaxMtpLayers)
+    return makeFailure(ErrorKind::InvalidArgument,
+                       "the MTP layers must number from 0 to {0}, got {1}",
+                       kMaxMtpLayers, options.mtpLayers);
+  Workbench bench;
+  json.consume_front(kByteOrderMark);
+  llvm::Expected<importer::ImportedModel> imported =
+      importer::importConfig(json, options.mtpLayers, bench.context);
+  if (!imported)
+    return blameText(ErrorKind::InvalidArgument, options, imported.takeError());
+  // Each field is in range, but a product of them need not be.
+  if (failed(verify(*imported->module)))
+    return bench.takeDiagnostics(options.fileName +
+                                 " describes a model that the ops cannot hold");
+  return analyze(*imported->module, options,
+                 {.notes = std::move(imported->notes),
+                  .whyNoImages = std::move(imported->whyNoImages)});
+}
+
+llvm::Expected<AnalyzedModel>
+AnalyzedModel::fromIR(StringRef text, const FlopOptions &options) {
+  if (options.mtpLayers != 0)
+    return makeFailure(ErrorKind::InvalidArgument,
+                       "MTP layers can be added only to a config; {0} is IR, "
+                       "which holds all the layers that count",
+                       options.fileName);
+  text.consume_front(kByteOrderMark);
+  if (llvm::Error error = checkNesting(text, options.fileName))
+    return withKind(ErrorKind::InvalidProgram, std::move(error));
+
+  Workbench bench;
+  DialectRegistry registry;
+  registerDialects(registry);
+  bench.context.appendDialectRegistry(registry);
+  bench.files.AddNewSourceBuffer(
+      llvm::MemoryBuffer::getMemBufferCopy(text, options.fileName), SMLoc());
+  OwningOpRef<ModuleOp> module =
+      parseSourceFile<ModuleOp>(bench.files, &bench.context);
+  if (!module)
+    return bench.takeDiagnostics(options.fileName + " is not valid IR");
+  return analyze(*module, options, {});
+}
