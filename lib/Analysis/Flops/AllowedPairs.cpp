@@ -34,13 +34,13 @@ struct Triangles {
 
 } // namespace
 
-Formula AllowedPairs::countTwice(const Formula &queries,
-                                 const Formula &keys) const {
+Formula AllowedPairs::countTwice(const Formula &cached,
+                                 const Formula &queries) const {
   int64_t diagonal = convention == Convention::Exact;
   Triangles behind{atoms, window, chunk, diagonal};
   Triangles ahead{atoms, window, chunk, -diagonal};
-  Formula cached = keys - queries;
-  Formula doubled = behind.inRange(0, keys) - behind.inRange(0, cached);
+  Formula doubled =
+      behind.inRange(0, cached + queries) - behind.inRange(0, cached);
   return isCausal ? doubled : doubled + ahead.inRange(cached, queries);
 }
 

@@ -10,8 +10,8 @@ namespace gdn::flops {
 /// All counts are doubled, which keeps n (n + 1) / 2 and Megatron's n^2 / 2
 /// integer polynomials.
 struct AllowedPairs {
-  /// The queries are the last of the keys' positions.
-  Formula countTwice(const Formula &queries, const Formula &keys) const;
+  /// `cached` keys come before the first query's.
+  Formula countTwice(const Formula &cached, const Formula &queries) const;
   /// What a span over the positions from `start` to `end` adds.
   Formula countSpanTwice(const Formula &start, const Formula &end) const;
 

@@ -49,8 +49,10 @@ static std::optional<ImageLayout> parseImageLayout(Attribute attribute) {
 /// Each returns what is wrong, or nothing.
 static std::string checkOnOp(Operation *op, NamedAttribute attribute) {
   bool isFunction = isa<FunctionOpInterface>(op);
-  if (attribute.getName() == kPartAttr)
-    return isa<StringAttr>(attribute.getValue()) ? "" : "must be a string";
+  if (attribute.getName() == kPartAttr) {
+    auto label = dyn_cast<StringAttr>(attribute.getValue());
+    return label && !label.empty() ? "" : "must be a string, and not empty";
+  }
   if (attribute.getName() == kFrozenAttr && !isFunction)
     return isa<UnitAttr>(attribute.getValue()) ? "" : "takes no value";
   if (attribute.getName() != kImagesAttr || !isFunction)

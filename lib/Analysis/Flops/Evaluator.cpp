@@ -31,9 +31,12 @@ llvm::Expected<Count> Evaluator::evaluate(const Formula &formula) {
 }
 
 bool Evaluator::evaluate(const Formula &formula, Count &value) {
+  llvm::ArrayRef<Term> terms = formula.getTerms();
+  if (terms.size() == 1)
+    return multiply(terms.front(), value);
   value = 0;
   Count product;
-  for (const Term &term : formula.getTerms()) {
+  for (const Term &term : terms) {
     if (!multiply(term, product))
       return false;
     value += product;
@@ -83,6 +86,8 @@ bool Evaluator::compute(const Atom &atom, Count &value) {
   case Opcode::Sum:
   case Opcode::Search:
     return iterate(atom, value);
+  case Opcode::Checked:
+    return evaluate(atom.operands[0], value) && (value >= 0 || fail(atom));
   case Opcode::Positive:
     if (!evaluate(atom.operands[0], value))
       return false;
@@ -170,6 +175,7 @@ std::string Evaluator::explainFault() const {
   auto getName = [&] { return "'" + names[fault->number] + "'"; };
   switch (fault->opcode) {
   case Opcode::Unknown:
+  case Opcode::Checked:
     return fault->reason;
   case Opcode::Size:
     return "the sizes of " + getName() + " are not given";

@@ -31,7 +31,8 @@ void registerInterfaces(DialectRegistry &registry) {
   });
 }
 
-/// Makes each dynamic size an atom, and each integer tensor a table.
+/// Makes each dynamic size an atom, and each integer tensor that no kernel
+/// changes a table.
 static Facts declareArguments(func::FuncOp function, Counter &counter,
                               Formulas &formulas) {
   // Arguments that hold the same have the same size.
@@ -63,7 +64,7 @@ static Facts declareArguments(func::FuncOp function, Counter &counter,
       fact.sizes.push_back(size);
       elements *= size;
     }
-    if (input.isInteger)
+    if (input.isInteger && !function.getArgAttr(position, tile::kInPlaceAttr))
       fact.table = Table{position, elements};
     counter.set(argument, fact);
     counter.setView(argument);

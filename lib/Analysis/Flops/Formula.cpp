@@ -202,6 +202,16 @@ Formula Atoms::search(unsigned variable, Formula count, Formula holds) {
   return make(Opcode::Search, variable, {std::move(count), std::move(holds)});
 }
 
+Formula Atoms::checkNonnegative(const Formula &value, std::string reason) {
+  if (isNonnegative(value))
+    return value;
+  Formula checked = make(Opcode::Checked, 0, {value});
+  Atom &atom = atoms[checked.getTerms()[0].factors[0]];
+  if (atom.reason.empty())
+    atom.reason = std::move(reason);
+  return checked;
+}
+
 Formula Atoms::isPositive(const Formula &value) {
   if (isNonnegative(value - 1))
     return 1;

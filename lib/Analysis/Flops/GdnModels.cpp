@@ -78,11 +78,13 @@ struct GdnModel {
                        mask.getKind() == MaskKind::Causal, mask.getWindow(),
                        mask.getChunk()};
 
+    Formula cached;
+    if (!sequences.boundaries)
+      cached = counter.atoms.checkNonnegative(
+          counter.getSize(op.getK(), 1) - sequences.length,
+          describe(op) + " has fewer keys than queries");
     Formula doubled = counter.sum(sequences.count, [&](const Formula &number) {
-      Formula queries = sequences.getLength(number);
-      return pairs.countTwice(queries, sequences.boundaries
-                                           ? queries
-                                           : counter.getSize(op.getK(), 1));
+      return pairs.countTwice(cached, sequences.getLength(number));
     });
     if (op.getSpans())
       doubled += countSpansTwice(op, sequences, pairs);

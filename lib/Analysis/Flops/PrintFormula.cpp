@@ -85,6 +85,8 @@ struct Printer {
       return spell("sum(" + variable + " < ", ": ", ")");
     case Opcode::Search:
       return spell("last(" + variable + " < ", ": ", ")");
+    case Opcode::Checked:
+      return spell("(", nullptr, ")");
     case Opcode::Positive:
       return spell("(", nullptr, " > 0)");
     case Opcode::Min:

@@ -12,6 +12,8 @@ namespace gdn::flops {
 /// With these, sums and products of sizes stay far within 64 bits.
 static constexpr int64_t kMaxSide = 1 << 20;
 static constexpr int64_t kMaxTokens = int64_t(1) << 60;
+/// Of a row. Each takes a boundary in memory.
+static constexpr int64_t kMaxTiles = 1 << 22;
 
 template <typename... Values>
 static Error refuse(const char *format, const Values &...values) {
@@ -103,9 +105,10 @@ Error RowBinder::placeImages(ArrayRef<Image> images) {
     tokensOfEach.push_back(tiles * (rows / layout.merge) *
                            (columns / layout.merge));
     imageTokens += tokensOfEach.back();
-    if (imageTokens <= documentEdges.back())
-      for (; tiles > 0; --tiles)
-        tileEdges.push_back(tileEdges.back() + rows * columns);
+    if (tiles > kMaxTiles + 1 - std::ssize(tileEdges))
+      return refuse("the row has more than {0} images or tiles", kMaxTiles);
+    for (; tiles > 0; --tiles)
+      tileEdges.push_back(tileEdges.back() + rows * columns);
   }
   if (imageTokens > documentEdges.back())
     return refuse("the images take {0} tokens, but the row holds only {1}",
@@ -227,7 +230,7 @@ RowCounter::RowCounter(const Formulas &formulas)
     products.push_back({formula});
 }
 
-Error RowCounter::add(Row row) {
+Error RowCounter::add(Row row, int64_t times) {
   Expected<ArrayRef<Argument>> arguments = binder.bind(row);
   if (!arguments)
     return arguments.takeError();
@@ -240,8 +243,8 @@ Error RowCounter::add(Row row) {
     product.latest = *value;
   }
   for (Product &product : products)
-    product.total += product.latest;
-  imageTokens += binder.getImageTokens();
+    product.total += product.latest * times;
+  imageTokens += binder.getImageTokens() * times;
   return Error::success();
 }
 

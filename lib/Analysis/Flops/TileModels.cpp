@@ -133,8 +133,9 @@ void attachTileModels(MLIRContext &context) {
   Attach<TileModel, AtomicAddOp, DotOp, FindPieceOp, LoadOp, PoolSlotOp,
          ProgramIdOp, RequireBoundariesOp, RequireSpansOp, SpanOp, StoreOp,
          TriInverseOp, WorkspaceOp>::to(context);
-  Attach<FreeModel, BroadcastOp, CumsumOp, IotaOp, ReduceOp, RequireOp,
-         RequireSlotsOp, SplatOp, TransposeOp>::to(context);
+  Attach<FreeModel, BroadcastOp, CumsumOp, IotaOp, ReduceOp,
+         RequireNonnegativeOp, RequireOp, RequireSlotsOp, SplatOp,
+         TransposeOp>::to(context);
 }
 
 } // namespace gdn::flops

@@ -61,15 +61,15 @@ TEST_F(FlopsAnalysis, EveryOpAnswersForItself) {
   DialectRegistry registry;
   registerInterfaces(registry);
   context.appendDialectRegistry(registry);
-  std::vector<std::string> without;
-  for (const char *dialect : {"gdn", "tile"}) {
-    ASSERT_FALSE(context.getRegisteredOperationsByDialect(dialect).empty());
-    for (auto op : context.getRegisteredOperationsByDialect(dialect))
-      if (!op.hasInterface<CountableOpInterface>())
-        without.push_back(op.getStringRef().str());
-  }
+  std::vector<std::string> with, without;
+  for (RegisteredOperationName op : context.getRegisteredOperations())
+    if (llvm::is_contained({"gdn", "tile"}, op.getDialectNamespace()))
+      (op.hasInterface<CountableOpInterface>() ? with : without)
+          .push_back(op.getStringRef().str());
+  EXPECT_THAT(with, testing::IsSupersetOf({"gdn.linear", "tile.dot"}));
   // The analysis walks these, as it does functions and calls.
-  EXPECT_THAT(without, testing::ElementsAre("tile.kernel", "tile.launch"));
+  EXPECT_THAT(without,
+              testing::UnorderedElementsAre("tile.kernel", "tile.launch"));
 }
 
 //===----------------------------------------------------------------------===//
@@ -154,6 +154,12 @@ TEST_F(FlopsAnalysis, BoundariesThatCannotBeReadAreNamed) {
               "the elements of 'cu' are too few or out of order");
   }
   EXPECT_EQ(count(formulas, {}), "the sizes of 'cu' are not given");
+}
+
+TEST_F(FlopsAnalysis, FewerKeysThanQueriesHaveNoCount) {
+  Argument arguments[] = {{{1, 9, 1, 1}}, {{1, 8, 1, 1}}};
+  EXPECT_THAT(count(analyzeText(Attention{true}.getText()), arguments),
+              HasSubstr("has fewer keys than queries"));
 }
 
 TEST_F(FlopsAnalysis, PaddingIsNoModelWork) {
@@ -282,6 +288,68 @@ TEST_F(ControlFlow, RandomLoopsAndBranchesCountAsTheyRun) {
   EXPECT_GT(withSeveralProducts, 200);
 }
 
+/// Functions of which each calls the one before twice, down to 2 FLOPs.
+std::string writeCallTree(int height) {
+  std::string text = R"(
+    !x = tensor<1x1x1xf32>
+    !w = tensor<1x1xf32>
+    func.func private @f0(%x: !x, %w: !w) {
+      gdn.linear #gdn.determinism<det> %x, %w : !x, !w -> !x
+      return
+    })";
+  for (int level = 1; level <= height; ++level)
+    text += formatv(R"(
+      func.func private @f{0}(%x: !x, %w: !w) {{
+        call @f{1}(%x, %w) : (!x, !w) -> ()
+        call @f{1}(%x, %w) : (!x, !w) -> ()
+        return
+      })",
+                    level, level - 1);
+  return text;
+}
+
+TEST_F(ControlFlow, EqualCallsAreWalkedOnce) {
+  EXPECT_EQ(count(analyzeText(writeCallTree(99)), {}),
+            "1267650600228229401496703205376"); // 2^100
+}
+
+TEST_F(ControlFlow, AModuleNeedsOneEntryOfBoundedDepth) {
+  auto refuse = [&](const std::string &text) {
+    auto module = parseSourceString<ModuleOp>(text, &context);
+    return toString(analyze(*module).takeError());
+  };
+  EXPECT_THAT(refuse(writeCallTree(300)), HasSubstr("nest more than 200 deep"));
+  EXPECT_EQ(refuse(""), "there is no function to count");
+  EXPECT_THAT(refuse("func.func @a() { return } func.func @b() { return }"),
+              HasSubstr("none calls @a or @b; make the others private"));
+}
+
+TEST_F(ControlFlow, FormulasThatExplodeAreUnknown) {
+  // `step` is repeated, with {0} before and {1} after it.
+  auto repeat = [&](const char *step, int times, const std::string &end = "") {
+    text = R"(
+      !x = tensor<1x?x1xf32>
+      !w = tensor<1x1xf32>
+      func.func @f(%x: !x, %w: !w) {
+        %one = arith.constant 1 : index
+        %three = arith.constant 3 : index
+        %v0 = tensor.dim %x, %one : !x
+    )";
+    for (int level = 0; level < times; ++level)
+      text += formatv(step, level, level + 1);
+    text += formatv("%y = tensor.empty(%v{0}) : !x\n", times);
+    text += "gdn.linear #gdn.determinism<det> %y, %w : !x, !w -> !x\n";
+    return count(analyzeText(text + end + "return }"), Argument{{1, 2, 1}});
+  };
+  EXPECT_THAT(repeat("%v{1} = arith.muli %v{0}, %v{0} : index\n", 64),
+              HasSubstr("'arith.muli'"));
+  EXPECT_EQ(repeat("%v{1} = arith.remsi %v{0}, %three : index\n", 1000),
+            "its formula nests too deeply");
+  EXPECT_EQ(repeat("scf.for %v{1} = %one to %three step %three {{ // {0}\n", 70,
+                   std::string(70, '}')),
+            "more than 64 loops are nested");
+}
+
 //===----------------------------------------------------------------------===//
 // Rows
 //===----------------------------------------------------------------------===//
@@ -291,8 +359,9 @@ TEST_F(FlopsAnalysis, RowsAddUpAndARefusedOneAddsNothing) {
       analyzeText(Attention{.isCausal = false, .isPacked = true}.getText());
   RowCounter counter(formulas);
   constexpr int64_t kLong = 10'000'000'000;
-  for (const Numbers &lengths : {Numbers{kLong, 2}, Numbers{}, Numbers{0, 3}})
-    cantFail(counter.add({lengths}));
+  cantFail(counter.add({Numbers{kLong, 2}}));
+  cantFail(counter.add({}));
+  cantFail(counter.add({Numbers{0, 1}}, /*times=*/9));
   EXPECT_THAT(toString(counter.add({Numbers{7, -1}})), HasSubstr("negative"));
 
   std::vector<Part<Count>> parts = counter.getParts();

@@ -70,6 +70,7 @@ enum class Opcode : uint8_t {
   Variable, ///< Of the enclosing Sum or Search with this `number`.
   Sum,      ///< Of b, for the variable `number` from 0 to a - 1.
   Search,   ///< The last such variable for which b is not zero, or else 0.
+  Checked,  ///< a, which is unknown for the atom's `reason` if negative.
   Positive, ///< 1 if a > 0, and else 0.
   Min,
   Max,
@@ -112,6 +113,7 @@ public:
   /// `holds` must be 1 up to some value of the variable, and 0 after it.
   Formula search(unsigned variable, Formula count, Formula holds);
 
+  Formula checkNonnegative(const Formula &value, std::string reason);
   Formula isPositive(const Formula &value);
   Formula isLess(const Formula &a, const Formula &b) {
     return isPositive(b - a);

@@ -63,9 +63,9 @@ public:
   /// `formulas` must outlive it.
   explicit RowCounter(const Formulas &formulas);
 
-  /// Fails, and adds nothing, if the binder refuses the row or if a count is
-  /// unknown. The message then names the op or the bound.
-  llvm::Error add(Row row);
+  /// Adds `times` equal rows. Fails, and adds nothing, if the binder refuses
+  /// the row or if a count is unknown, which names the op or the bound.
+  llvm::Error add(Row row, int64_t times = 1);
 
   /// In the order of the IR. They add up to the whole.
   std::vector<Part<Count>> getParts() const;
