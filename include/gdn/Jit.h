@@ -141,7 +141,8 @@ struct RunCost {
   Quantity modelFlops;
   /// What the kernels' matrix products do, padding included.
   Quantity executedFlops;
-  /// The part of that which runs on tensor cores.
+  /// What tensor cores do for that: three times as much for f32, and on a CPU
+  /// nothing.
   Quantity tensorCoreFlops;
   /// Each byte of the inputs and results that the run needs, counted once.
   Quantity leastBytes;

@@ -1,4 +1,5 @@
 gdn_add_library(GdnJit MLIR
+  CostModel.cpp
   Dump.cpp
   Engine.cpp
   FunctionWriter.cpp
@@ -9,4 +10,4 @@ gdn_add_library(GdnJit MLIR
   Program.cpp
   Source.cpp
   Toolchain.cpp
-  LINK GdnCompiler GdnHostPlan GdnRuntime MLIRParser)
+  LINK GdnCompiler GdnFlops GdnHostPlan GdnRuntime MLIRParser)

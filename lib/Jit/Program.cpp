@@ -80,6 +80,20 @@ llvm::Error Program::Impl::getSizes(Tensors tensors, Sizes &sizes) {
   return llvm::Error::success();
 }
 
+llvm::Expected<RunCost> Program::Impl::getCost(Tensors tensors) {
+  llvm::Expected<const LoadedProgram &> program = select(tensors, std::nullopt);
+  if (!program)
+    return program.takeError();
+  Call call(program->compiled->plan, tensors);
+  if (llvm::Error error = call.evaluate())
+    return error;
+  if (llvm::Error error = call.checkContents())
+    return error;
+  std::call_once(costModelOnce,
+                 [&] { costModel.emplace(request, *normal->compiled); });
+  return costModel->getCost(call);
+}
+
 llvm::Error Program::Impl::checkHostInputs(Tensors tensors) {
   llvm::Expected<const LoadedProgram &> program = select(tensors, kHost);
   if (!program)
@@ -149,6 +163,10 @@ Sizes Program::getSizes(Tensors inputs) const {
 
 void Program::getSizes(Tensors inputs, Sizes &sizes) const {
   throwIfFailed(impl->getSizes(inputs, sizes));
+}
+
+RunCost Program::getCost(Tensors inputs) const {
+  return valueOrThrow(impl->getCost(inputs));
 }
 
 void Program::checkHostInputs(Tensors inputs) const {

@@ -3,6 +3,7 @@
 #ifndef GDN_LIB_JIT_PROGRAMIMPL_H
 #define GDN_LIB_JIT_PROGRAMIMPL_H
 
+#include "CostModel.h"
 #include "Engine.h"
 
 #include <atomic>
@@ -17,6 +18,7 @@ public:
        std::shared_ptr<const LoadedProgram> normal);
 
   llvm::Error getSizes(Tensors tensors, Sizes &sizes);
+  llvm::Expected<RunCost> getCost(Tensors tensors);
   llvm::Error checkHostInputs(Tensors tensors);
   llvm::Error run(Tensors tensors, Tensors outputs, Workspace workspace,
                   RunOptions options);
@@ -50,6 +52,10 @@ private:
   std::mutex variantsMutex;
   std::forward_list<Variant> variants;
   std::atomic<const Variant *> latestVariant = nullptr;
+
+  /// Made when it is first needed. All variants cost the same.
+  std::once_flag costModelOnce;
+  std::optional<CostModel> costModel;
 };
 
 } // namespace gdn

@@ -1,6 +1,7 @@
 // `gdn doctor`: what this machine has, and whether the kernels work on it.
 
 #include "Invocation.h"
+#include "KernelChecks.h"
 #include "ProgramText.h"
 #include "Report.h"
 
@@ -10,60 +11,11 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Config/llvm-config.h"
+#include "llvm/Support/ThreadPool.h"
 
 using namespace gdn;
 using namespace gdn::cli;
 using llvm::formatv;
-
-namespace {
-struct KernelCheck {
-  std::string label, ir;
-  std::vector<int64_t> lengths;
-};
-} // namespace
-
-/// Packed sequences get the fused options and batches the plain ones, so that
-/// the two cover both sides of each.
-static std::vector<KernelCheck> getKernelChecks() {
-  std::vector<KernelCheck> checks;
-  for (DType type : {DType::BF16, DType::F16, DType::F32}) {
-    for (bool packed : {true, false}) {
-      auto ifPacked = [&](DType present) {
-        return packed ? std::optional(present) : std::nullopt;
-      };
-      auto add = [&](llvm::StringRef op, std::string ir) {
-        checks.push_back({formatv("{0,-22} {1,-4} {2,-6}", op, getName(type),
-                                  packed ? "packed" : "batch"),
-                          std::move(ir),
-                          packed ? std::vector<int64_t>{63, 0, 1, 64, 65, 200}
-                                 : std::vector<int64_t>{130, 130}});
-      };
-      add("causal_conv1d",
-          toIR(CausalConv1d{.channels = 320,
-                            .dtype = type,
-                            .biasType = ifPacked(type),
-                            .initialStateType = type,
-                            .finalStateType = type,
-                            .cuSeqlensType = ifPacked(DType::I32),
-                            .silu = packed}));
-      add("chunk_gated_delta_rule",
-          toIR(ChunkGatedDeltaRule{.keyHeads = 1,
-                                   .valueHeads = 2,
-                                   .keySize = 128,
-                                   .valueSize = 128,
-                                   .dtype = type,
-                                   .hasScale = !packed,
-                                   .aLogType = ifPacked(DType::F32),
-                                   .dtBiasType = ifPacked(DType::F32),
-                                   .initialStateType = DType::F32,
-                                   .cuSeqlensType = ifPacked(DType::I32),
-                                   .hasFinalState = true,
-                                   .qkL2Norm = packed,
-                                   .betaSigmoid = packed}));
-    }
-  }
-  return checks;
-}
 
 static bool haveSameBits(const HostTensor &a, const HostTensor &b) {
   return std::memcmp(a.getData(), b.getData(), a.getNumBytes()) == 0;
@@ -78,13 +30,15 @@ static bool runCheck(const KernelCheck &check, const Jit &jit,
   Invocation invocation(program, inputs);
   invocation.run({});
   std::vector<HostTensor> results = invocation.download();
+  invocation.restoreInputs();
   invocation.run({.emulatorSeed = 1});
   bool repeats = llvm::equal(results, invocation.download(), haveSameBits);
 
   std::vector<reference::Comparison> comparisons =
       source.check(inputs, results);
   auto worst = llvm::max_element(comparisons, [](const auto &a, const auto &b) {
-    return std::pair(!a.passes(), a.error) < std::pair(!b.passes(), b.error);
+    return std::pair(!a.passes(), a.error / a.limit) <
+           std::pair(!b.passes(), b.error / b.limit);
   });
   bool passed = worst->passes() && repeats;
   printLine(passed ? "ok" : "FAILED",
@@ -97,6 +51,16 @@ static bool runCheck(const KernelCheck &check, const Jit &jit,
 static int checkDevice(const Jit &jit, const CompileOptions &options) {
   llvm::outs() << "\nChecking the kernels on " << options.device << "\n";
   std::vector<KernelCheck> checks = getKernelChecks();
+  // The other cores compile ahead. A check that meets an error reports it.
+  llvm::DefaultThreadPool compilers(llvm::hardware_concurrency());
+  for (const KernelCheck &check : checks)
+    compilers.async([&] {
+      try {
+        jit.compile(check.ir, options);
+      } catch (const Error &) {
+      }
+    });
+
   int failures = 0;
   for (const KernelCheck &check : checks) {
     try {

@@ -36,7 +36,6 @@ std::vector<TensorSpec> cli::getOutputs(const Program &program) {
 Invocation::Invocation(Program compiled, llvm::ArrayRef<HostTensor> tensors)
     : program(std::move(compiled)), hostInputs(tensors),
       device(valueOrThrow(Device::get(program.getDevice()))) {
-  std::vector<DLTensor> onHost;
   for (auto [spec, tensor] : llvm::zip_equal(program.getInputs(), tensors)) {
     onHost.push_back(
         describe(tensor.getData(), kHost, spec.dtype, tensor.getShape()));
@@ -86,8 +85,6 @@ void Invocation::restoreInputs() {
 double Invocation::run(const RunOptions &options) {
   if (buffers.empty())
     prepareDevice();
-  else
-    restoreInputs();
   return valueOrThrow(
       device->time([&] { program.run(inputs, results, workspace, options); }));
 }

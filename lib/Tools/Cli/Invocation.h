@@ -19,10 +19,13 @@ public:
   Invocation(Program program, llvm::ArrayRef<HostTensor> inputs);
 
   const Sizes &getSizes() const { return sizes; }
+  RunCost getCost() const { return program.getCost(onHost); }
 
-  /// Returns the milliseconds on the device. Outside that time, the first call
-  /// uploads the inputs, and each later one those that a run changes.
+  /// Returns the milliseconds on the device. The first call uploads the inputs,
+  /// outside that time.
   double run(const RunOptions &options);
+  /// Undoes what the runs so far have changed in place.
+  void restoreInputs();
 
   /// The outputs of the last run.
   std::vector<HostTensor> download() const;
@@ -31,14 +34,13 @@ private:
   void *allocate(size_t bytes);
   void *upload(const HostTensor &tensor);
   void prepareDevice();
-  void restoreInputs();
 
   Program program;
   llvm::ArrayRef<HostTensor> hostInputs;
   Sizes sizes;
   std::shared_ptr<Device> device;
   std::vector<DeviceBuffer> buffers;
-  std::vector<DLTensor> inputs, results;
+  std::vector<DLTensor> onHost, inputs, results;
   Workspace workspace;
 };
 

@@ -105,7 +105,7 @@ void Report::addSizes(const Program &program, const Sizes &sizes) {
 }
 
 void Report::addRun(double milliseconds) {
-  object["run_ms"] = milliseconds;
+  object["run_ms"] = typicalMilliseconds = milliseconds;
   print("run", formatv("{0:f3} ms", milliseconds));
 }
 
@@ -114,12 +114,53 @@ void Report::addRepeats(std::vector<double> milliseconds) {
   size_t count = milliseconds.size();
   double median = (milliseconds[(count - 1) / 2] + milliseconds[count / 2]) / 2;
   object["repeats"] = count;
-  object["median_ms"] = median;
+  object["median_ms"] = typicalMilliseconds = median;
   object["min_ms"] = milliseconds.front();
   object["max_ms"] = milliseconds.back();
   print("median",
         formatv("{0:f3} ms ({1} more runs, from {2:f3} to {3:f3} ms)", median,
                 count, milliseconds.front(), milliseconds.back()));
+}
+
+/// Three digits, and never an exponent.
+static std::string formatRate(double rate) {
+  int decimals =
+      rate > 0 ? 2 - static_cast<int>(std::floor(std::log10(rate))) : 0;
+  return formatv("{0}", llvm::format("%.*f", std::max(decimals, 0), rate));
+}
+
+void Report::addCost(const RunCost &cost) {
+  json::Object unknown;
+  auto addCount = [&](const char *key, const Quantity &count) {
+    object[key] = count.value;
+    if (!count.value)
+      unknown[key] = toJsonText(count.whyUnknown);
+  };
+  addCount("model_flops", cost.modelFlops);
+  addCount("executed_flops", cost.executedFlops);
+  addCount("tensor_core_flops", cost.tensorCoreFlops);
+  addCount("least_bytes", cost.leastBytes);
+  object["unknown"] = std::move(unknown);
+
+  // `unit` is how many a millisecond make a rate of 1.
+  auto addRate = [&](const char *label, const Quantity &count, const char *noun,
+                     const char *key, double unit, const char *symbol) {
+    object[key] = nullptr;
+    if (!count.value)
+      return print(label, noun + (" unknown, because " + count.whyUnknown));
+    std::string text = formatv("{0:N} {1}", *count.value, noun);
+    if (typicalMilliseconds > 0) {
+      double rate =
+          static_cast<double>(*count.value) / typicalMilliseconds / unit;
+      object[key] = rate;
+      text = formatv("{0} {1} ({2})", formatRate(rate), symbol, text);
+    }
+    print(label, text);
+  };
+  addRate("model", cost.modelFlops, "FLOPs", "tflops", 1e9, "TFLOP/s");
+  addRate("executed", cost.executedFlops, "FLOPs in matrix products",
+          "executed_tflops", 1e9, "TFLOP/s");
+  addRate("memory", cost.leastBytes, "bytes at least", "gb_per_s", 1e6, "GB/s");
 }
 
 /// Keyed by the bytes of one access.

@@ -21,6 +21,8 @@ public:
   void addSizes(const Program &program, const Sizes &sizes);
   void addRun(double milliseconds);
   void addRepeats(std::vector<double> milliseconds);
+  /// The rates are those of the repeats' median, or else of the run.
+  void addCost(const RunCost &cost);
   void addCounters(const EmulatorCounters &counters);
   void addCheck(const Program &program,
                 llvm::ArrayRef<reference::Comparison> comparisons);
@@ -31,6 +33,7 @@ private:
   void print(llvm::StringRef label, const llvm::Twine &text) const;
 
   bool asJson;
+  double typicalMilliseconds = 0;
   llvm::json::Object object;
 };
 

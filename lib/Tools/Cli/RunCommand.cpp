@@ -78,12 +78,14 @@ bool cli::run(const RunRequest &request) {
   EmulatorCounters counters;
   report.addRun(invocation.run(
       {.emulatorSeed = request.emulatorSeed, .emulatorCounters = &counters}));
+  // Now, since each further run changes the pools again.
+  std::vector<HostTensor> results = invocation.download();
   if (request.bench)
     report.addRepeats(repeat(invocation, request));
+  report.addCost(invocation.getCost());
   if (program.getDevice().starts_with("emu:"))
     report.addCounters(counters);
 
-  std::vector<HostTensor> results = invocation.download();
   bool failed = false;
   if (request.check) {
     std::vector<reference::Comparison> comparisons =

@@ -157,3 +157,23 @@ func.func @dropped_among_dynamic_strides(%x: !all) {
   tile.launch @k grid(%c1) (%part, %m) : !part, index
   return
 }
+
+// -----
+
+// CHECK-LABEL: plan pool
+//       CHECK:   input arg0: f32 [?, 16] strides [16, 1] aligned to 16 in place
+//       CHECK:   require arg1.size0 >= 1: a lower bound
+//  CHECK-NEXT:   slots arg1 offset 0 count arg1.size0 stride 1 limit arg0.size0
+//  CHECK-NEXT:   nonnegative arg1 offset 0 count arg1.size0 stride 1{{$}}
+//  CHECK-NEXT:   spans arg2 offset 0 count 3 stride 2 and 1 limit 1
+func.func @pool(%pool: memref<?x16xf32> {tile.in_place}, %slots: memref<?xi32>, %spans: memref<3x2xi64>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %states = memref.dim %pool, %c0 : memref<?x16xf32>
+  %count = memref.dim %slots, %c0 : memref<?xi32>
+  tile.require le %c1, %count, "a lower bound"
+  tile.require_slots %slots, %states : memref<?xi32>
+  tile.require_nonnegative %slots : memref<?xi32>
+  tile.require_spans %spans, %c1 : memref<3x2xi64>
+  return
+}

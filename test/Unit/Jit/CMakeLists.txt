@@ -5,7 +5,9 @@ gdn_add_unit_test(JitTests
   CompileTest.cpp
   ConvBackwardTest.cpp
   DecodeTest.cpp
+  CostTest.cpp
   DeltaRuleTest.cpp
+  InPlaceTest.cpp
   OperatorsTest.cpp
   RunTest.cpp
   ViewsTest.cpp

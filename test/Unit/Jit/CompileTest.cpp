@@ -20,11 +20,12 @@ TEST(Compile, TheExampleTellsItsSignatureAndSizes) {
   Program program = compile(readFile(GDN_EXAMPLES "/qwen35_mixer.mlir"));
   EXPECT_EQ(program.getName(), "qwen35_mixer");
   EXPECT_EQ(program.getDevice(), "cpu");
-  EXPECT_THAT(program.getInputs().front(),
-              FieldsAre("x", DType::BF16, Shape{1, kDynamicSize, 6144}, false));
+  EXPECT_THAT(
+      program.getInputs().front(),
+      FieldsAre("x", DType::BF16, Shape{1, kDynamicSize, 6144}, false, false));
   EXPECT_THAT(program.getResults().back(),
               FieldsAre("final_state", DType::F32,
-                        Shape{kDynamicSize, 16, 128, 128}, false));
+                        Shape{kDynamicSize, 16, 128, 128}, false, false));
 
   auto getSizes = [&](int64_t tokens) {
     std::vector<Tensor> inputs;

@@ -64,6 +64,52 @@ TEST(Operators, DeltaRuleWithEveryOption) {
                           "o 1x?x2x32xbf16", "final_state ?x2x32x16xf32"));
 }
 
+TEST(Operators, ABackwardGivesTheGradientsThatAreWanted) {
+  CausalConv1dBackward conv{.forward = kConv, .wantsWeight = false};
+  conv.forward.biasType = conv.forward.finalStateType = DType::F32;
+  EXPECT_THAT(describe(compile(conv)),
+              ElementsAre("x ?x?x24xbf16", "weight 24x4xbf16", "bias 24xf32",
+                          "dy ?x?x24xbf16", "dfinal_state ?x24x3xf32",
+                          "dx ?x?x24xbf16", "dbias 24xf32"));
+  conv.wantsX = conv.wantsBias = false;
+  EXPECT_REFUSED(compile(conv), InvalidArgument, "at least one input");
+
+  GatedDeltaRuleBackward rule{
+      .forward = kRule, .wantsQ = false, .wantsK = false, .wantsG = false};
+  rule.forward.aLogType = rule.forward.initialStateType = DType::F32;
+  rule.forward.hasFinalState = true;
+  EXPECT_THAT(describe(compile(rule)),
+              ElementsAre("q ?x?x1x16xbf16", "k ?x?x1x16xbf16",
+                          "v ?x?x2x32xbf16", "g ?x?x2xf32", "beta ?x?x2xbf16",
+                          "A_log 2xf32", "initial_state ?x2x16x32xf32",
+                          "do ?x?x2x32xbf16", "dfinal_state ?x2x16x32xf32",
+                          "dv ?x?x2x32xbf16", "dbeta ?x?x2xbf16",
+                          "dA_log 2xf32", "dinitial_state ?x2x16x32xf32"));
+}
+
+TEST(Operators, DecodeOpsTakeAPool) {
+  CausalConv1dUpdate update{kConv, DType::F32, DType::I64, DType::I32};
+  update.conv.biasType = DType::F32;
+  update.conv.stateLength = 8;
+  EXPECT_THAT(describe(compile(update)),
+              ElementsAre("x ?x?x24xbf16", "weight 24x4xbf16", "bias 24xf32",
+                          "pool ?x24x8xf32", "slots ?xi64", "positions ?xi32",
+                          "y ?x?x24xbf16"));
+  update.conv.finalStateType = DType::F32;
+  EXPECT_REFUSED(compile(update), InvalidArgument, "set 'poolType'");
+
+  RecurrentGatedDeltaRule recurrent{kRule, DType::BF16, DType::I32};
+  recurrent.rule.stateVFirst = true;
+  EXPECT_THAT(describe(compile(recurrent)),
+              ElementsAre("q ?x?x1x16xbf16", "k ?x?x1x16xbf16",
+                          "v ?x?x2x32xbf16", "g ?x?x2xf32", "beta ?x?x2xbf16",
+                          "pool ?x2x32x16xbf16", "slots ?xi32",
+                          "o ?x?x2x32xbf16"));
+  recurrent.poolType.reset();
+  EXPECT_REFUSED(compile(recurrent), InvalidProgram,
+                 "'slots' only together with 'pool'");
+}
+
 TEST(Operators, ScaleIsAnArgumentAndNotPartOfTheKey) {
   ChunkGatedDeltaRule op = kRule;
   op.dtype = DType::F32;
@@ -94,6 +140,17 @@ TEST(Operators, EachFlagReachesTheText) {
     flip(kRule, flag);
   for (auto flag : {&CausalConv1d::silu, &CausalConv1d::deterministic})
     flip(kConv, flag);
+
+  using Backward = GatedDeltaRuleBackward;
+  Backward backward{kRule};
+  backward.forward.aLogType = backward.forward.dtBiasType =
+      backward.forward.initialStateType = DType::F32;
+  texts.insert(toIR(backward));
+  for (auto flag :
+       {&Backward::wantsQ, &Backward::wantsK, &Backward::wantsV,
+        &Backward::wantsG, &Backward::wantsBeta, &Backward::wantsALog,
+        &Backward::wantsDtBias, &Backward::wantsInitialState})
+    flip(backward, flag);
 }
 
 TEST(Operators, OnlyAnEqualDescriptionIsFoundAgain) {

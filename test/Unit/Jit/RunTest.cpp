@@ -93,6 +93,22 @@ TEST_P(Running, EachSetOfStridedInputsCompilesOnce) {
   EXPECT_EQ(jit.getCacheCounters().compiles, 3U);
 }
 
+TEST(Variants, ALengthThatHidesOddStridesCompilesNothing) {
+  Jit jit({.cacheMode = CacheMode::Off});
+  Program program = jit.compile(kConv, {.device = "cpu"});
+  Tensor numbers = Tensor::iota({2000});
+  Tensor weight = numbers.view({kChannels, kWidth}, {1, kChannels});
+  for (int64_t tokens : {9, 1, 0, 2})
+    expectConvolution(
+        program,
+        numbers.view({2, tokens, kChannels}, {tokens * kChannels, 1, tokens}),
+        weight);
+  EXPECT_EQ(jit.getCacheCounters().compiles, 2U);
+  // Dense rows do not settle for the narrow accesses of that variant.
+  expectConvolution(program, Tensor::iota({1, 5, kChannels}), weight);
+  EXPECT_EQ(jit.getCacheCounters().compiles, 3U);
+}
+
 TEST_P(Running, OffsetsHave64Bits) {
   // Only the pages of these few rows can be touched, and none of them is where
   // a signed or unsigned offset of 32 bits would lead.
@@ -131,6 +147,17 @@ TEST_P(Running, UncheckedBadBoundariesGiveNaN) {
   EXPECT_REFUSED(call.run(), InvalidArgument, "input 'cu_seqlens' must never");
   EXPECT_THAT(call.run({.checkBoundaries = false}).getValues(),
               testing::Each(testing::IsNan()));
+}
+
+TEST(Requirements, ALowerBoundReadsForwards) {
+  CausalConv1d op = kConv;
+  op.cuSeqlensType = DType::I32;
+  EXPECT_REFUSED(
+      getSharedJit()
+          .compile(op, {.device = "cpu"})
+          .getSizes({Tensor({1, 9, kChannels}), Tensor({kChannels, kWidth}),
+                     Tensor::boundaries({})}),
+      InvalidArgument, "at least one entry (0 is less than 1)");
 }
 
 TEST_P(Running, AProgramOutlivesItsJit) {
