@@ -6,6 +6,8 @@
 #include "gdn/Analysis/Flops/Rows.h"
 #include "gdn/Runtime/Failure.h"
 
+#include "llvm/ADT/DenseMap.h"
+
 #include <cmath>
 
 using namespace gdn;
@@ -34,7 +36,7 @@ public:
     if (fitted == image || llvm::is_contained(named, image))
       return;
     if (named.size() == kMostNamed) {
-      ++others;
+      hasOthers = true;
       return;
     }
     named.push_back(image);
@@ -45,9 +47,8 @@ public:
 
   void appendTo(std::vector<std::string> &all) const {
     llvm::append_range(all, notes);
-    if (others > 0)
-      all.push_back(
-          formatv("{0} more images are counted at another size", others));
+    if (hasOthers)
+      all.push_back("images of further sizes are fitted in the same way");
   }
 
 private:
@@ -64,11 +65,56 @@ private:
   static constexpr size_t kMostNamed = 4;
   std::vector<flops::Image> named;
   std::vector<std::string> notes;
-  int64_t others = 0;
+  bool hasOthers = false;
 };
 } // namespace
 
-/// Fills in what `report` says of the rows.
+static bool isSameRow(const TokenRow &a, const TokenRow &b) {
+  return a.lengths == b.lengths &&
+         llvm::equal(a.images, b.images, [](ImageSize x, ImageSize y) {
+           return x.height == y.height && x.width == y.width;
+         });
+}
+
+/// How often each row occurs, at its first place, and zero at its others. An
+/// epoch of single documents has far fewer distinct rows than rows. Rows whose
+/// hashes collide just stay apart.
+static std::vector<int64_t> countRepeats(const std::vector<TokenRow> &rows) {
+  std::vector<int64_t> repeats(rows.size());
+  llvm::DenseMap<llvm::hash_code, size_t> firstPlaces;
+  for (auto [place, row] : llvm::enumerate(rows)) {
+    llvm::hash_code hash = llvm::hash_combine_range(row.lengths);
+    for (ImageSize image : row.images)
+      hash = llvm::hash_combine(hash, image.height, image.width);
+    size_t first = firstPlaces.try_emplace(hash, place).first->second;
+    ++repeats[isSameRow(rows[first], row) ? first : place];
+  }
+  return repeats;
+}
+
+/// Adds `times` of `row` to the counter, and to what `report` says of the rows.
+static llvm::Error addRow(const AnalyzedModel &model, const TokenRow &row,
+                          int64_t times, flops::RowCounter &counter,
+                          FlopReport &report) {
+  if (!row.images.empty() && !model.whyNoImages.empty())
+    return llvm::createStringError("images cannot be counted: " +
+                                   model.whyNoImages);
+  for (int64_t length : row.lengths) {
+    int64_t tokens = 0;
+    if (llvm::MulOverflow(std::max<int64_t>(length, 0), times, tokens) ||
+        llvm::AddOverflow(report.tokens, tokens, report.tokens))
+      return llvm::createStringError("the lengths add up to 2^63 or more");
+  }
+  report.rows += times;
+  report.documents += times * std::ssize(row.lengths);
+  report.images += times * std::ssize(row.images);
+
+  llvm::SmallVector<flops::Image> images;
+  for (ImageSize image : row.images)
+    images.push_back({image.height, image.width});
+  return counter.add({row.lengths, images}, times);
+}
+
 static std::vector<flops::Part<Count>>
 countRows(const AnalyzedModel &model, const std::vector<TokenRow> &rows,
           FlopReport &report) {
@@ -76,29 +122,16 @@ countRows(const AnalyzedModel &model, const std::vector<TokenRow> &rows,
     refuse("there is no row to count");
   flops::RowCounter counter(model.formulas);
   ResizeNotes resized;
-  std::vector<flops::Image> images;
-  for (const TokenRow &row : rows) {
-    ++report.rows;
-    auto refuseRow = [&](const std::string &reason) {
+  std::vector<int64_t> repeats = countRepeats(rows);
+  for (auto [place, row, times] : llvm::enumerate(rows, repeats)) {
+    if (times == 0)
+      continue;
+    if (llvm::Error error = addRow(model, row, times, counter, report))
       refuse("{0}{1}",
-             rows.size() > 1 ? formatv("row {0}: ", report.rows).str() : "",
-             reason);
-    };
-    if (!row.images.empty() && !model.whyNoImages.empty())
-      refuseRow("images cannot be counted: " + model.whyNoImages);
-    images.clear();
+             rows.size() > 1 ? formatv("row {0}: ", place + 1).str() : "",
+             toString(std::move(error)));
     for (ImageSize image : row.images)
-      images.push_back({image.height, image.width});
-    if (llvm::Error error = counter.add({row.lengths, images}))
-      refuseRow(toString(std::move(error)));
-
-    report.documents += std::ssize(row.lengths);
-    report.images += std::ssize(images);
-    for (int64_t length : row.lengths)
-      if (llvm::AddOverflow(report.tokens, length, report.tokens))
-        refuseRow("the rows hold 2^63 tokens or more");
-    for (flops::Image image : images)
-      resized.add(image, *model.formulas.imageLayout);
+      resized.add({image.height, image.width}, *model.formulas.imageLayout);
   }
   report.imageTokens = counter.getImageTokens();
   resized.appendTo(report.notes);
