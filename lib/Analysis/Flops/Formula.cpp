@@ -178,20 +178,36 @@ Formula Atoms::getVariable(unsigned number) {
   return make(Opcode::Variable, number, {});
 }
 
+/// Divides `terms` by their common factor, and returns it.
+static Count extractFactor(std::vector<Term> &terms) {
+  Count factor(0);
+  for (const Term &term : terms)
+    factor = gcd(factor, abs(term.coefficient));
+  for (Term &term : terms)
+    term.coefficient /= factor;
+  return factor;
+}
+
 Formula Atoms::sum(unsigned variable, const Formula &count,
                    const Formula &body) {
   Formula total, steps = max(count, 0);
+  // Terms with the same fixed factors share one pass over the variable.
+  std::map<llvm::SmallVector<AtomId, 2>, std::vector<Term>> groups;
   for (const Term &term : body.getTerms()) {
-    Term fixed{{}, term.coefficient}, varying{{}, Count(1)};
+    Term fixed{{}, term.coefficient}, varying = fixed;
     for (AtomId id : term.factors) {
       bool varies =
           variable < kMaxVariables && atoms[id].variables >> variable & 1;
       (varies ? varying : fixed).factors.push_back(id);
     }
-    total += toFormula(fixed) *
-             (varying.factors.empty() || steps.isZero()
-                  ? steps
-                  : make(Opcode::Sum, variable, {count, toFormula(varying)}));
+    if (varying.factors.empty() || steps.isZero())
+      total += toFormula(fixed) * steps;
+    else
+      groups[fixed.factors].push_back(varying);
+  }
+  for (auto &[fixed, terms] : groups) {
+    Formula factor = toFormula({fixed, extractFactor(terms)});
+    total += factor * make(Opcode::Sum, variable, {count, Formula(terms)});
   }
   return total;
 }

@@ -11,7 +11,7 @@ func.func private @layer(%x: !x, %w: !w) -> !x attributes {gdn.part = "layer"} {
 }
 
 // CHECK-LABEL: FLOPs of @packed
-//       CHECK:   forward: 2 * sum(i0 < cu.0 - 1: length(cu, i0)) + 2 * sum(i0 < cu.0 - 1: length(cu, i0)^2)
+//       CHECK:   forward: 2 * sum(i0 < cu.0 - 1: length(cu, i0) + length(cu, i0)^2)
 func.func @packed(%q: !h, %cu: tensor<?xi32> {tile.name = "cu"}) {
   gdn.attention #gdn.determinism<det> #gdn.mask<causal> %q, %q, %q cu_seqlens(%cu : tensor<?xi32>) : !h, !h, !h -> !h
   return
