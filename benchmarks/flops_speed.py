@@ -9,6 +9,7 @@ import argparse
 import itertools
 import json
 import random
+import resource
 import tempfile
 import time
 from pathlib import Path
@@ -98,12 +99,17 @@ def write_cases(folder: Path) -> dict[str, tuple[list[object], int]]:
     return cases
 
 
-def measure(config: Path, options: list[object], documents: int) -> float:
-    start = time.perf_counter()
+def get_children_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def measure(config: Path, options: list[object], documents: int) -> tuple[float, float]:
+    """The milliseconds that pass, and those of the CPU, which a busy machine changes less."""
+    start, used = time.perf_counter(), get_children_seconds()
     report = gdn("flops", config, *options)
-    milliseconds = 1e3 * (time.perf_counter() - start)
     assert report["documents"] == documents
-    return milliseconds
+    return 1e3 * (time.perf_counter() - start), 1e3 * (get_children_seconds() - used)
 
 
 def main() -> None:
@@ -112,18 +118,19 @@ def main() -> None:
     turns = parser.parse_args().turns
 
     print(describe_machine())
-    print(f"\nMilliseconds for the whole process: median of {turns} turns.\n")
+    print(f"\nMilliseconds for the whole process (of CPU time): median of {turns} turns.\n")
     print(f"| Input | {' | '.join(MODELS)} | Goal |")
     print("|---" * (len(MODELS) + 2) + "|")
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder) / "config.json"
         for name, (options, documents) in write_cases(Path(folder)).items():
-            times = []
+            cells = []
             for model in MODELS.values():
                 config.write_text(json.dumps(model))
-                times.append(median(measure(config, options, documents) for _ in range(turns)))
-            cells = " | ".join(f"{milliseconds:.0f}" for milliseconds in times)
-            print(f"| {name} | {cells} | {2000 if documents == MILLION else 100} |", flush=True)
+                times = [measure(config, options, documents) for _ in range(turns)]
+                cells.append("{:.0f} ({:.0f})".format(*map(median, zip(*times, strict=True))))
+            goal = 2000 if documents == MILLION else 100
+            print(f"| {name} | {' | '.join(cells)} | {goal} |", flush=True)
 
 
 if __name__ == "__main__":
