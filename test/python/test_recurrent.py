@@ -65,6 +65,14 @@ def test_odd_heads(gdn, device, heads, sizes, v_first):
     check(gdn, inputs, device, **FUSED, allow_neg_eigval=True, state_v_first=v_first)
 
 
+def test_nondet_with_a_given_schedule(gdn, device):
+    kind = "simd" if device == "cpu" else "mma"
+    schedule = f"#gdn.schedule<{kind}, chunk = 16, slice = 16, stages = 3>"
+    inputs = fused_inputs(BF16, LENGTHS)
+    program = recurrent_ir(inputs, **FUSED, mode="nondet", schedule=schedule)
+    gdn.check(program, inputs, recurrence.delta_rule(**inputs, **FUSED), LIMITS[BF16], device)
+
+
 def test_an_f16_state_may_pass_65504(gdn, device):
     inputs = delta_rule_inputs(F16, [30])
     inputs["initial_state"] *= 1e5
@@ -150,9 +158,7 @@ def test_any_order_of_programs(gdn, device):
             assert_same_bits(other[name], want)
 
 
-@pytest.mark.parametrize(
-    "slots", [(3, 3), (0, 7), (-2, 1), (1,), (0, 1, 2)], ids=lambda slots: str(slots)
-)
+@pytest.mark.parametrize("slots", [(3, 3), (0, 7), (-2, 1), (1,), (0, 1, 2)], ids=str)
 def test_bad_slots_are_refused(gdn, slots):
     inputs = pooled(fused_inputs(F32, (1, 2)), integers(0, 1)) | {"slots": integers(*slots)}
     program = gdn.write_program(recurrent_ir(inputs, **FUSED))
