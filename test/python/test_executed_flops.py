@@ -1,5 +1,9 @@
 """The counts that come from tile IR, against what the emulator saw the PTX do."""
 
+from functools import partial
+
+import conv_gradients
+import delta_rule_gradients
 import pytest
 import torch
 from dense import Mask, attention_inputs, attention_ir, linear_inputs, linear_ir
@@ -39,6 +43,15 @@ def test_delta_rule(gdn, dtype, passes):
         report = run_and_compare(gdn, delta_rule_ir(inputs), inputs)
         assert report["tensor_core_flops"] == passes * report["executed_flops"]
         assert report["model_flops"] == 6 * 2 * 32 * 32 * sum(lengths)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "products"), [(delta_rule_gradients.VARIABLES, 6), (("q",), 1)], ids=["all", "q"]
+)
+def test_delta_rule_backward(gdn, wanted, products):
+    inputs = delta_rule_gradients.backward_inputs(BF16, (5, 0, 70), tail=9)
+    report = run_and_compare(gdn, delta_rule_gradients.backward_ir(inputs, wanted=wanted), inputs)
+    assert report["model_flops"] == products * 2 * 2 * 32 * 32 * 75
 
 
 @pytest.mark.parametrize(
@@ -92,7 +105,14 @@ def test_hand_written_norm(gdn):
 
 
 @pytest.mark.parametrize(
-    ("make_inputs", "make_ir"), [(conv_inputs, conv_ir), (delta_rule_inputs, delta_rule_ir)]
+    ("make_inputs", "make_ir"),
+    [
+        (conv_inputs, conv_ir),
+        (delta_rule_inputs, delta_rule_ir),
+        (conv_gradients.backward_inputs, partial(conv_gradients.backward_ir, silu=True)),
+        (delta_rule_gradients.backward_inputs, delta_rule_gradients.backward_ir),
+    ],
+    ids=["conv", "delta_rule", "conv_backward", "delta_rule_backward"],
 )
 def test_least_bytes_are_the_inputs_and_results(gdn, device, make_inputs, make_ir):
     inputs = make_inputs(BF16, (70, 3, 64))
