@@ -4,6 +4,7 @@ from . import compat, det, testing
 from ._flops import flops
 from ._native import library as _library
 from ._program import CacheInfo, Program, TensorSpec, cache_info, compile
+from ._transformers import patch_transformers, unpatch_transformers
 
 __version__: str = str(_library.version)
 
@@ -17,5 +18,7 @@ __all__ = [
     "compile",
     "det",
     "flops",
+    "patch_transformers",
     "testing",
+    "unpatch_transformers",
 ]
