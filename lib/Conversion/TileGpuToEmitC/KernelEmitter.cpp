@@ -29,7 +29,8 @@ public:
     int64_t threads = kLanes * kernel.getWarps();
     auto function =
         emitc::FuncOp::create(builder, symbol, builder.getFunctionType({}, {}));
-    std::string bounds = formatv("__launch_bounds__({0})", threads);
+    // Without the 1, ptxas would spill to make room for another block.
+    std::string bounds = formatv("__launch_bounds__({0}, 1)", threads);
     function.setSpecifiersAttr(
         builder.getStrArrayAttr({"extern \"C\"", "__global__", bounds}));
     function->setAttr(kThreadsAttr, builder.getI64IntegerAttr(threads));

@@ -139,12 +139,27 @@ private:
     if (!isFree(value) || isStaged(op, type))
       return ReadOp::create(builder, value.getLoc(), type, getBuffer(value));
 
+    // A matrix takes too many registers to be kept through a loop, so it is
+    // made where it is used. A load stays, since memory may change.
+    bool sinks = type.getRank() == 2 && !isa<tile::LoadOp>(op);
     Value made = remade.lookup({value, layout});
-    if (!made) {
+    if (!made || (sinks && !isAtHand(made))) {
+      OpBuilder::InsertionGuard guard(builder);
+      if (!sinks)
+        builder.setInsertionPoint(op);
       made = remake(op, type);
       remade[{value, layout}] = made;
     }
     return made;
+  }
+
+  /// Whether straight-line code leads from `value` to the insertion point.
+  bool isAtHand(Value value) {
+    for (Operation &op : llvm::reverse(llvm::make_range(
+             builder.getBlock()->begin(), builder.getInsertionPoint())))
+      if (&op == value.getDefiningOp() || op.getNumRegions() != 0)
+        return op.getNumRegions() == 0;
+    return false;
   }
 
   Value getInAnyLayout(Value value) {
@@ -152,10 +167,9 @@ private:
                          : value;
   }
 
-  /// Makes a free tile, as `type`, where it stood.
+  /// Makes a free tile, as `type`, at the insertion point.
   Value remake(Operation *op, TileType type) {
     OpBuilder::InsertionGuard guard(builder);
-    builder.setInsertionPoint(op);
     Operation *copy = builder.clone(*op);
     copy->getResult(0).setType(type);
     builder.setInsertionPoint(copy);

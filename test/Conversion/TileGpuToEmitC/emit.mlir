@@ -7,7 +7,7 @@
 
 // Nothing of the name but letters and digits becomes code. The parameters are the
 // address, the dynamic size, the scalar, three extents and the first program.
-//      CHECK: extern "C" __global__ __launch_bounds__(32) void gdn0_scale___x__(
+//      CHECK: extern "C" __global__ __launch_bounds__(32, 1) void gdn0_scale___x__(
 // CHECK-SAME:   float* [[X:v[0-9]+]], Index [[N:v[0-9]+]], float v3, Index v4, Index v5, Index v6, Index v7)
 //      CHECK:   splat(v{{[0-9]+}}, __uint_as_float(0x7f800000u));
 //      CHECK:   getWindow<1, 128>([[X]], 0, 0, 1, 1, [[N]])
