@@ -8,8 +8,8 @@
 #include "Algorithms.h"
 #include "DeltaRuleGradients.h"
 #include "DeltaRuleRecords.h"
+#include "DeltaRuleResults.h"
 #include "DeltaRuleWalks.h"
-#include "ExactSum.h"
 
 using namespace mlir;
 
@@ -21,50 +21,13 @@ constexpr int64_t kCheckpointTokens = 64;
 /// A GPU sums over V in slices whose states take about this much.
 constexpr int64_t kSliceBytes = 8192;
 
-/// The buffers of the gradients that are wanted.
-struct Results {
-  Memory q, k, v, g, beta, aLog, dtBias, initialState;
-
-  Results(Host &host, const Sequences &sequences,
-          const GatedDeltaRuleBackwardOp::Gradients &used) {
-    auto perToken = [&](Value gradient) {
-      return host.allocateResult(
-          gradient, {sequences.getBatchSize(), sequences.getTokens()});
-    };
-    q = perToken(used.q);
-    k = perToken(used.k);
-    v = perToken(used.v);
-    g = perToken(used.g);
-    beta = perToken(used.beta);
-    aLog = host.allocateResult(used.aLog, {});
-    dtBias = host.allocateResult(used.dtBias, {});
-    initialState = host.allocateResult(used.initialState, sequences.getCount());
-  }
-
-  bool needGate() const { return g || aLog || dtBias; }
-  bool needQueryStage() const { return q || needGate(); }
-  bool needKeyStage() const { return k || beta || needGate(); }
-  bool needStates() const { return needQueryStage() || needKeyStage(); }
-  bool needStateGradients() const {
-    return needKeyStage() || v || initialState;
-  }
-};
-
-/// Leaves a buffer that is absent alone.
-void storeIfWanted(Tile tile, Memory memory, ArrayRef<Subscript> subscripts) {
-  if (memory)
-    store(tile, memory, subscripts);
-}
-
 class BackwardBuilder {
 public:
   BackwardBuilder(Host &host, const Sequences &sequences,
                   GatedDeltaRuleBackwardOp op)
       : host(host), builder(host.getBuilder()), sequences(sequences), op(op),
         size(op.getScheduleAttr().getChunk()), inputs(host, sequences, op),
-        results(host, sequences, op.getUsedGradients()),
-        parameters(host, sequences, op.getScheduleAttr().getKind(), size,
-                   {results.aLog, results.dtBias}),
+        results(host, sequences, inputs, op),
         walks(host, sequences, inputs, op),
         fused(inputs.isOnCpu() && inputs.getSliceCount() == 1),
         spacing(fused ? kCheckpointTokens : size) {}
@@ -78,7 +41,7 @@ public:
       launchFused();
     else
       launchInParallel();
-    parameters.finish("delta_rule_gates");
+    results.finish();
   }
 
 private:
@@ -90,6 +53,21 @@ private:
                   const Range &slice) {
     return load(host.get(tensor), chunk.at(head, slice))
         .to(inputs.getOperandType());
+  }
+
+  /// Carries a total through `add` over the value heads that share `keyHead`,
+  /// in order. For a lone head it starts absent.
+  Tile sumOverGroup(Index keyHead,
+                    function_ref<Tile(Index head, Tile total)> add) {
+    int64_t group = inputs.getGroupSize();
+    if (group == 1)
+      return add(keyHead, {});
+    Tile zeros = filled(builder, {size, inputs.getKeyColumns().size},
+                        builder.getF32Type(), 0.0);
+    return loop(index(builder, group), 1, zeros,
+                [&](Index member, Tiles total) -> Tiles {
+                  return {add(keyHead * group + member, total[0])};
+                })[0];
   }
 
   //===--------------------------------------------------------------------===//
@@ -125,12 +103,12 @@ private:
   /// What the second walk finds in a chunk.
   struct Finding {
     const Step &step;
-    Narrowed dState, wT;
-    Tile dOutput;
+    Tile dState, wT, dOutput;
   };
 
   void launchBackwards(
-      function_ref<void(const Walk &, const Chunk &, const Finding &)> visit,
+      function_ref<void(const Walk &, const Chunk &, const Finding &)> visit =
+          nullptr,
       function_ref<void(const Chunk &, Index head, Scalar)> pad = nullptr) {
     auto scan = [&](const Walk &walk) {
       auto [sequence, head, slice] = walk;
@@ -140,8 +118,11 @@ private:
         Step step = walks.getStep(chunk, head);
         Tile dOutput = loadValues(op.getDOutput(), chunk, head, slice);
         Narrowed leaving = step.narrow(dz);
+        stateGradients.put(chunk, head, slice, leaving);
         Tile wT = step.solveBack(leaving, dOutput);
-        visit(walk, chunk, {step, leaving, step.narrow(wT), dOutput});
+        solved.put(chunk, head, slice, step.narrow(wT));
+        if (visit)
+          visit(walk, chunk, {step, dz, wT, dOutput});
         Tile dvT = step.differentiateValues(wT);
         storeIfWanted(dvT.t(), results.v, chunk.at(head, slice));
         return step.carryBack(dz, dOutput, dvT);
@@ -150,78 +131,13 @@ private:
       inputs.storeState(sequences.orNan(dState), results.initialState,
                         sequence.number, head, slice);
     };
-    walks.launch("delta_rule_backward", scan,
+    walks.launch("delta_rule_scan_back", scan,
                  [&](const Walk &walk, const Chunk &chunk, Scalar fill) {
                    storeIfWanted(fill, results.v,
                                  chunk.at(walk.head, walk.slice));
                    if (pad)
                      pad(chunk, walk.head, fill);
                  });
-  }
-
-  //===--------------------------------------------------------------------===//
-  // From the gradients of what was activated to those of the inputs
-  //===--------------------------------------------------------------------===//
-
-  /// Either gradient may be absent.
-  void storeKeys(const Chunk &chunk, Index keyHead, const Keys &keys,
-                 const Keys &gradients) {
-    Overlaps overlaps = walks.getOverlaps(keys);
-    auto finish = [&](Tile x, Tile gradient, Tile scale, Memory result) {
-      if (gradient && result)
-        store(differentiateScaling(x, gradient, scale, op.getQkL2norm()),
-              result, chunk.at(keyHead, inputs.getKeyColumns()));
-    };
-    finish(keys.q, gradients.q, overlaps.queryScale, results.q);
-    finish(keys.k, gradients.k, overlaps.keyScale, results.k);
-  }
-
-  void storeGates(const Chunk &chunk, Index head, const Gates &gradients) {
-    Gates given = inputs.loadGates(chunk, head);
-    storeIfWanted(gradients.beta * inputs.getBetaSlope(given.beta),
-                  results.beta, chunk.at(head));
-    if (!results.needGate())
-      return;
-    Tile dg = gradients.g * inputs.getGateSlope(given.g, head);
-    storeIfWanted(dg, results.g, chunk.at(head));
-
-    auto addUp = [&](Tile terms, Memory result) {
-      if (result)
-        parameters.storeLeaf(chunk, sum(select(chunk.getMask(), terms, 0.0)),
-                             result, {head, tile::kSizeMultiple, 1});
-    };
-    addUp(gradients.g * inputs.activate(chunk, head, given).g, results.aLog);
-    addUp(dg, results.dtBias);
-  }
-
-  void padKeys(const Chunk &chunk, Index keyHead, Scalar fill) {
-    for (Memory result : {results.q, results.k})
-      storeIfWanted(fill, result, chunk.at(keyHead, inputs.getKeyColumns()));
-  }
-
-  void padGates(const Chunk &chunk, Index head, Scalar fill) {
-    for (Memory result : {results.g, results.beta})
-      storeIfWanted(fill, result, chunk.at(head));
-  }
-
-  ChunkGradients getGradients(const Chunk &chunk, Index head, const Keys &keys,
-                              ValueSum sumOverValues) {
-    return {keys, walks.getOverlaps(keys),
-            inputs.activate(chunk, head, inputs.loadGates(chunk, head)),
-            sumOverValues};
-  }
-
-  /// Adds up `term` over the value heads that share `keyHead`, in order.
-  Tile sumOverGroup(Index keyHead, function_ref<Tile(Index head)> term) {
-    int64_t group = inputs.getGroupSize();
-    if (group == 1)
-      return term(keyHead);
-    Tile zeros = filled(builder, {size, inputs.getKeyColumns().size},
-                        builder.getF32Type(), 0.0);
-    return loop(index(builder, group), 1, zeros,
-                [&](Index member, Tiles total) -> Tiles {
-                  return {total[0] + term(keyHead * group + member)};
-                })[0];
   }
 
   //===--------------------------------------------------------------------===//
@@ -245,19 +161,19 @@ private:
   Keys differentiate(const Walk &walk, const Chunk &chunk,
                      const Finding &found) {
     ValueSlice all{.state = {replay(walk, chunk)},
-                   .dState = found.dState.get(),
+                   .dState = {found.dState},
                    .u = written.get(chunk, walk.head, walk.slice).t(),
-                   .w = found.wT.get().t(),
+                   .w = {found.wT.t()},
                    .dOutput = {found.dOutput},
                    .v = loadValues(op.getV(), chunk, walk.head, walk.slice)};
     auto once = [&](ArrayRef<Tile> zeros, auto add) {
       return add(all, Tiles(zeros));
     };
-    ChunkGradients stages =
-        getGradients(chunk, walk.head, found.step.keys, once);
-    QueryGradient queries = stages.differentiateQueries();
-    KeyGradient keys = stages.differentiateKeys(queries.fromState);
-    storeGates(chunk, walk.head, keys.dGates);
+    ChunkGradients stages{found.step.keys, walks.getScales(found.step.keys),
+                          inputs.getActivatedGates(chunk, walk.head), once};
+    QueryGradient queries = stages.differentiateQueries({});
+    KeyGradient keys = stages.differentiateKeys({}, queries.fromState);
+    results.storeGates(chunk, walk.head, keys.dGates);
     return {queries.dq, keys.dk};
   }
 
@@ -278,15 +194,17 @@ private:
       if (!results.needStates())
         return;
       Keys gradients = differentiate(walk, chunk, found);
+      const Keys &keys = found.step.keys;
       if (!grouped)
-        return storeKeys(chunk, walk.head, found.step.keys, gradients);
+        return results.storeKeys(chunk, walk.head, keys, walks.getScales(keys),
+                                 gradients);
       storeIfWanted(gradients.q, shares.q, chunk.inHead(walk.head, columns));
       storeIfWanted(gradients.k, shares.k, chunk.inHead(walk.head, columns));
     };
     launchBackwards(visit, [&](const Chunk &chunk, Index head, Scalar fill) {
-      padGates(chunk, head, fill);
+      results.padGates(chunk, head, fill);
       if (!grouped)
-        padKeys(chunk, head, fill);
+        results.padKeys(chunk, head, fill);
     });
     if (shares.q || shares.k)
       launchGroupSums(shares);
@@ -295,17 +213,20 @@ private:
   void launchGroupSums(const Keys &shares) {
     auto finish = [&](Chunk chunk, Index keyHead) {
       auto addUp = [&](Memory share) {
-        return !share ? Tile() : sumOverGroup(keyHead, [&](Index head) {
-          return load(share, chunk.inHead(head, inputs.getKeyColumns()));
-        });
+        auto add = [&](Index head, Tile total) {
+          return total +
+                 load(share, chunk.inHead(head, inputs.getKeyColumns()));
+        };
+        return share ? sumOverGroup(keyHead, add) : Tile();
       };
       sequences.dispatch(
           chunk.sequence,
           [&] {
-            storeKeys(chunk, keyHead, inputs.loadKeys(chunk, keyHead),
-                      {addUp(shares.q), addUp(shares.k)});
+            Keys keys = inputs.loadKeys(chunk, keyHead);
+            results.storeKeys(chunk, keyHead, keys, walks.getScales(keys),
+                              {addUp(shares.q), addUp(shares.k)});
           },
-          [&](Scalar fill) { padKeys(chunk, keyHead, fill); });
+          [&](Scalar fill) { results.padKeys(chunk, keyHead, fill); });
     };
     sequences.launchOverChunks(
         {"delta_rule_groups", op.getDeterminism().getMode()}, size,
@@ -322,11 +243,7 @@ private:
       solved = makeRecord(Record::Kind::Values, size);
     }
     if (results.needStateGradients())
-      launchBackwards(
-          [&](const Walk &walk, const Chunk &chunk, const Finding &found) {
-            stateGradients.put(chunk, walk.head, walk.slice, found.dState);
-            solved.put(chunk, walk.head, walk.slice, found.wT);
-          });
+      launchBackwards();
     if (!results.needStates())
       return;
 
@@ -338,10 +255,10 @@ private:
       sequences.dispatch(
           chunk.sequence, [&] { differentiateGroup(chunk, keyHead); },
           [&](Scalar fill) {
-            padKeys(chunk, keyHead, fill);
+            results.padKeys(chunk, keyHead, fill);
             int64_t group = inputs.getGroupSize();
             loop(index(builder, group), 1, [&](Index member) {
-              padGates(chunk, keyHead * group + member, fill);
+              results.padGates(chunk, keyHead * group + member, fill);
             });
           });
     };
@@ -357,7 +274,7 @@ private:
         int64_t rowBytes = inputs.getKeyColumns().size *
                            inputs.getOperandType().getIntOrFloatBitWidth() / 8;
         width = std::min(width,
-                         std::clamp<int64_t>(kSliceBytes / rowBytes, 16, 64));
+                         std::clamp<int64_t>(kSliceBytes / rowBytes, 16, 32));
       }
       auto addSlice = [&](Index first, Tiles sums) {
         Range slice{first, width, width};
@@ -379,28 +296,31 @@ private:
   /// All of dq and then all of dk, since a GPU thread has no room for both.
   void differentiateGroup(const Chunk &chunk, Index keyHead) {
     Keys keys = inputs.loadKeys(chunk, keyHead);
+    RowScales scales = walks.getScales(keys);
     if (results.needQueryStage()) {
-      Tile dq = sumOverGroup(keyHead, [&](Index head) {
+      Tile dq = sumOverGroup(keyHead, [&](Index head, Tile total) {
         QueryGradient found =
-            getGradients(chunk, head, keys, readRecords(chunk, head))
-                .differentiateQueries();
+            ChunkGradients{keys, scales, inputs.getActivatedGates(chunk, head),
+                           readRecords(chunk, head)}
+                .differentiateQueries(total);
         storeIfWanted(found.fromState, queriesFromState, chunk.inHead(head));
-        return found.dq;
+        return results.q ? found.dq : total;
       });
-      storeKeys(chunk, keyHead, keys, {.q = dq});
+      results.storeKeys(chunk, keyHead, keys, scales, {.q = dq});
     }
     if (results.needKeyStage()) {
-      Tile dk = sumOverGroup(keyHead, [&](Index head) {
+      Tile dk = sumOverGroup(keyHead, [&](Index head, Tile total) {
         Tile fromState;
         if (queriesFromState)
           fromState = load(queriesFromState, chunk.inHead(head));
         KeyGradient found =
-            getGradients(chunk, head, keys, readRecords(chunk, head))
-                .differentiateKeys(fromState);
-        storeGates(chunk, head, found.dGates);
-        return found.dk;
+            ChunkGradients{keys, scales, inputs.getActivatedGates(chunk, head),
+                           readRecords(chunk, head)}
+                .differentiateKeys(total, fromState);
+        results.storeGates(chunk, head, found.dGates);
+        return results.k ? found.dk : total;
       });
-      storeKeys(chunk, keyHead, keys, {.k = dk});
+      results.storeKeys(chunk, keyHead, keys, scales, {.k = dk});
     }
   }
 
@@ -411,8 +331,7 @@ private:
   /// The tokens of a chunk.
   int64_t size;
   DeltaRuleInputs inputs;
-  Results results;
-  ExactSum parameters;
+  DeltaRuleResults results;
   DeltaRuleWalks walks;
   /// Whether chunks are differentiated during the second walk.
   bool fused;

@@ -8,6 +8,14 @@ static Tile zerosLike(Tile x) {
   return filled(x.getBuilder(), x.getShape(), x.getBuilder().getF32Type(), 0.0);
 }
 
+/// Of the shape [C, C].
+static Tile zerosForPairs(Tile k) {
+  int64_t size = k.getShape()[0];
+  return filled(k.getBuilder(), {size, size}, k.getBuilder().getF32Type(), 0.0);
+}
+
+static Tile addTo(Tile total, Tile x) { return total ? total + x : x; }
+
 /// rowsum(a * b).
 static Tile dotRows(Tile a, Tile b) { return sum(a.toF32() * b.toF32()); }
 
@@ -30,26 +38,28 @@ static Tile sumAcross(Tile pairs, Tile later, Tile earlier, Type operandType) {
   return sumColumns(select(isBefore, rows(earlier), partial + rows(later)));
 }
 
-QueryGradient ChunkGradients::differentiateQueries() const {
+QueryGradient ChunkGradients::differentiateQueries(Tile total) const {
   auto [q, k] = keys;
   Tiles sums =
-      sumOverValues({zerosLike(overlaps.qk), zerosLike(q)},
+      sumOverValues({zerosForPairs(k), zerosLike(q)},
                     [](const ValueSlice &slice, Tiles sums) -> Tiles {
                       return {contract(slice.dOutput, slice.u.t(), sums[0]),
                               contract(slice.dOutput, slice.state, sums[1])};
                     });
-  Decays decays = computeDecays(gates.g);
-  Tile f = lowerPart(decays.between * sums[0]);
-  Tile fromState = dotRows(q, sums[1]) * decays.fromStart * overlaps.queryScale;
-  Narrowed scores(scaleColumns(f, overlaps.keyScale), k.getElementType());
-  return {scores.times(k, scaleRows(sums[1], decays.fromStart)), fromState};
+  Decays decays(gates.g);
+  Tile f = lowerPart(decays.getMatrix() * sums[0]);
+  Tile fromState = dotRows(q, sums[1]) * decays.fromStart * scales.query;
+  Tile dq = addTo(total, scaleRows(sums[1], decays.fromStart));
+  Narrowed scores(scaleColumns(f, scales.key), k.getElementType());
+  return {scores.times(k, dq), fromState};
 }
 
-KeyGradient ChunkGradients::differentiateKeys(Tile queriesFromState) const {
+KeyGradient ChunkGradients::differentiateKeys(Tile total,
+                                              Tile queriesFromState) const {
   auto [q, k] = keys;
-  auto [kk, qk, keyScale, queryScale] = overlaps;
+  auto [keyScale, queryScale] = scales;
   Tile beta = gates.beta;
-  Decays decays = computeDecays(gates.g);
+  Decays decays(gates.g);
 
   // Through the states. Two sums over V, one after the other, halve the
   // accumulators that a GPU thread holds.
@@ -63,11 +73,11 @@ KeyGradient ChunkGradients::differentiateKeys(Tile queriesFromState) const {
   Tile read = dotRows(k, sums[0]) * decays.fromStart * keyScale;
   Tile written = dotRows(k, sums[1]) * decays.toEnd * keyScale;
   Scalar carried = sums[2] * decays.whole;
-  Tile dk = scaleRows(sums[1], decays.toEnd) -
+  Tile dk = addTo(total, scaleRows(sums[1], decays.toEnd)) -
             scaleRows(sums[0], decays.fromStart * beta);
 
   // Within the chunk.
-  sums = sumOverValues({zerosLike(qk), zerosLike(kk), zerosLike(beta)},
+  sums = sumOverValues({zerosForPairs(k), zerosForPairs(k), zerosLike(beta)},
                        [](const ValueSlice &slice, Tiles sums) -> Tiles {
                          Tile w = slice.w.values.toF32();
                          if (slice.w.factors)
@@ -76,13 +86,14 @@ KeyGradient ChunkGradients::differentiateKeys(Tile queriesFromState) const {
                                  contract(slice.w, slice.u.t(), sums[1]),
                                  sums[2] + dotRows(w, slice.v)};
                        });
-  Tile f = scaleRows(lowerPart(decays.between * sums[0]), queryScale);
-  Tile l = strictLowerPart(-decays.between * sums[1]);
+  Tile f = scaleRows(lowerPart(decays.getMatrix() * sums[0]), queryScale);
+  Tile l = strictLowerPart(-decays.getMatrix() * sums[1]);
   Tile e = scaleRows(l, beta);
   Type type = k.getElementType();
   dk = Narrowed(f.t(), type).times(q, dk);
   dk = Narrowed(scaleColumns(e + e.t(), keyScale), type).times(k, dk);
 
+  auto [kk, qk] = computeOverlaps(keys);
   Tile solved = scaleColumns(l * kk, keyScale);
   Gates dGates{.beta = sums[2] - read + sum(solved) * keyScale};
   if (queriesFromState) {

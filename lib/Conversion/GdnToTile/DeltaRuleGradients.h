@@ -53,13 +53,14 @@ struct KeyGradient {
 
 struct ChunkGradients {
   Keys keys;
-  Overlaps overlaps;
+  RowScales scales;
   Gates gates;
   ValueSum sumOverValues;
 
-  QueryGradient differentiateQueries() const;
+  /// These add to `total`, the share of earlier heads, which may be absent.
+  QueryGradient differentiateQueries(Tile total) const;
   /// Gives no gradient of g unless it is given the queries' `fromState`.
-  KeyGradient differentiateKeys(Tile queriesFromState) const;
+  KeyGradient differentiateKeys(Tile total, Tile queriesFromState) const;
 };
 
 /// The gradient of `x`, from that of `x` with its rows multiplied by `scale`,

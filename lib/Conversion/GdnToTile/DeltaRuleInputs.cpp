@@ -86,10 +86,10 @@ Gates DeltaRuleInputs::loadGates(const Chunk &chunk, Index head) const {
           load(host.get(op.getBeta()), chunk.at(head)).toF32()};
 }
 
-Gates DeltaRuleInputs::activate(const Chunk &chunk, Index head,
-                                const Gates &given) const {
+Gates DeltaRuleInputs::getActivatedGates(const Chunk &chunk, Index head) const {
   // exp(-100) resets any state, and 64 such gates still add up exactly.
   constexpr double kLowestGate = -100;
+  Gates given = loadGates(chunk, head);
   Tile exists = chunk.getMask();
   return {select(exists, max(activateGate(given.g, head), kLowestGate), 0.0),
           select(exists, activateBeta(given.beta), 0.0)};

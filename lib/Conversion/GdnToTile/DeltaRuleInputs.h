@@ -47,7 +47,7 @@ public:
   /// In f32, as they were given.
   Gates loadGates(const Chunk &chunk, Index head) const;
   /// The result is zero past the end of the sequence, and g has a floor.
-  Gates activate(const Chunk &chunk, Index head, const Gates &given) const;
+  Gates getActivatedGates(const Chunk &chunk, Index head) const;
 
   /// These move the rows `slice` of a state as [V, K], whatever its layout in
   /// `states`. Absent states are zero, and are not stored.

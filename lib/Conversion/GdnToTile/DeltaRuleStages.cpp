@@ -3,32 +3,6 @@
 using namespace mlir;
 
 namespace gdn::build {
-namespace {
-
-/// A sum of gates as two floats. One float near -6400 resolves only 5e-4, which
-/// would blur the weak gates that follow strong ones.
-struct GateSum {
-  Tile high, low;
-
-  template <typename Function>
-  GateSum map(Function function) const {
-    return {function(high), function(low)};
-  }
-  GateSum asRows() const { return {rows(high), rows(low)}; }
-  GateSum asColumns() const { return {columns(high), columns(low)}; }
-  Tile operator-(const GateSum &other) const {
-    return (high - other.high) + (low - other.low);
-  }
-};
-
-/// Splits off a multiple of 2^-10. Sums of those are exact in any order.
-GateSum splitGate(Tile g) {
-  constexpr double kRounder = 0x1.8p13;
-  Tile high = (g + kRounder) - kRounder;
-  return {high, g - high};
-}
-
-} // namespace
 
 Tile lowerPart(Tile x) {
   Tile token = iota(x.getBuilder(), x.getShape()[0]);
@@ -40,29 +14,40 @@ Tile strictLowerPart(Tile x) {
   return select(columns(token) < rows(token), x, 0.0);
 }
 
-Overlaps computeOverlaps(const Keys &keys, Scalar scale, bool normalize) {
+RowScales computeScales(const Keys &keys, Scalar scale, bool normalize) {
   auto [q, k] = keys;
   Tile one =
       filled(k.getBuilder(), k.getShape()[0], scale.getElementType(), 1.0);
-  Tile keyScale = normalize ? inverseNorm(k) : one;
-  Tile queryScale = (normalize ? inverseNorm(q) : one) * scale;
-  return {dot(k, k.t()), dot(q, k.t()), keyScale, queryScale};
+  return {normalize ? inverseNorm(k) : one,
+          (normalize ? inverseNorm(q) : one) * scale};
 }
 
-Decays computeDecays(Tile g) {
-  GateSum gates = splitGate(g);
-  GateSum c = gates.map(cumsum), last = gates.map(sum);
-  return {.between = exp(c.asRows() - c.asColumns()),
-          .fromStart = exp(c.high + c.low),
-          .toEnd = exp(last - c),
-          .whole = exp(last.high + last.low)};
+Overlaps computeOverlaps(const Keys &keys) {
+  return {dot(keys.k, keys.k.t()), dot(keys.q, keys.k.t())};
 }
 
-Factors factorize(const Overlaps &overlaps, const Gates &gates,
-                  Type operandType) {
-  auto [kk, qk, keyScale, queryScale] = overlaps;
-  Decays decays = computeDecays(gates.g);
-  Tile between = scaleColumns(decays.between, keyScale);
+Decays::Decays(Tile g) {
+  // Splits off a multiple of 2^-10. Sums of those are exact in any order.
+  constexpr double kRounder = 0x1.8p13;
+  Tile coarse = (g + kRounder) - kRounder, fine = g - coarse;
+  high = cumsum(coarse);
+  low = cumsum(fine);
+  Scalar lastHigh = sum(coarse), lastLow = sum(fine);
+  fromStart = exp(high + low);
+  toEnd = exp((lastHigh - high) + (lastLow - low));
+  whole = exp(lastHigh + lastLow);
+}
+
+Tile Decays::getMatrix() const {
+  return exp((rows(high) - columns(high)) + (rows(low) - columns(low)));
+}
+
+Factors factorize(const RowScales &scales, const Overlaps &overlaps,
+                  const Gates &gates, Type operandType) {
+  auto [keyScale, queryScale] = scales;
+  auto [kk, qk] = overlaps;
+  Decays decays(gates.g);
+  Tile between = scaleColumns(decays.getMatrix(), keyScale);
   Tile p = lowerPart(scaleRows(between * qk, queryScale));
   Tile t = inverseOfUnitLower(scaleRows(between * kk, gates.beta * keyScale),
                               /*allowTf32=*/!operandType.isF32());

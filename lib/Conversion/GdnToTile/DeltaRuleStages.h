@@ -24,21 +24,31 @@
 
 namespace gdn::build {
 
-/// What a chunk of one q/k head gives all the value heads that share it.
+/// What each row of K, and of Q, is to be multiplied by.
+struct RowScales {
+  Tile key, query;
+};
+
+/// K K^T and Q K^T, of the inputs as they are.
 struct Overlaps {
-  /// K K^T and Q K^T, of the inputs as they are.
   Tile kk, qk;
-  /// What each row of K, and of Q, is to be multiplied by.
-  Tile keyScale, queryScale;
 };
 
 struct Decays {
+  explicit Decays(Tile g);
+
   /// G. Above the diagonal it overflows, and must be masked or ignored.
-  Tile between;
+  Tile getMatrix() const;
+
   /// y and r.
   Tile fromStart, toEnd;
   /// y[last].
   Scalar whole;
+
+private:
+  /// c as a sum of two floats. One float near -6400 resolves only 5e-4, which
+  /// would blur the weak gates that follow strong ones.
+  Tile high, low;
 };
 
 /// All that a chunk of one value head can compute without the state.
@@ -52,10 +62,10 @@ struct Factors {
   Scalar decay;
 };
 
-Overlaps computeOverlaps(const Keys &keys, Scalar scale, bool normalize);
-Decays computeDecays(Tile g);
-Factors factorize(const Overlaps &overlaps, const Gates &gates,
-                  mlir::Type operandType);
+RowScales computeScales(const Keys &keys, Scalar scale, bool normalize);
+Overlaps computeOverlaps(const Keys &keys);
+Factors factorize(const RowScales &scales, const Overlaps &overlaps,
+                  const Gates &gates, mlir::Type operandType);
 
 /// `x` below the diagonal, with or without it, and zero elsewhere.
 Tile lowerPart(Tile x);

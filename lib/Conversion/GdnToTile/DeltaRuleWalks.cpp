@@ -26,14 +26,8 @@ KernelOptions DeltaRuleWalks::getOptions(StringRef name, int64_t rows) const {
   return {name, mode, rows / 16, schedule.getStages()};
 }
 
-Overlaps DeltaRuleWalks::getOverlaps(const Keys &keys) const {
-  return computeOverlaps(keys, inputs.getScale(), op.getQkL2norm());
-}
-
-Factors DeltaRuleWalks::computeFactors(const Chunk &chunk, Index head,
-                                       const Overlaps &overlaps) const {
-  Gates gates = inputs.activate(chunk, head, inputs.loadGates(chunk, head));
-  return factorize(overlaps, gates, inputs.getOperandType());
+RowScales DeltaRuleWalks::getScales(const Keys &keys) const {
+  return computeScales(keys, inputs.getScale(), op.getQkL2norm());
 }
 
 void DeltaRuleWalks::prepare() {
@@ -60,11 +54,16 @@ void DeltaRuleWalks::prepare() {
   sequences.launchOverChunks(
       options, size, op.getKeyHeads(), [&](Chunk chunk, Index keyHead) {
         sequences.dispatch(chunk.sequence, [&] {
-          Overlaps overlaps = getOverlaps(inputs.loadKeys(chunk, keyHead));
+          Keys keys = inputs.loadKeys(chunk, keyHead);
+          RowScales scales = getScales(keys);
+          Overlaps overlaps = computeOverlaps(keys);
           int64_t group = inputs.getGroupSize();
           loop(index(builder, group), 1, [&](Index member) {
             Index head = keyHead * group + member;
-            put(chunk, head, computeFactors(chunk, head, overlaps));
+            put(chunk, head,
+                factorize(scales, overlaps,
+                          inputs.getActivatedGates(chunk, head),
+                          inputs.getOperandType()));
           });
         });
       });
@@ -72,8 +71,13 @@ void DeltaRuleWalks::prepare() {
 
 Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head) const {
   Keys keys = inputs.loadKeys(chunk, head / inputs.getGroupSize());
-  if (!table.t)
-    return {keys, computeFactors(chunk, head, getOverlaps(keys))};
+  if (!table.t) {
+    RowScales scales = getScales(keys);
+    Overlaps overlaps = computeOverlaps(keys);
+    return {keys,
+            factorize(scales, overlaps, inputs.getActivatedGates(chunk, head),
+                      inputs.getOperandType())};
+  }
 
   Factors factors;
   for (auto matrix : kMatrices)

@@ -36,7 +36,7 @@ public:
 
   // In a kernel.
 
-  Overlaps getOverlaps(const Keys &keys) const;
+  RowScales getScales(const Keys &keys) const;
   Step getStep(const Chunk &chunk, Index head) const;
 
   /// These carry `state` through every chunk of `sequence`, and return it.
@@ -45,8 +45,6 @@ public:
   Tile backwards(const Sequence &sequence, Tile state, Visitor visit) const;
 
 private:
-  Factors computeFactors(const Chunk &chunk, Index head,
-                         const Overlaps &overlaps) const;
   void prepare();
 
   Host &host;

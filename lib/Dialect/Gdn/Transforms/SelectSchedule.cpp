@@ -56,16 +56,23 @@ Sizes choose(DeltaRuleOperator op, const Target &target) {
   int64_t stages = backward && keys * bytes > 512 ? 1 : 2;
   // A walk holds stages of q, k, v, T, P and four vectors. O passes through on
   // its way out, and in the backward so does the state.
-  int64_t state = backward ? keys * slice * bytes : 0;
   auto fits = [&](int64_t chunk) {
+    int64_t state = backward ? keys * slice * bytes : 0;
     int64_t stage = chunk * ((2 * keys + slice + 2 * chunk) * bytes + 16);
-    return stages * stage + std::max(chunk * slice * bytes, state) <=
-           target.sharedBytes;
+    int64_t walk = stages * stage + std::max(chunk * slice * bytes, state);
+    // The gradients hold q and k, and stages of thin slices of six matrices.
+    int64_t slices =
+        2 * std::max<int64_t>(16 * keys * bytes, 8192) + 4 * 32 * chunk * bytes;
+    int64_t gradients =
+        backward ? 2 * chunk * keys * bytes + stages * slices : 0;
+    return std::max(walk, gradients) <= target.sharedBytes;
   };
   // An f32 product is three times the code, on operands of twice the registers.
   int64_t chunk = bytes == 4 ? 32 : 64;
   while (chunk > 16 && !fits(chunk))
     chunk /= 2;
+  while (slice > 16 && !fits(chunk))
+    slice /= 2;
   return {chunk, slice, stages};
 }
 
