@@ -52,7 +52,7 @@ def parse_options() -> argparse.Namespace:
     )
     add("--steps", type=positive, default=150)
     add("--tokens", type=positive, default=1024, help="the most in one step's row")
-    add("--learning-rate", type=float, help="default: 1e-5 with --model, else 3e-3")
+    add("--learning-rate", type=float, help="default: 1e-5 with --model, else 1e-3")
     add("--seed", type=int, default=0)
     add("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
     add("--dtype", choices=DTYPES, help="for autocast (default: bf16 on a GPU, else f32)")
@@ -64,7 +64,7 @@ def parse_options() -> argparse.Namespace:
     if options.tokens < 2:
         parser.error("--tokens must be at least 2")
     if options.learning_rate is None:
-        options.learning_rate = 1e-5 if options.model else 3e-3
+        options.learning_rate = 1e-5 if options.model else 1e-3
     options.dtype = DTYPES[options.dtype or ("bf16" if options.device.type == "cuda" else "f32")]
     return options
 

@@ -14,7 +14,7 @@ from small_models import make_stock, torch_fallback  # noqa: F401
 import gdnjit
 
 SCRIPT = str(EXAMPLES / "finetune_qwen35.py")
-SHORT = ["--steps", "6", "--tokens", "400", "--device", "cpu"]
+SHORT = ["--steps", "6", "--tokens", "400", "--learning-rate", "3e-3", "--device", "cpu"]
 
 
 @pytest.fixture
