@@ -99,6 +99,12 @@ class Shapes:
             raise refuse(name, f"must be on {expected} as '{source}' is, but is on {device}")
 
 
+def check_flags(**flags: Any) -> None:
+    for name, value in flags.items():
+        if not (value is None or isinstance(value, (bool, int))):
+            raise TypeError(f"'{name}' must be a bool, but is {type(value).__name__}") from None
+
+
 def check_segment(segment: Any) -> None:
     if segment is not None and not (isinstance(segment, str) and segment == "auto"):
         raise refuse("segment", f"must be None or 'auto', but is {segment!r}")

@@ -10,7 +10,7 @@ from torch import Tensor
 from ._checks import check_is_tensor, refuse
 from ._launch import ask, choose_device, current, launch, parse_emulator
 from ._native import TYPE_NAMES, library, to_namespace
-from ._ops.registration import NoGradient
+from ._ops.registration import NoGradient, is_watched
 
 _DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 
@@ -77,7 +77,7 @@ class Program:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs = self._bind(args, kwargs)
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
+        if is_watched(inputs):
             reason = f"the compiled program '{self.name}' has no gradient"
             results = NoGradient.apply(reason, self._run, current.emulator, *inputs)
         else:

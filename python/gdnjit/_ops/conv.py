@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._launch import ask, launch
 from .._native import library
-from .registration import define_backward, define_forward, define_update
+from .registration import allocate_like, define_backward, define_forward, define_update
 
 # lib/Python/Operators.cpp reads the arguments in this order, but never sees `seq_idx`.
 # A `state_length` of zero asks for no final state.
@@ -56,12 +56,12 @@ class _Samples:
 
 def _allocate(x: Tensor, weight: Tensor, bias: Any, state: Any, *rest: Any) -> list[Tensor]:
     cu_seqlens, _, _, state_length, _ = rest
-    batch, _, channels = shape = x.shape
+    batch, _, channels = x.shape
     if not state_length:
-        return [x.new_empty(shape)]
+        return [allocate_like(x)]
     count = batch if cu_seqlens is None else cu_seqlens.shape[0] - 1
     like = x if state is None else state
-    return [x.new_empty(shape), like.new_empty((count, channels, state_length))]
+    return [allocate_like(x), like.new_empty((count, channels, state_length))]
 
 
 def _run_forward(arguments: Sequence[Any], results: list[Tensor]) -> None:

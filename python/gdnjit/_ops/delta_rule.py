@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._launch import launch
 from .._native import library
-from .registration import Run, define_backward, define_forward, define_update
+from .registration import Run, allocate_like, define_backward, define_forward, define_update
 
 # lib/Python/Operators.cpp reads the arguments in this order.
 _INPUTS = "Tensor q, Tensor k, Tensor v, Tensor g, Tensor beta, Tensor? A_log, Tensor? dt_bias"
@@ -23,12 +23,12 @@ _UPDATE = f"{_INPUTS}, Tensor(a!) pool, Tensor? cu_seqlens, {_OPTIONS}, Tensor? 
 
 def _allocate(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> list[Tensor]:
     cu_seqlens, state_v_first, output_final_state = rest[5], rest[10], rest[11]
-    batch, _, heads, values = shape = v.shape
     if not output_final_state:
-        return [v.new_empty(shape)]
+        return [allocate_like(v)]
+    batch, _, heads, values = v.shape
     count = batch if cu_seqlens is None else cu_seqlens.shape[0] - 1
     sizes = (values, k.shape[3]) if state_v_first else (k.shape[3], values)
-    return [v.new_empty(shape), v.new_empty((count, heads, *sizes), dtype=torch.float32)]
+    return [allocate_like(v), v.new_empty((count, heads, *sizes), dtype=torch.float32)]
 
 
 def _run(function: Callable[..., int]) -> Run:

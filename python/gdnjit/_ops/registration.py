@@ -5,10 +5,12 @@ autograd kernel is our own. Every operator takes its tensors first and `str emul
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 #: Makes an operator's results from its arguments. It serves real and fake tensors alike.
 Allocate = Callable[..., list[Tensor]]
@@ -18,6 +20,22 @@ Run = Callable[[Sequence[Any], list[Tensor]], None]
 _library = torch.library.Library("gdnjit", "DEF")
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset
 _BACKENDS = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
+#: For each set of dispatch keys, whether nothing but a back end is left below autograd.
+_is_direct: dict[int, bool] = {}
+
+
+def allocate_like(tensor: Tensor) -> Tensor:
+    """Results are dense, whatever the strides of the inputs."""
+    return torch.empty_like(tensor, memory_format=torch.contiguous_format)
+
+
+def is_watched(arguments: Sequence[Any]) -> bool:
+    """Whether autograd must see a call: to record it, or to refuse a tangent and not lose it."""
+    if torch.is_grad_enabled():
+        for argument in arguments:
+            if getattr(argument, "requires_grad", False):
+                return True
+    return forward_ad._current_level >= 0
 
 
 class _Operator:
@@ -41,19 +59,18 @@ class _Operator:
         """`record(compute, *arguments)` stands in for `compute(*arguments)` to get a graph."""
 
         def autograd_kernel(keys: Any, *arguments: Any) -> Any:
-            keys = keys & _BELOW_AUTOGRAD
-
-            def redispatch(*arguments: Any) -> Any:
-                with torch._C._AutoDispatchBelowAutograd():
-                    return self.overload.redispatch(keys, *arguments)
-
             # Unless a mode or a subclass is listening, a second dispatch would only cost time.
-            compute = self.kernel if keys.highestPriorityTypeId() in _BACKENDS else redispatch
-            if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
-                return record(compute, *arguments)
-            return compute(*arguments)
+            number = keys.raw_repr()
+            if number not in _is_direct:
+                _is_direct[number] = (keys & _BELOW_AUTOGRAD).highestPriorityTypeId() in _BACKENDS
+            compute = self.kernel if _is_direct[number] else partial(self._redispatch, keys)
+            return record(compute, *arguments) if is_watched(arguments) else compute(*arguments)
 
         _library.impl(self.name, autograd_kernel, "Autograd", with_keyset=True)
+
+    def _redispatch(self, keys: Any, *arguments: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.overload.redispatch(keys & _BELOW_AUTOGRAD, *arguments)
 
 
 def _define_pure(name: str, parameters: str, allocate: Allocate, run: Run) -> _Operator:
@@ -113,7 +130,7 @@ class Gdnjit(torch.autograd.Function):
 
 def _allocate_gradients(*arguments: Any) -> list[Tensor]:
     wanted = arguments[-2]
-    return [t.new_empty(t.shape) for t, needed in zip(arguments, wanted, strict=False) if needed]
+    return [allocate_like(t) for t, needed in zip(arguments, wanted, strict=False) if needed]
 
 
 def define_backward(name: str, parameters: str, run: Run) -> Any:
@@ -146,7 +163,7 @@ def define_update(name: str, parameters: str, like: int, run: Run) -> Any:
     pool = next(i for i, text in enumerate(parameters.split(", ")) if "(a!)" in text)
 
     def fake(*arguments: Any) -> Tensor:
-        return arguments[like].new_empty(arguments[like].shape)
+        return allocate_like(arguments[like])
 
     def kernel(*arguments: Any) -> Tensor:
         output = fake(*arguments)

@@ -8,6 +8,7 @@ from torch import Tensor
 from .._checks import (
     INTEGERS,
     Shapes,
+    check_flags,
     check_host_boundaries,
     check_is_tensor,
     check_segment,
@@ -78,7 +79,7 @@ def chunk_gated_delta_rule_det(
             check_host_boundaries(cu_seqlens_cpu, cu_seqlens, v)
         results = ops.chunk(*inputs, *options, output_final_state, current.emulator)
     except Exception:
-        _explain(inputs, state_v_first)
+        _explain(inputs, options, output_final_state)
         raise
     return results[0], results[1] if output_final_state else None
 
@@ -142,7 +143,7 @@ def recurrent_gated_delta_rule_det(
             return ops.update(*inputs, *options, ssm_state_indices, current.emulator), initial_state
         results = ops.recurrent(*inputs, *options, output_final_state, current.emulator)
     except Exception as error:
-        _explain(inputs, state_v_first, ssm_state_indices)
+        _explain(inputs, options, output_final_state, ssm_state_indices)
         raise renamed(error, pool="initial_state", slots="ssm_state_indices") from None
     return results[0], results[1] if output_final_state else None
 
@@ -184,7 +185,15 @@ def _agree(q: Any, k: Any, v: Any) -> tuple[Tensor, Tensor, Tensor]:
     return q, k, v
 
 
-def _explain(inputs: tuple[Any, ...], state_v_first: bool, indices: Any = None) -> None:
+def _explain(inputs: Any, options: Any, output_final_state: Any, indices: Any = None) -> None:
+    _, l2norm, sigmoid, negative, state_v_first = options
+    check_flags(
+        output_final_state=output_final_state,
+        use_qk_l2norm_in_kernel=l2norm,
+        use_beta_sigmoid_in_kernel=sigmoid,
+        allow_neg_eigval=negative,
+        state_v_first=state_v_first,
+    )
     q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens = inputs
     shapes = Shapes()
     shapes.check("q", q, "B, T, H, K")
