@@ -13,7 +13,9 @@ target_compile_features(gdn INTERFACE cxx_std_17)
 
 install(TARGETS gdn-cli gdn-opt)
 install(TARGETS gdn EXPORT gdn INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(FILES include/gdn/Flops.h include/gdn/Jit.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gdn)
+# The public headers are those at the top of include/gdn.
+file(GLOB headers CONFIGURE_DEPENDS include/gdn/*.h)
+install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gdn)
 install(EXPORT gdn NAMESPACE gdn:: FILE gdnConfig.cmake DESTINATION ${package})
 write_basic_package_version_file(gdnConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/gdnConfigVersion.cmake DESTINATION ${package})
