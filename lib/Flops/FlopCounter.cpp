@@ -242,8 +242,11 @@ static void addStep(const Count &training, FlopReport &report) {
   // Rounded to the nearest, which changes nothing for one row or for all.
   report.trainingTotal =
       toNumber((training * step.batch + report.rows / 2) / report.rows);
-  if (step.seconds == 0)
+  if (step.seconds == 0) {
+    if (step.peakTflops > 0 || step.gpus > 1)
+      report.notes.push_back("TFLOP/s and MFU need a step time too");
     return;
+  }
 
   double rate =
       report.trainingTotal.value / 1e12 / step.seconds / double(step.gpus);

@@ -109,7 +109,7 @@ static void printParts(llvm::raw_ostream &os, const FlopReport &report) {
   auto printLine = [&](StringRef name, const FlopPart &part) {
     os << llvm::left_justify(name, width);
     for (auto count : {&FlopPart::forward, &FlopPart::training})
-      os << llvm::format("%12.3f%7.1f%%", (part.*count).value / unit.size,
+      os << llvm::format(" %11.3f%7.1f%%", (part.*count).value / unit.size,
                          100 * (part.*count).value /
                              std::max((total.*count).value, 1.0));
     os << "\n";
@@ -118,10 +118,19 @@ static void printParts(llvm::raw_ostream &os, const FlopReport &report) {
     if (category.forward.value == 0)
       continue;
     printLine(category.name, category);
-    for (const FlopPart &part : report.breakdown)
-      if (auto [first, rest] = StringRef(part.name).split('/');
-          first == category.name)
-        printLine("  " + rest.str(), part);
+    FlopPart other = category;
+    for (const FlopPart &part : report.breakdown) {
+      auto [first, rest] = StringRef(part.name).split('/');
+      if (first != category.name)
+        continue;
+      printLine("  " + rest.str(), part);
+      other.forward.value -= part.forward.value;
+      other.training.value -= part.training.value;
+    }
+    // So that the indented lines add up. Less than this is the doubles' error.
+    double share = other.forward.value / category.forward.value;
+    if (share > 1e-12 && share < 1)
+      printLine("  other", other);
   }
   printLine(total.name, total);
 }
@@ -144,7 +153,8 @@ std::string FlopReport::toTable() const {
   };
   Unit unit(trainingTotal.value);
   os << "\n";
-  printLine("forward", total.forward.digits + " FLOPs");
+  printLine("forward",
+            total.forward.digits + " FLOPs for " + countOf(rows, "row"));
   printLine("training",
             formatv("{0} FLOPs ({1:f3} {2}) for a batch of {3}",
                     trainingTotal.digits, trainingTotal.value / unit.size,

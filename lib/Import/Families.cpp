@@ -255,8 +255,8 @@ static Moe readQwenMoe(const Config &c, StringRef expertsKey,
 }
 
 /// Experts in every `decoder_sparse_step`th layer, but for `mlp_only_layers`.
-static BlockRule readSparseLayers(const Config &c, bool hasSharedExpert) {
-  StringRef expertsKey = c.pick("num_local_experts", "num_experts");
+static BlockRule readSparseLayers(const Config &c, StringRef expertsKey,
+                                  bool hasSharedExpert) {
   std::vector<int64_t> denseLayers = c.getIntegers("mlp_only_layers");
   return [=](int64_t index) -> Block {
     if (c.getSize(expertsKey, {.least = 0}) > 0 &&
@@ -265,6 +265,12 @@ static BlockRule readSparseLayers(const Config &c, bool hasSharedExpert) {
       return readQwenMoe(c, expertsKey, hasSharedExpert);
     return readMlp(c);
   };
+}
+
+/// transformers saves Qwen3's `num_experts` under another name.
+static BlockRule readQwen3SparseLayers(const Config &c) {
+  return readSparseLayers(c, c.pick("num_local_experts", "num_experts"),
+                          /*hasSharedExpert=*/false);
 }
 
 /// Gated DeltaNet, with gated attention in every few layers.
@@ -308,8 +314,7 @@ static Model readQwen3(const Config &c) {
 static Model readQwen3Moe(const Config &c) {
   Attention attention = readAttention(c, {.keyHeads = 4});
   attention = withWindow(attention, readQwenWindow(c));
-  return readDecoder(c, always(attention),
-                     readSparseLayers(c, /*hasSharedExpert=*/false));
+  return readDecoder(c, always(attention), readQwen3SparseLayers(c));
 }
 
 static Model readQwen3Vl(const Config &c) {
@@ -319,13 +324,13 @@ static Model readQwen3Vl(const Config &c) {
 
 static Model readQwen3VlMoe(const Config &c) {
   Attention attention = readAttention(c, {.keyHeads = 16});
-  return readDecoder(c, always(attention),
-                     readSparseLayers(c, /*hasSharedExpert=*/false));
+  return readDecoder(c, always(attention), readQwen3SparseLayers(c));
 }
 
 static Model readQwen3Next(const Config &c) {
   BlockRule mixer = readHybridLayers(c, /*defaultKeyHeads=*/2);
-  return readDecoder(c, mixer, readSparseLayers(c, /*hasSharedExpert=*/true));
+  return readDecoder(
+      c, mixer, readSparseLayers(c, "num_experts", /*hasSharedExpert=*/true));
 }
 
 static Model readQwen35(const Config &c) {
@@ -388,6 +393,11 @@ Model gdn::importer::readModel(const Config &config) {
   for (const Family &family : kFamilies) {
     known.push_back(family.modelType.str());
     if (family.readTower && type == family.modelType) {
+      if (!config.mentions("text_config") && config.has("hidden_size"))
+        config.refuse("text_config",
+                      "is missing; a language model that stands alone has the "
+                      "'model_type' \"" +
+                          type + "_text\"");
       Model model = readText(family, config.getSection("text_config"));
       if (config.has("vision_config"))
         model.tower = family.readTower(config, model.language.hidden);

@@ -1,5 +1,6 @@
 """Counts a model's FLOPs on real rows of tokens."""
 
+import codecs
 import functools
 import json
 import operator
@@ -52,7 +53,7 @@ def flops(
         if value is not None and not value > 0:
             raise ValueError(f"'{name}' must be positive, but is {value}")
 
-    frozen = (freeze,) if isinstance(freeze, str) else tuple(freeze)
+    frozen = tuple(map(str.strip, freeze.split(",")) if isinstance(freeze, str) else freeze)
     count = _make_counter(
         *_read(config), bool(bidirectional), _to_integer("mtp", mtp), frozen, convention
     )
@@ -78,7 +79,10 @@ def _read(config: Any) -> tuple[bytes, str]:
     if isinstance(config, (str, os.PathLike)):
         path = Path(config)
         path = path / "config.json" if path.is_dir() else path
-        return path.read_bytes(), str(path)
+        text = path.read_bytes()
+        if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            text = text.decode("utf-16").encode()
+        return text, str(path)
     fields = config.to_dict() if hasattr(config, "to_dict") else config
     if not isinstance(fields, Mapping):
         raise TypeError(

@@ -106,6 +106,17 @@ def test_mfu_needs_a_peak_which_may_be_any(gdn):
     assert with_peak["mfu"] == report["tflops_per_gpu"] / 4
 
 
+@pytest.mark.parametrize("option", [("--gpu", "H20"), ("--peak-tflops", 4), ("--gpus", 8)])
+def test_gpus_without_a_step_time_are_noted(gdn, option):
+    assert count(gdn, LLAMA, [9], [], *option)["notes"] == ["TFLOP/s and MFU need a step time too"]
+    assert count(gdn, LLAMA, [9], [], *option, "--step-time", 1)["notes"] == []
+
+
+def test_the_tables_columns_stay_apart_at_any_size(gdn):
+    table = gdn("flops", write_config(gdn, LLAMA), "--seq-lens", 10**18).stdout.split("\n\n")[1]
+    assert {len(line.split()) for line in table.splitlines()} == {5}
+
+
 def test_counts_beyond_64_bits_are_exact(gdn):
     s, batch = 2**40 - 1, 10**15 + 1
     one, long = count(gdn, LLAMA, [1]), count(gdn, LLAMA, [s], [], "--batch", batch)
@@ -259,7 +270,7 @@ def test_a_file_is_the_sum_of_its_rows(gdn):
         "40,7\r1280\r9,0,3\r",
         "seq lens\r\n40,7\r\n1280\r\n9,0,3\r\n".encode("utf-16"),
         "Epoch 1\n\ndoc1;doc2;doc3\n40;7;\n1280;;\n;;\n9;0;3\n",
-        "# packed\n[40, 7]\n[1280]\n# last\n[9, 0, 3]\n",
+        "# packed\n[40, 7]\n[1280]\n\t# last\n[9, 0, 3]\n",
         "4.000000e+01 7.000000e+00\n1.280000e+03\n9.000000 0.000000 3.000000\n",
         "40.0\t7.0\n1280.0\n9.0\t0.0\t3.0\n",
         ',seq_lens\n0,"[40, 7]"\n1,1280\n2,"9,0,3"\n',
@@ -283,6 +294,22 @@ def test_what_is_passed_over_in_a_file_is_noted(gdn):
     ]
 
 
+@pytest.mark.parametrize(
+    ("text", "notes"),
+    [
+        ("length\n6\n", []),
+        ("length,images\n6,8x8\n", []),
+        ("nan\n6\n", ["the line 'nan' is taken as a header"]),
+        ("tensor([5, 7])\n6\n", ["the line 'tensor([5, 7])' is taken as a header"]),
+        ("len,max_len\n2,4\n", ["each of these columns is read as a document: 'len', 'max_len'"]),
+    ],
+)
+def test_a_doubtful_header_is_noted(gdn, text, notes):
+    report = count_file(gdn, text)
+    assert report["tokens"] == 6
+    assert report["notes"] == count(gdn, QWEN35, [6])["notes"] + notes
+
+
 def test_equal_rows_all_count(gdn):
     one, other = count(gdn, QWEN35, [40, 7], [(8, 8)]), count(gdn, QWEN35, [40, 7])
     report = count_file(gdn, "40,7,8x8\n40,7\n" * 2 + "40,7,8x8\n")
@@ -294,6 +321,7 @@ def test_equal_rows_all_count(gdn):
     ("text", "naming"),
     [
         ("length\n\n-5\n", "rows.txt: line 3: the length -5 is negative"),
+        ("\u22125\n6\n", "line 1: '\u22125'"),
         ("5\r\n12a\r\n", "line 2: '12a' is not a whole number"),
         ("5\nnan\n", "line 2: 'nan'"),
         ("length\nn/a\n5\n", "line 2: 'n/a'"),
@@ -392,8 +420,9 @@ def test_a_bad_field_is_named_with_its_path(gdn, path, value, naming):
         (json.dumps(text_model("mixtral", DENSE | EXPERTS, num_experts_per_tok=6)), "1 to 5"),
         (json.dumps(text_model("llama4_text", LLAMA4, no_rope_layers=[1])), "no_rope_layers"),
         (json.dumps(text_model("llama", head_dim=2**24)), "the ops cannot hold"),
+        (json.dumps(text_model("gemma3")), "has the 'model_type' \"gemma3_text\""),
     ],
-    ids=["cut", "empty", "list", "deep", "experts", "short-list", "huge"],
+    ids=["cut", "empty", "list", "deep", "experts", "short-list", "huge", "flat"],
 )
 def test_a_bad_config_is_refused(gdn, text, naming):
     (gdn.folder / "config.json").write_text(text)

@@ -89,6 +89,7 @@ TEXT_MODELS = {
     ),
     "qwen3-next": text_model("qwen3_next", NEXT, full_attention_interval=2, mlp_only_layers=[1]),
     "qwen3-next-defaults": text_model("qwen3_next", DENSE | QWEN_EXPERTS, HEADS),
+    "qwen3-next-no-alias": text_model("qwen3_next", NEXT, num_local_experts=7),
     "qwen3-next-no-experts": text_model("qwen3_next", NEXT, num_experts=0),
     "qwen3.5-defaults": text_model("qwen3_5_text", WIDE, HEADS),
     "qwen3.5-layer-types": text_model(

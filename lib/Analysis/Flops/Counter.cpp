@@ -64,10 +64,11 @@ static int64_t getElementBytes(Value value) {
 }
 
 Formula Counter::unknown(StringRef property, Value value) {
-  Operation *op = value.getDefiningOp();
+  auto argument = dyn_cast<BlockArgument>(value);
   std::string what =
-      op ? "a result of " + describe(op)
-         : "an argument of " + describe(value.getParentBlock()->getParentOp());
+      argument ? "argument " + std::to_string(argument.getArgNumber()) +
+                     " of " + describe(argument.getOwner()->getParentOp())
+               : "a result of " + describe(value.getDefiningOp());
   return atoms.unknown("the " + property.str() + " of " + what +
                        " cannot be derived");
 }

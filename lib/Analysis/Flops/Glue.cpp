@@ -48,10 +48,28 @@ MaybeInteger computeTruth(Atoms &atoms, Operation *op, const Formula &a,
   return std::nullopt;
 }
 
-/// Sizes are far from wrapping around, so unsigned division is as signed.
+/// Formulas do not wrap around. Sizes are taken to fit 32 bits and more, but
+/// constants can be checked.
+bool mayWrap(const Formula &value, Type type) {
+  if (type.isIndex() || type.isInteger(1))
+    return false;
+  unsigned bits = std::min(type.getIntOrFloatBitWidth(), 64U);
+  std::optional<Count> constant = value.getConstant();
+  return constant ? *constant < llvm::minIntN(bits) ||
+                        *constant > llvm::maxIntN(bits)
+                  : bits < 32;
+}
+
+/// Sizes are not negative, so their unsigned division is as signed.
 MaybeInteger computeNumber(Atoms &atoms, Operation *op, const Formula &a,
                            const Formula &b) {
   using namespace arith;
+  auto isNegative = [](const Formula &value) {
+    return value.getConstant().value_or(Count(0)) < 0;
+  };
+  if (isa<DivUIOp, RemUIOp, CeilDivUIOp>(op) &&
+      (isNegative(a) || isNegative(b)))
+    return std::nullopt;
   return TypeSwitch<Operation *, MaybeInteger>(op)
       .Case([&](AddIOp) { return a + b; })
       .Case([&](SubIOp) { return a - b; })
@@ -103,7 +121,8 @@ MaybeInteger computeInteger(Operation *op, Counter &counter) {
 struct Glue {
   void followArithmetic(Operation *op) {
     if (op->getNumResults() == 1 && op->getResult(0).getType().isIntOrIndex()) {
-      if (MaybeInteger integer = computeInteger(op, counter))
+      MaybeInteger integer = computeInteger(op, counter);
+      if (integer && !mayWrap(*integer, op->getResult(0).getType()))
         counter.setInteger(op->getResult(0), *integer);
     } else if (op->getNumOperands() > 0) {
       // Only the condition of a select can be a scalar among tensors.

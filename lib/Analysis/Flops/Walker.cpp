@@ -162,10 +162,15 @@ static bool forgetChanges(Facts &carried, const Facts &next) {
 /// A carried value may start to need a gradient only after some iterations, so
 /// the first ones are counted one by one until the needs settle.
 Outcome Walker::walkLoop(scf::ForOp loop) {
-  Formula first = counter.getInteger(loop.getLowerBound());
-  Formula step = counter.getInteger(loop.getStep());
-  Formula trips =
-      atoms.ceilDiv(counter.getInteger(loop.getUpperBound()) - first, step);
+  auto read = [&](Value bound) {
+    Formula value = counter.getInteger(bound);
+    if (!loop.getUnsignedCmp())
+      return value;
+    return atoms.checkNonnegative(
+        value, describe(loop) + " has an unsigned bound with its top bit set");
+  };
+  Formula first = read(loop.getLowerBound()), step = read(loop.getStep());
+  Formula trips = atoms.ceilDiv(read(loop.getUpperBound()) - first, step);
   Outcome outcome{{}, getFacts(loop.getInitArgs())};
   Facts &carried = outcome.results;
 

@@ -110,6 +110,8 @@ public:
 
   /// The names of those that hold something else, such as an index.
   std::vector<std::string> ignoredNames;
+  /// The names of those that are read as lengths.
+  std::vector<std::string> lengthNames;
 
 private:
   char delimiter = ' ';
@@ -142,6 +144,8 @@ Columns::Columns(StringRef header) {
                             : index.match(name));
     if (isIgnored.back())
       ignoredNames.push_back("'" + name.str() + "'");
+    else if (!images.match(name))
+      lengthNames.push_back("'" + name.str() + "'");
   }
 }
 
@@ -192,6 +196,7 @@ static bool isHeading(StringRef line, ArrayRef<StringRef> above,
                       const Columns &columns) {
   // pandas heads an index and an unnamed column with ",0".
   StringRef first = line.drop_while(isSeparator).ltrim("+-.");
+  first.consume_front("\u2212"); // The typeset minus.
   if (line != ",0" && !first.empty() && llvm::isDigit(first[0]))
     return false;
   // A row may start with a name in a column that is not read.
@@ -203,13 +208,19 @@ static bool isHeading(StringRef line, ArrayRef<StringRef> above,
          !speaksOfLengths(above.back());
 }
 
+/// Any other heading may be a first row that is spoilt, such as "nan".
+static bool isPlainHeader(StringRef line) {
+  return speaksOfLengths(line) && llvm::none_of(line, llvm::isDigit);
+}
+
 llvm::Expected<RowsFile> RowsFile::parse(StringRef text) {
   RowsFile file;
   Columns columns;
   Cells headings;
   for (int64_t number = 1; !text.empty(); ++number) {
     StringRef line = takeLine(text).trim(' ');
-    if (llvm::all_of(line, isSeparator) || line.take_front(2).rtrim() == "#")
+    if (llvm::all_of(line, isSeparator) ||
+        line.ltrim().take_front(2).rtrim() == "#")
       continue;
     if (file.rows.empty() && isHeading(line, headings, columns)) {
       headings.push_back(line);
@@ -230,6 +241,13 @@ llvm::Expected<RowsFile> RowsFile::parse(StringRef text) {
     file.notes.push_back(
         formatv("the {0} lines up to '{1}' are taken as headers",
                 headings.size(), headings.back()));
+  else if (!headings.empty() && !isPlainHeader(headings[0]))
+    file.notes.push_back(
+        formatv("the line '{0}' is taken as a header", headings[0]));
+  // They may be the parts of one, or its limit: "tokens,image_tokens".
+  if (columns.lengthNames.size() > 1)
+    file.notes.push_back("each of these columns is read as a document: " +
+                         llvm::join(columns.lengthNames, ", "));
   if (!columns.ignoredNames.empty())
     file.notes.push_back("these columns are not read as lengths: " +
                          llvm::join(columns.ignoredNames, ", "));

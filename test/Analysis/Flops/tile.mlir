@@ -49,7 +49,7 @@ func.func @products() {
 // CHECK-LABEL: @checked_edges
 //       CHECK:   executed: [[#mul(8192, 6)]]{{$}}
 // CHECK-LABEL: @any_edges
-//       CHECK:   executed: unknown, because the elements of an argument of 'tile.kernel' at {{.*}} cannot be derived
+//       CHECK:   executed: unknown, because the elements of argument {{[0-9]+}} of 'tile.kernel' at {{.*}} cannot be derived
 tile.kernel @walk(%edges: memref<?xi64>) {
   %c0 = arith.constant 0 : index
   %c16 = arith.constant 16 : index

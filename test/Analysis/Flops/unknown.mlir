@@ -61,6 +61,61 @@ func.func @bound_from_data(%x: !x, %w: !w, %float: f32) {
   return
 }
 
+func.func private @repeat(%x: !x, %w: !w, %n: i8) {
+  %c0 = arith.constant 0 : i8
+  %c1 = arith.constant 1 : i8
+  scf.for unsigned %i = %c0 to %n step %c1 : i8 {
+    func.call @layer(%x, %w) : (!x, !w) -> !x
+  }
+  return
+}
+
+// CHECK-LABEL: @narrow_bound
+//       CHECK:   forward: 600{{$}}
+func.func @narrow_bound(%x: !x, %w: !w) {
+  %wide = arith.constant 100 : i32
+  %n = arith.trunci %wide : i32 to i8
+  call @repeat(%x, %w, %n) : (!x, !w, i8) -> ()
+  return
+}
+
+// CHECK-LABEL: @unsigned_bound
+//       CHECK:   forward: unknown, because 'scf.for' at {{.*}} has an unsigned bound with its top bit set
+func.func @unsigned_bound(%x: !x, %w: !w) {
+  %n = arith.constant 200 : i8
+  call @repeat(%x, %w, %n) : (!x, !w, i8) -> ()
+  return
+}
+
+// CHECK-LABEL: @unsigned_quotient
+//       CHECK:   forward: unknown, because the value of a result of 'arith.divui'
+func.func @unsigned_quotient(%x: !x, %w: !w) {
+  %c100 = arith.constant 100 : i8
+  %c200 = arith.constant 200 : i8
+  %n = arith.divui %c200, %c100 : i8
+  call @repeat(%x, %w, %n) : (!x, !w, i8) -> ()
+  return
+}
+
+// CHECK-LABEL: @wrapped_constant
+//       CHECK:   forward: unknown, because the value of a result of 'arith.trunci'
+func.func @wrapped_constant(%x: !x, %w: !w) {
+  %wide = arith.constant 259 : i32
+  %n = arith.trunci %wide : i32 to i8
+  call @repeat(%x, %w, %n) : (!x, !w, i8) -> ()
+  return
+}
+
+// CHECK-LABEL: @wrapped_size
+//       CHECK:   forward: unknown, because the value of a result of 'arith.index_cast'
+func.func @wrapped_size(%x: !x, %w: !w) {
+  %c1 = arith.constant 1 : index
+  %tokens = tensor.dim %x, %c1 : !x
+  %n = arith.index_cast %tokens : index to i8
+  call @repeat(%x, %w, %n) : (!x, !w, i8) -> ()
+  return
+}
+
 // An unknown does no harm where it multiplies nothing, or nothing hangs on it.
 // CHECK-LABEL: @harmless_unknowns
 //       CHECK:   forward: 6{{$}}
@@ -85,7 +140,7 @@ func.func @harmless_unknowns(%x: !x, %w: !w, %n: index, %flag: i1) {
 }
 
 // CHECK-LABEL: @growing_tensor
-//       CHECK:   forward: unknown, because the size of an argument of 'scf.for' at {{.*}} cannot be derived
+//       CHECK:   forward: unknown, because the size of argument 1 of 'scf.for' at {{.*}} cannot be derived
 func.func @growing_tensor(%x: !x, %w: !w) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
