@@ -17,6 +17,8 @@
 #ifndef GDN_JIT_H
 #define GDN_JIT_H
 
+#include "gdn/Operators.h"
+
 #include <dlpack/dlpack.h>
 
 #include <array>
@@ -30,8 +32,6 @@
 #include <string>
 #include <string_view>
 #include <vector>
-
-#define GDN_API __attribute__((visibility("default")))
 
 namespace gdn {
 
@@ -68,14 +68,6 @@ private:
 //===----------------------------------------------------------------------===//
 // Tensors
 //===----------------------------------------------------------------------===//
-
-enum class DType : uint8_t { F32, BF16, F16, I32, I64 };
-
-/// "f32", "bf16", "f16", "i32" or "i64".
-GDN_API const char *getName(DType type);
-GDN_API size_t getByteSize(DType type);
-GDN_API DLDataType toDLPack(DType type);
-GDN_API std::optional<DType> fromDLPack(DLDataType type);
 
 /// A size that each call chooses.
 inline constexpr int64_t kDynamicSize = -1;
@@ -147,140 +139,6 @@ struct RunCost {
   /// Each byte of the inputs and results that the run needs, counted once.
   Quantity leastBytes;
 };
-
-//===----------------------------------------------------------------------===//
-// Operators
-//===----------------------------------------------------------------------===//
-
-/// Overrides the compiler's table; see `#gdn.schedule`.
-struct Tiling {
-  /// "simd" or "mma".
-  std::string kind;
-  int64_t chunk = 0, slice = 0, stages = 0;
-};
-
-/// `gdn.causal_conv1d`, for any batch size, length and number of sequences. An
-/// optional tensor is present if its type is set.
-///
-/// Inputs: x [B, T, D], weight [D, W], bias [D], initial_state [N, D, S],
-/// cu_seqlens [N + 1]. Results: y [B, T, D], final_state [N, D, S].
-struct CausalConv1d {
-  int64_t channels = 0;
-  int64_t width = 4;
-  /// Of x and y.
-  DType dtype = DType::BF16;
-  /// Defaults to `dtype`.
-  std::optional<DType> weightType;
-  std::optional<DType> biasType;
-  std::optional<DType> initialStateType;
-  std::optional<DType> finalStateType;
-  std::optional<DType> cuSeqlensType;
-  /// S. Zero means `width - 1`.
-  int64_t stateLength = 0;
-  bool silu = false;
-  bool deterministic = true;
-  std::optional<Tiling> tiling;
-};
-
-/// `gdn.chunk_gated_delta_rule`, for any batch size, length and number of
-/// sequences. An optional tensor is present if its type is set.
-///
-/// Inputs: q and k [B, T, H, K], v [B, T, HV, V], g and beta [B, T, HV], scale,
-/// A_log and dt_bias [HV], initial_state [N, HV, K, V], cu_seqlens [N + 1].
-/// Results: o [B, T, HV, V], final_state [N, HV, K, V] in f32.
-struct ChunkGatedDeltaRule {
-  int64_t keyHeads = 0;
-  int64_t valueHeads = 0;
-  int64_t keySize = 0;
-  int64_t valueSize = 0;
-  /// Of q, k, v and o.
-  DType dtype = DType::BF16;
-  DType gateType = DType::F32;
-  /// Defaults to `dtype`.
-  std::optional<DType> betaType;
-  /// Whether `scale` is an input. If not, it is K^-1/2.
-  bool hasScale = false;
-  std::optional<DType> aLogType;
-  std::optional<DType> dtBiasType;
-  std::optional<DType> initialStateType;
-  std::optional<DType> cuSeqlensType;
-  bool hasFinalState = false;
-  bool qkL2Norm = false;
-  bool betaSigmoid = false;
-  bool allowNegEigval = false;
-  /// States are [N, HV, V, K].
-  bool stateVFirst = false;
-  bool deterministic = true;
-  std::optional<Tiling> tiling;
-};
-
-/// `gdn.causal_conv1d_backward`.
-///
-/// Inputs: those of `forward`, then dy, and dfinal_state if `forward` has a
-/// final state. Results: dx, dweight, dbias and dinitial_state, each if it is
-/// wanted and `forward` has that input. The others are not computed.
-struct CausalConv1dBackward {
-  CausalConv1d forward;
-  bool wantsX = true;
-  bool wantsWeight = true;
-  bool wantsBias = true;
-  bool wantsInitialState = true;
-  /// That of `forward` is for the forward kernels alone.
-  std::optional<Tiling> tiling;
-};
-
-/// `gdn.gated_delta_rule_backward`, for the chunked and the recurrent form.
-///
-/// Inputs: those of `forward`, then do, and dfinal_state if `forward` has a
-/// final state. Results: dq, dk, dv, dg, dbeta, dA_log, ddt_bias and
-/// dinitial_state, each if it is wanted and `forward` has that input. The
-/// others are not computed.
-struct GatedDeltaRuleBackward {
-  ChunkGatedDeltaRule forward;
-  bool wantsQ = true;
-  bool wantsK = true;
-  bool wantsV = true;
-  bool wantsG = true;
-  bool wantsBeta = true;
-  bool wantsALog = true;
-  bool wantsDtBias = true;
-  bool wantsInitialState = true;
-  /// That of `forward` is for the forward kernels alone.
-  std::optional<Tiling> tiling;
-};
-
-/// `gdn.causal_conv1d_update`.
-///
-/// Inputs: those of `conv`, then pool [P, D, S], which is changed in place,
-/// slots [N] and positions [N]. Result: y.
-struct CausalConv1dUpdate {
-  /// With neither an initial nor a final state.
-  CausalConv1d conv;
-  /// Defaults to `conv.dtype`.
-  std::optional<DType> poolType;
-  std::optional<DType> slotsType;
-  /// With positions, each state is a ring.
-  std::optional<DType> positionsType;
-};
-
-/// `gdn.recurrent_gated_delta_rule`.
-///
-/// Inputs: those of `rule`, then pool [P, HV, K, V], which is changed in place,
-/// and slots [N]. Results: those of `rule`.
-struct RecurrentGatedDeltaRule {
-  ChunkGatedDeltaRule rule;
-  /// A pool takes the place of the initial and the final state.
-  std::optional<DType> poolType;
-  std::optional<DType> slotsType;
-};
-
-/// The IR text of a program that holds this one operator.
-GDN_API std::string toIR(const CausalConv1d &op);
-GDN_API std::string toIR(const ChunkGatedDeltaRule &op);
-GDN_API std::string toIR(const CausalConv1dBackward &op);
-GDN_API std::string toIR(const GatedDeltaRuleBackward &op);
-GDN_API std::string toIR(const CausalConv1dUpdate &op);
-GDN_API std::string toIR(const RecurrentGatedDeltaRule &op);
 
 //===----------------------------------------------------------------------===//
 // Programs
@@ -467,6 +325,14 @@ public:
   Program compile(const CausalConv1dUpdate &op,
                   const CompileOptions &options = {}) const;
   Program compile(const RecurrentGatedDeltaRule &op,
+                  const CompileOptions &options = {}) const;
+  Program compile(const DeltaRuleSummary &op,
+                  const CompileOptions &options = {}) const;
+  Program compile(const DeltaRuleSummaryBackward &op,
+                  const CompileOptions &options = {}) const;
+  Program compile(const DeltaRuleFold &op,
+                  const CompileOptions &options = {}) const;
+  Program compile(const RoundLimbs &op,
                   const CompileOptions &options = {}) const;
 
   /// Compiles into the cache with no device, and ignores `options.device`.

@@ -14,6 +14,10 @@ static std::string getType(StringRef shape, DType dtype,
   return formatv("{0}<{1}x{2}>", kind, shape, getName(dtype));
 }
 
+std::string FunctionWriter::getSavedType(StringRef shape) const {
+  return formatv("tensor<{0}xf32, #gdn.determinism<{1}>>", shape, mode);
+}
+
 const FunctionWriter::Value *
 FunctionWriter::findArgument(StringRef argument) const {
   auto found = std::ranges::find(arguments, argument.str(), &Value::name);
@@ -25,6 +29,11 @@ void FunctionWriter::addOperand(StringRef operand, StringRef shape,
   operands.push_back("%" + operand.str());
   operandTypes.push_back(getType(shape, dtype));
   arguments.push_back({operand.str(), operandTypes.back()});
+}
+
+void FunctionWriter::addSavedOperand(StringRef operand, StringRef shape) {
+  addOperand(operand, shape, DType::F32);
+  arguments.back().type = operandTypes.back() = getSavedType(shape);
 }
 
 void FunctionWriter::addLike(StringRef operand, StringRef model) {
@@ -91,6 +100,24 @@ void FunctionWriter::addResultLike(StringRef result, StringRef model,
     returned.push_back({result.str(), argument->type});
 }
 
+void FunctionWriter::addLimbsLike(StringRef result, StringRef model,
+                                  bool isReturned) {
+  addResultLike(result, model, isReturned);
+  if (!isReturned || !findArgument(model))
+    return;
+  std::string &type = returned.back().type;
+  StringRef shape = StringRef(type).split('<').second.rsplit('x').first;
+  type = getType(("11x" + shape).str(), DType::I64);
+}
+
+void FunctionWriter::addSavedResult(StringRef result, StringRef shape,
+                                    bool isReturned) {
+  results.push_back("%" + result.str());
+  resultTypes.push_back(getSavedType(shape));
+  if (isReturned)
+    returned.push_back({result.str(), resultTypes.back()});
+}
+
 std::string FunctionWriter::finish() const {
   auto list = [](const Texts &texts) { return llvm::join(texts, ", "); };
   auto spell = [](const std::vector<Value> &values, StringRef separator,
@@ -107,8 +134,10 @@ std::string FunctionWriter::finish() const {
      << ")\n    -> (" << spell(returned, ", ", "{1} {{tile.name = \"{0}\"}")
      << ") {\n";
   os << "  " << list(results) << " = gdn." << name << " #gdn.determinism<"
-     << (deterministic ? "det" : "nondet") << "> " << list(operands)
-     << keywords;
+     << mode;
+  if (segment != 0)
+    os << ", segment = " << segment;
+  os << "> " << list(operands) << keywords;
   if (!attributes.empty())
     os << "\n      {" << list(attributes) << "}";
   os << "\n      : " << list(operandTypes) << "\n";

@@ -13,10 +13,12 @@ namespace gdn {
 /// is as in "?x?x128".
 class FunctionWriter {
 public:
-  FunctionWriter(llvm::StringRef name, bool deterministic)
-      : name(name), deterministic(deterministic) {}
+  FunctionWriter(llvm::StringRef name, bool deterministic, int64_t segment = 0)
+      : name(name), mode(deterministic ? "det" : "nondet"), segment(segment) {}
 
   void addOperand(llvm::StringRef operand, llvm::StringRef shape, DType dtype);
+  /// An f32 operand whose type carries the mode.
+  void addSavedOperand(llvm::StringRef operand, llvm::StringRef shape);
   /// An operand whose type the op's syntax leaves out.
   void addLike(llvm::StringRef operand, llvm::StringRef model);
   /// Does nothing without a type. The op's keyword defaults to the argument's
@@ -34,6 +36,12 @@ public:
   /// no argument called `model`.
   void addResultLike(llvm::StringRef result, llvm::StringRef model,
                      bool isReturned = true);
+  /// The same for the limbs of the gradient of `model`.
+  void addLimbsLike(llvm::StringRef result, llvm::StringRef model,
+                    bool isReturned);
+  /// An f32 result whose type carries the mode.
+  void addSavedResult(llvm::StringRef result, llvm::StringRef shape,
+                      bool isReturned = true);
   bool returnsNothing() const { return returned.empty(); }
 
   std::string finish() const;
@@ -44,11 +52,13 @@ private:
   };
   using Texts = std::vector<std::string>;
 
+  std::string getSavedType(llvm::StringRef shape) const;
   const Value *findArgument(llvm::StringRef argument) const;
   void addKeyword(llvm::StringRef keyword, Value argument);
 
   llvm::StringRef name;
-  bool deterministic;
+  llvm::StringRef mode;
+  int64_t segment;
   std::vector<Value> arguments, returned;
   Texts operands, operandTypes, attributes, results, resultTypes;
   std::string keywords;

@@ -181,6 +181,26 @@ Program Jit::compile(const RecurrentGatedDeltaRule &op,
   return valueOrThrow(impl->compileOperator(op, options));
 }
 
+Program Jit::compile(const DeltaRuleSummary &op,
+                     const CompileOptions &options) const {
+  return valueOrThrow(impl->compileOperator(op, options));
+}
+
+Program Jit::compile(const DeltaRuleSummaryBackward &op,
+                     const CompileOptions &options) const {
+  return valueOrThrow(impl->compileOperator(op, options));
+}
+
+Program Jit::compile(const DeltaRuleFold &op,
+                     const CompileOptions &options) const {
+  return valueOrThrow(impl->compileOperator(op, options));
+}
+
+Program Jit::compile(const RoundLimbs &op,
+                     const CompileOptions &options) const {
+  return valueOrThrow(impl->compileOperator(op, options));
+}
+
 Precompiled Jit::precompile(std::string_view ir, std::string_view target,
                             const CompileOptions &options) const {
   return valueOrThrow(impl->precompile(ir, target, options));

@@ -25,13 +25,22 @@ static std::string getTokenShape(bool packed, Sizes... rest) {
           ("x" + std::to_string(rest)));
 }
 
-/// `gradients` holds each variable's name, and whether its gradient is wanted.
-static std::string
-finishBackward(FunctionWriter &writer, const std::optional<Tiling> &tiling,
-               std::initializer_list<std::pair<StringRef, bool>> gradients) {
-  writer.addTiling(tiling);
-  for (auto [variable, isWanted] : gradients)
-    writer.addResultLike("d" + variable.str(), variable, isWanted);
+namespace {
+struct Gradient {
+  StringRef variable;
+  bool isWanted, asLimbs = false;
+};
+} // namespace
+
+static std::string finishBackward(FunctionWriter &writer, const auto &op,
+                                  std::initializer_list<Gradient> gradients) {
+  writer.addFlag("limbs", op.limbs);
+  writer.addTiling(op.tiling);
+  for (auto [variable, isWanted, asLimbs] : gradients)
+    if (asLimbs)
+      writer.addLimbsLike("d" + variable.str(), variable, isWanted);
+    else
+      writer.addResultLike("d" + variable.str(), variable, isWanted);
   if (writer.returnsNothing())
     throw Error(ErrorKind::InvalidArgument,
                 "a backward must want the gradient of at least one input that "
@@ -84,10 +93,10 @@ std::string gdn::toIR(const CausalConv1dBackward &op) {
   writer.addLike("dy", "x");
   writer.addOptional("dfinal_state", getStateShape(op.forward),
                      op.forward.finalStateType, "d_final_state");
-  return finishBackward(writer, op.tiling,
+  return finishBackward(writer, op,
                         {{"x", op.wantsX},
-                         {"weight", op.wantsWeight},
-                         {"bias", op.wantsBias},
+                         {"weight", op.wantsWeight, op.limbs},
+                         {"bias", op.wantsBias, op.limbs},
                          {"initial_state", op.wantsInitialState}});
 }
 
@@ -109,7 +118,7 @@ std::string gdn::toIR(const CausalConv1dUpdate &op) {
 // Gated delta rule
 //===----------------------------------------------------------------------===//
 
-static std::string getStateShape(const ChunkGatedDeltaRule &op) {
+static std::string getStateShape(const auto &op) {
   return formatv(op.stateVFirst ? "?x{0}x{2}x{1}" : "?x{0}x{1}x{2}",
                  op.valueHeads, op.keySize, op.valueSize);
 }
@@ -130,7 +139,7 @@ static FunctionWriter start(StringRef name, const ChunkGatedDeltaRule &op) {
   std::string gates = getTokenShape(packed, op.valueHeads);
   std::string heads = std::to_string(op.valueHeads);
 
-  FunctionWriter writer(name, op.deterministic);
+  FunctionWriter writer(name, op.deterministic, op.segment);
   writer.addOperand("q", keys, op.dtype);
   writer.addOperand("k", keys, op.dtype);
   writer.addOperand("v", getOutputShape(op), op.dtype);
@@ -170,21 +179,81 @@ std::string gdn::toIR(const RecurrentGatedDeltaRule &op) {
   return finishForward(std::move(writer), op.rule);
 }
 
-std::string gdn::toIR(const GatedDeltaRuleBackward &op) {
-  FunctionWriter writer = start("gated_delta_rule_backward", op.forward);
+static FunctionWriter startBackward(StringRef name,
+                                    const ChunkGatedDeltaRule &forward) {
+  FunctionWriter writer = start(name, forward);
   writer.addLike("do", "v");
-  if (op.forward.hasFinalState)
-    writer.addOptional("dfinal_state", getStateShape(op.forward), DType::F32,
+  if (forward.hasFinalState)
+    writer.addOptional("dfinal_state", getStateShape(forward), DType::F32,
                        "d_final_state");
-  return finishBackward(writer, op.tiling,
+  return writer;
+}
+
+std::string gdn::toIR(const GatedDeltaRuleBackward &op) {
+  FunctionWriter writer =
+      startBackward("gated_delta_rule_backward", op.forward);
+  return finishBackward(writer, op,
                         {{"q", op.wantsQ},
                          {"k", op.wantsK},
                          {"v", op.wantsV},
                          {"g", op.wantsG},
                          {"beta", op.wantsBeta},
-                         {"A_log", op.wantsALog},
-                         {"dt_bias", op.wantsDtBias},
+                         {"A_log", op.wantsALog, op.limbs},
+                         {"dt_bias", op.wantsDtBias, op.limbs},
                          {"initial_state", op.wantsInitialState}});
+}
+
+//===----------------------------------------------------------------------===//
+// The stages of context parallelism
+//===----------------------------------------------------------------------===//
+
+static std::string getTransitionShape(const auto &op) {
+  return formatv("?x{0}x{1}x{1}", op.valueHeads, op.keySize);
+}
+
+std::string gdn::toIR(const DeltaRuleSummary &op) {
+  FunctionWriter writer = start("delta_rule_summary", op.rule);
+  writer.addTiling(op.rule.tiling);
+  writer.addSavedResult("transition", getTransitionShape(op.rule),
+                        op.wantsTransition);
+  writer.addSavedResult("state", getStateShape(op.rule));
+  return writer.finish();
+}
+
+std::string gdn::toIR(const DeltaRuleSummaryBackward &op) {
+  FunctionWriter writer =
+      startBackward("delta_rule_summary_backward", op.forward);
+  writer.addTiling(op.tiling);
+  writer.addSavedResult("dstate", getStateShape(op.forward));
+  return writer.finish();
+}
+
+std::string gdn::toIR(const DeltaRuleFold &op) {
+  requirePositive("valueHeads", op.valueHeads);
+  requirePositive("keySize", op.keySize);
+  requirePositive("valueSize", op.valueSize);
+  std::string batch = op.cuSeqlensType ? "1x" : "?x";
+
+  FunctionWriter writer("delta_rule_fold", op.deterministic);
+  writer.addSavedOperand("summaries", batch + getStateShape(op));
+  writer.addSavedOperand("transitions", batch + getTransitionShape(op));
+  writer.addOptional("initial_state", getStateShape(op), op.initialStateType);
+  writer.addOptional("cu_seqlens", "?", op.cuSeqlensType);
+  writer.addFlag("reverse", op.reverse);
+  writer.addFlag("state_v_first", op.stateVFirst);
+  writer.addResultLike("states", "summaries");
+  return writer.finish();
+}
+
+std::string gdn::toIR(const RoundLimbs &op) {
+  return formatv(R"(func.func @round_limbs(%limbs: {0} {{tile.name = "limbs"})
+    -> ({1} {{tile.name = "sum"}) {{
+  %sum = gdn.round_limbs %limbs : {0} -> {1}
+  return %sum : {1}
+}
+)",
+                 "tensor<11x?xi64>",
+                 formatv("tensor<?x{0}>", getName(op.dtype)).str());
 }
 
 //===----------------------------------------------------------------------===//
@@ -224,10 +293,10 @@ static auto getMembers(const CausalConv1d &op, auto... others) {
 static auto getMembers(const ChunkGatedDeltaRule &op, auto... others) {
   const auto &[h, hv, k, v, dtype, gate, beta, scale, aLog, dtBias,
                initialState, boundaries, finalState, norm, sigmoid, negative,
-               vFirst, deterministic, tiling] = op;
+               vFirst, deterministic, tiling, segment] = op;
   return std::tuple(h, hv, k, v, dtype, gate, beta, scale, aLog, dtBias,
                     initialState, boundaries, finalState, norm, sigmoid,
-                    negative, vFirst, deterministic, others...);
+                    negative, vFirst, deterministic, segment, others...);
 }
 
 OperatorSignature gdn::getSignature(const CausalConv1d &op) {
@@ -239,14 +308,17 @@ OperatorSignature gdn::getSignature(const ChunkGatedDeltaRule &op) {
 }
 
 OperatorSignature gdn::getSignature(const CausalConv1dBackward &op) {
-  const auto &[forward, x, weight, bias, state, tiling] = op;
-  return makeSignature(2, tiling, getMembers(forward, x, weight, bias, state));
+  const auto &[forward, x, weight, bias, state, tiling, limbs] = op;
+  return makeSignature(2, tiling,
+                       getMembers(forward, x, weight, bias, state, limbs));
 }
 
 OperatorSignature gdn::getSignature(const GatedDeltaRuleBackward &op) {
-  const auto &[forward, q, k, v, g, beta, aLog, dtBias, state, tiling] = op;
+  const auto &[forward, q, k, v, g, beta, aLog, dtBias, state, tiling, limbs] =
+      op;
   return makeSignature(
-      3, tiling, getMembers(forward, q, k, v, g, beta, aLog, dtBias, state));
+      3, tiling,
+      getMembers(forward, q, k, v, g, beta, aLog, dtBias, state, limbs));
 }
 
 OperatorSignature gdn::getSignature(const CausalConv1dUpdate &op) {
@@ -258,4 +330,27 @@ OperatorSignature gdn::getSignature(const CausalConv1dUpdate &op) {
 OperatorSignature gdn::getSignature(const RecurrentGatedDeltaRule &op) {
   const auto &[rule, pool, slots] = op;
   return makeSignature(5, rule.tiling, getMembers(rule, pool, slots));
+}
+
+OperatorSignature gdn::getSignature(const DeltaRuleSummary &op) {
+  const auto &[rule, transition] = op;
+  return makeSignature(6, rule.tiling, getMembers(rule, transition));
+}
+
+OperatorSignature gdn::getSignature(const DeltaRuleSummaryBackward &op) {
+  const auto &[forward, tiling] = op;
+  return makeSignature(7, tiling, getMembers(forward));
+}
+
+OperatorSignature gdn::getSignature(const DeltaRuleFold &op) {
+  const auto &[hv, k, v, initialState, boundaries, reverse, vFirst,
+               deterministic] = op;
+  return makeSignature(8, std::nullopt,
+                       std::tuple(hv, k, v, initialState, boundaries, reverse,
+                                  vFirst, deterministic));
+}
+
+OperatorSignature gdn::getSignature(const RoundLimbs &op) {
+  const auto &[dtype] = op;
+  return makeSignature(9, std::nullopt, std::tuple(dtype));
 }

@@ -13,7 +13,7 @@ struct OperatorSignature {
   auto operator<=>(const OperatorSignature &) const = default;
 
   /// The first says which operator it is.
-  std::array<int64_t, 32> numbers = {};
+  std::array<int64_t, 36> numbers = {};
   std::optional<std::string> tilingKind;
 };
 
@@ -23,6 +23,10 @@ OperatorSignature getSignature(const CausalConv1dBackward &op);
 OperatorSignature getSignature(const GatedDeltaRuleBackward &op);
 OperatorSignature getSignature(const CausalConv1dUpdate &op);
 OperatorSignature getSignature(const RecurrentGatedDeltaRule &op);
+OperatorSignature getSignature(const DeltaRuleSummary &op);
+OperatorSignature getSignature(const DeltaRuleSummaryBackward &op);
+OperatorSignature getSignature(const DeltaRuleFold &op);
+OperatorSignature getSignature(const RoundLimbs &op);
 
 } // namespace gdn
 

@@ -112,13 +112,18 @@ static Roles getRoles(Operator op) {
     roles.perSequence = {rule.getInitialState()};
   }
   TypeSwitch<Operation *>(op)
-      .Case<CausalConv1dBackwardOp, GatedDeltaRuleBackwardOp>([&](auto typed) {
+      .Case<CausalConv1dBackwardOp, GatedDeltaRuleBackwardOp,
+            DeltaRuleSummaryBackwardOp>([&](auto typed) {
         roles.perToken.push_back(typed.getDOutput());
         roles.perSequence.push_back(typed.getDFinalState());
       })
       .Case<CausalConv1dUpdateOp, RecurrentGatedDeltaRuleOp>([&](auto typed) {
         roles.pool = typed.getPool();
         roles.slots = typed.getSlots();
+      })
+      .Case([&](DeltaRuleFoldOp typed) {
+        roles.perToken.push_back(typed.getTransitions());
+        roles.perSequence = {typed.getInitialState()};
       })
       .Case([&](AttentionOp typed) {
         roles.perKey = {typed.getK(), typed.getV()};

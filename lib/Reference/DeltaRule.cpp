@@ -1,4 +1,5 @@
-// The gated delta rule in either form, and its backward by the chain rule.
+// The gated delta rule in either form, its backward by the chain rule, and its
+// stages over segments.
 
 #include "Operators.h"
 
@@ -36,7 +37,7 @@ struct State {
     return product;
   }
   /// S += factor * outer(x, y)
-  void addOuter(double factor, const Vector &x, const Vector &y) {
+  void addOuter(double factor, ArrayRef<double> x, ArrayRef<double> y) {
     for (size_t i = 0; i < x.size(); ++i)
       addScaled({&values[i * y.size()], y.size()}, factor * x[i], y);
   }
@@ -48,7 +49,7 @@ struct State {
   Vector values;
 };
 
-/// The operands that all three ops have.
+/// The operands that the ops on tokens have.
 class Inputs {
 public:
   Inputs(DeltaRuleOperator op, const Environment &values)
@@ -306,4 +307,71 @@ void reference::compute(GatedDeltaRuleBackwardOp op, Environment &values) {
     if (op.getDtBias())
       gradients[6].add(dDtBias[n]);
   }
+}
+
+//===----------------------------------------------------------------------===//
+// The stages over segments
+//===----------------------------------------------------------------------===//
+
+void reference::compute(DeltaRuleSummaryOp op, Environment &values) {
+  Inputs inputs(op, values);
+  std::vector<Sequence> sequences = getSequences(op, values);
+  int64_t keys = op.getKeySize();
+  llvm::parallelFor(0, sequences.size() * inputs.heads, [&](int64_t task) {
+    int64_t n = task / inputs.heads, h = task % inputs.heads;
+    State state = inputs.readState(op.getInitialState(), n, h);
+    State transition{Vector(keys * keys)};
+    for (int64_t i = 0; i < keys; ++i)
+      transition.values[i * keys + i] = 1;
+    for (int64_t t = sequences[n].begin; t < sequences[n].end; ++t) {
+      Token token = inputs.activate(inputs.read(sequences[n].row, t, h), h);
+      advance(state, token);
+      token.v = Vector(keys);
+      advance(transition, token);
+    }
+    values.getView(op.getTransition())[n][h].write(transition.values);
+    inputs.getHead(values.getView(op.getState())[n], h).write(state.values);
+  });
+}
+
+void reference::compute(DeltaRuleSummaryBackwardOp op, Environment &values) {
+  Inputs inputs(op, values);
+  std::vector<Sequence> sequences = getSequences(op, values);
+  View dOutput = values.getView(op.getDOutput());
+  llvm::parallelFor(0, sequences.size() * inputs.heads, [&](int64_t task) {
+    int64_t n = task / inputs.heads, h = task % inputs.heads;
+    auto [row, begin, end] = sequences[n];
+    State dState = inputs.readState(op.getDFinalState(), n, h);
+    // The state's gradient does not depend on the state.
+    State any = inputs.readState({}, n, h);
+    for (int64_t t = end; t-- > begin;)
+      retreat(dState, any, inputs.activate(inputs.read(row, t, h), h),
+              times(inputs.scale, dOutput[row][t][h].read()));
+    inputs.getHead(values.getView(op.getDState())[n], h).write(dState.values);
+  });
+}
+
+void reference::compute(DeltaRuleFoldOp op, Environment &values) {
+  std::vector<Sequence> documents = getSequences(op, values);
+  int64_t heads = op.getValueHeads(), keys = op.getKeySize();
+  llvm::parallelFor(0, documents.size() * heads, [&](int64_t task) {
+    int64_t n = task / heads, h = task % heads;
+    auto [row, begin, end] = documents[n];
+    auto getHead = [&](const View &states) {
+      return op.getStateVFirst() ? states[h].transposed() : states[h];
+    };
+    State state{op.getInitialState()
+                    ? getHead(values.getView(op.getInitialState())[n]).read()
+                    : Vector(keys * op.getValueSize())};
+    for (int64_t step = 0; step < end - begin; ++step) {
+      int64_t t = op.getReverse() ? end - 1 - step : begin + step;
+      getHead(values.getView(op.getStates())[row][t]).write(state.values);
+      State next{getHead(values.getView(op.getSummaries())[row][t]).read()};
+      View m = values.getView(op.getTransitions())[row][t][h];
+      View columns = op.getReverse() ? m : m.transposed();
+      for (int64_t i = 0; step > 0 && i < keys; ++i)
+        next.addOuter(1, columns[i].read(), state.getRow(i, op.getValueSize()));
+      state = std::move(next);
+    }
+  });
 }

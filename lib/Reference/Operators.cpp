@@ -30,15 +30,17 @@ SmallVector<Extents> reference::getResultShapes(Operator op,
     return shapes;
 
   // A forward op gives an output for each token, and may give a state for each
-  // sequence.
+  // sequence. A summary gives states alone.
   for (Type type : op->getResultTypes())
     shapes.emplace_back(cast<ShapedType>(type).getShape());
   View input = values.getView(op->getOperand(0));
-  llvm::copy(input.getShape().take_front(2), shapes[0].begin());
-  if (shapes.size() > 1)
-    shapes[1][0] = op.getCuSeqlens()
-                       ? values.getView(op.getCuSeqlens()).getSize(0) - 1
-                       : input.getSize(0);
+  bool hasOutput = !isa<DeltaRuleSummaryOp, DeltaRuleSummaryBackwardOp>(*op);
+  if (hasOutput)
+    llvm::copy(input.getShape().take_front(2), shapes[0].begin());
+  for (Extents &states : llvm::drop_begin(shapes, hasOutput))
+    states[0] = op.getCuSeqlens()
+                    ? values.getView(op.getCuSeqlens()).getSize(0) - 1
+                    : input.getSize(0);
   return shapes;
 }
 

@@ -17,6 +17,9 @@ void compute(CausalConv1dBackwardOp op, Environment &values);
 void compute(ChunkGatedDeltaRuleOp op, Environment &values);
 void compute(RecurrentGatedDeltaRuleOp op, Environment &values);
 void compute(GatedDeltaRuleBackwardOp op, Environment &values);
+void compute(DeltaRuleSummaryOp op, Environment &values);
+void compute(DeltaRuleSummaryBackwardOp op, Environment &values);
+void compute(DeltaRuleFoldOp op, Environment &values);
 void compute(LinearOp op, Environment &values);
 void compute(AttentionOp op, Environment &values);
 

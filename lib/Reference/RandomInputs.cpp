@@ -196,6 +196,9 @@ llvm::Error RoleFiller::fillOperator(Operator op) {
       .Case<ConvOperator, LinearOp>([&](auto typed) {
         fillWeights(typed.getWeight(), typed.getBias(), 1);
       })
+      .Case([&](DeltaRuleFoldOp typed) {
+        setRowLengths(typed.getTransitions(), 1);
+      })
       .Case<DeltaRuleOperator, AttentionOp>([&](auto typed) { fill(typed); });
   TypeSwitch<Operation *>(op)
       .Case<CausalConv1dUpdateOp, RecurrentGatedDeltaRuleOp>(

@@ -38,7 +38,8 @@ struct Tolerance {
 } // namespace
 
 static Tolerance::Kind getKind(OpResult result) {
-  if (isa<CausalConv1dBackwardOp>(result.getOwner()))
+  if (isa<CausalConv1dBackwardOp, DeltaRuleSummaryBackwardOp>(
+          result.getOwner()))
     return Tolerance::Gradient;
   auto rule = dyn_cast<GatedDeltaRuleBackwardOp>(result.getOwner());
   if (!rule)
@@ -88,6 +89,8 @@ bool reference::canEvaluate(func::FuncOp function) {
 }
 
 static llvm::Error evaluateOperator(Operator op, Environment &values) {
+  if (op->hasAttr("limbs"))
+    return llvm::createStringError("an op with 'limbs' has no reference");
   for (auto [result, shape] :
        llvm::zip_equal(op->getResults(), getResultShapes(op, values)))
     if (llvm::Error error = values.allocate(result, shape))
@@ -95,7 +98,8 @@ static llvm::Error evaluateOperator(Operator op, Environment &values) {
   TypeSwitch<Operation *>(op)
       .Case<CausalConv1dOp, CausalConv1dUpdateOp, CausalConv1dBackwardOp,
             ChunkGatedDeltaRuleOp, RecurrentGatedDeltaRuleOp,
-            GatedDeltaRuleBackwardOp, LinearOp, AttentionOp>(
+            GatedDeltaRuleBackwardOp, DeltaRuleSummaryOp,
+            DeltaRuleSummaryBackwardOp, DeltaRuleFoldOp, LinearOp, AttentionOp>(
           [&](auto typed) { compute(typed, values); })
       .DefaultUnreachable("an operator without a reference");
   return llvm::Error::success();

@@ -215,6 +215,30 @@ struct GdnModel {
   }
 
   //===--------------------------------------------------------------------===//
+  // Ops that only share work out, and so add nothing to a model's count
+  //===--------------------------------------------------------------------===//
+
+  void countSummary(DeltaRuleOperator op) {
+    Sequences sequences(counter, op);
+    add(op, Kind::DeltaRule, 0, 0);
+    for (Value result : op->getResults())
+      counter.setSizes(result, sequences.count);
+  }
+
+  void count(DeltaRuleSummaryOp op) { countSummary(op); }
+  void count(DeltaRuleSummaryBackwardOp op) { countSummary(op); }
+
+  void count(DeltaRuleFoldOp op) {
+    Sequences documents(counter, op);
+    add(op, Kind::DeltaRule, 0, 0);
+    counter.setSizes(op.getStates(), {documents.batch, documents.length});
+  }
+
+  void count(RoundLimbsOp op) {
+    counter.setSizes(op.getOutput(), counter.getSize(op.getLimbs(), 1));
+  }
+
+  //===--------------------------------------------------------------------===//
   // Helpers
   //===--------------------------------------------------------------------===//
 

@@ -1,7 +1,7 @@
-// The chunked gated delta rule: one walk, from the first chunk to the last.
+// The chunked gated delta rule: a walk through each segment, from its state.
 
 #include "Algorithms.h"
-#include "DeltaRuleWalks.h"
+#include "SegmentStates.h"
 
 namespace gdn::build {
 
@@ -12,12 +12,13 @@ void lower(Host &host, const Sequences &sequences, ChunkGatedDeltaRuleOp op) {
   Memory finalState =
       host.allocateResult(op.getFinalState(), sequences.getCount());
   DeltaRuleWalks walks(host, sequences, inputs, op);
+  SegmentStates ends(host, sequences, inputs, walks, op);
+  ends.findStates();
 
   auto scan = [&](const Walk &walk) {
-    auto [sequence, head, slice] = walk;
-    Tile state = inputs.loadState(host.get(op.getInitialState()),
-                                  sequence.number, head, slice);
-    state = walks.forwards(sequence, state, [&](const Chunk &chunk, Tile z) {
+    auto [segment, head, slice] = walk;
+    Tile state = ends.loadState(walk);
+    state = walks.forwards(segment, state, [&](const Chunk &chunk, Tile z) {
       Step step = walks.getStep(chunk, head);
       Tile v = load(host.get(op.getV()), chunk.at(head, slice));
       Narrowed entering = step.narrow(z);
@@ -28,8 +29,7 @@ void lower(Host &host, const Sequences &sequences, ChunkGatedDeltaRuleOp op) {
       store(oT.t(), output, chunk.at(head, slice));
       return z;
     });
-    inputs.storeState(sequences.orNan(state), finalState, sequence.number, head,
-                      slice);
+    ends.storeAtEnd(walk, Side::After, state, finalState);
   };
   walks.launch(inputs.isOnCpu() ? "delta_rule" : "delta_rule_scan", scan,
                [&](const Walk &walk, const Chunk &chunk, Scalar fill) {

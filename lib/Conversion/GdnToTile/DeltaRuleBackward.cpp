@@ -9,7 +9,7 @@
 #include "DeltaRuleGradients.h"
 #include "DeltaRuleRecords.h"
 #include "DeltaRuleResults.h"
-#include "DeltaRuleWalks.h"
+#include "SegmentStates.h"
 
 using namespace mlir;
 
@@ -29,12 +29,17 @@ public:
         size(op.getScheduleAttr().getChunk()), inputs(host, sequences, op),
         results(host, sequences, inputs, op),
         walks(host, sequences, inputs, op),
+        ends(host, sequences, inputs, walks, op),
         fused(inputs.isOnCpu() && inputs.getSliceCount() == 1),
         spacing(fused ? kCheckpointTokens : size) {}
 
   void build() {
     sequences.requireSameTokens(op.getDOutput());
     sequences.requireOneEach(op.getDFinalState());
+    ends.findStates();
+    if (results.needStateGradients())
+      ends.findGradients(host.get(op.getDOutput()),
+                         host.get(op.getDFinalState()));
     if (results.needStates())
       launchForwards();
     if (fused)
@@ -78,17 +83,16 @@ private:
     states = makeRecord(Record::Kind::States, spacing);
     written = makeRecord(Record::Kind::Values, size);
     walks.launch("delta_rule_states", [&](const Walk &walk) {
-      auto [sequence, head, slice] = walk;
-      Tile initial = inputs.loadState(host.get(op.getInitialState()),
-                                      sequence.number, head, slice);
-      walks.forwards(sequence, initial, [&](const Chunk &chunk, Tile z) {
+      auto [segment, head, slice] = walk;
+      Tile initial = ends.loadState(walk);
+      walks.forwards(segment, initial, [&](const Chunk &chunk, Tile z) {
         Step step = walks.getStep(chunk, head);
         Narrowed entering = step.narrow(z);
         auto record = [&] {
-          states.put({sequence, chunk.position, spacing}, head, slice,
+          states.put({chunk.sequence, chunk.position, spacing}, head, slice,
                      entering);
         };
-        if (spacing == size)
+        if (spacing == chunk.size)
           record();
         else
           when(equal(chunk.position % spacing, 0), record);
@@ -111,9 +115,8 @@ private:
           nullptr,
       function_ref<void(const Chunk &, Index head, Scalar)> pad = nullptr) {
     auto scan = [&](const Walk &walk) {
-      auto [sequence, head, slice] = walk;
-      Tile dState = inputs.loadState(host.get(op.getDFinalState()),
-                                     sequence.number, head, slice);
+      auto [segment, head, slice] = walk;
+      Tile dState = ends.loadGradient(walk, host.get(op.getDFinalState()));
       auto retreat = [&](const Chunk &chunk, Tile dz) {
         Step step = walks.getStep(chunk, head);
         Tile dOutput = loadValues(op.getDOutput(), chunk, head, slice);
@@ -127,9 +130,8 @@ private:
         storeIfWanted(dvT.t(), results.v, chunk.at(head, slice));
         return step.carryBack(dz, dOutput, dvT);
       };
-      dState = walks.backwards(sequence, dState, retreat);
-      inputs.storeState(sequences.orNan(dState), results.initialState,
-                        sequence.number, head, slice);
+      dState = walks.backwards(segment, dState, retreat);
+      ends.storeAtEnd(walk, Side::Before, dState, results.initialState);
     };
     walks.launch("delta_rule_scan_back", scan,
                  [&](const Walk &walk, const Chunk &chunk, Scalar fill) {
@@ -146,7 +148,8 @@ private:
 
   /// The state before `chunk`, from the last one that was recorded.
   Tile replay(const Walk &walk, const Chunk &chunk) {
-    auto [sequence, head, slice] = walk;
+    auto [segment, head, slice] = walk;
+    const Sequence &sequence = segment.sequence;
     Index first = chunk.position / spacing * spacing;
     Tile recorded = states.get({sequence, first, spacing}, head, slice).values;
     return loop(first, chunk.position, size, recorded,
@@ -333,6 +336,7 @@ private:
   DeltaRuleInputs inputs;
   DeltaRuleResults results;
   DeltaRuleWalks walks;
+  SegmentStates ends;
   /// Whether chunks are differentiated during the second walk.
   bool fused;
   /// The tokens from one recorded state to the next.

@@ -6,6 +6,27 @@ using namespace mlir;
 
 namespace gdn::build {
 
+SmallVector<Subscript, 5> StoredState::locate(const Range &values,
+                                              const Range &keys) const {
+  SmallVector<Subscript, 5> subscripts(place.begin(), place.end());
+  subscripts.append({vFirst ? values : keys, vFirst ? keys : values});
+  return subscripts;
+}
+
+Tile StoredState::load(const Range &values, const Range &keys) const {
+  Builder &builder = place.front().getBuilder();
+  if (!memory)
+    return filled(builder, {values.size, keys.size}, builder.getF32Type(), 0.0);
+  Tile state = build::load(memory, locate(values, keys));
+  return (vFirst ? state : state.t()).toF32();
+}
+
+void StoredState::store(Tile state, const Range &values,
+                        const Range &keys) const {
+  if (memory)
+    build::store(vFirst ? state : state.t(), memory, locate(values, keys));
+}
+
 DeltaRuleInputs::DeltaRuleInputs(Host &host, const Sequences &sequences,
                                  DeltaRuleOperator op)
     : host(host), op(op), schedule(op.getScheduleAttr()),
@@ -97,23 +118,14 @@ Gates DeltaRuleInputs::getActivatedGates(const Chunk &chunk, Index head) const {
 
 Tile DeltaRuleInputs::loadState(Memory states, Index number, Index head,
                                 const Range &slice) const {
-  Builder &builder = host.getBuilder();
-  Range keys = getKeyColumns();
-  if (!states)
-    return filled(builder, {slice.size, keys.size}, builder.getF32Type(), 0.0);
-  if (op.getStateVFirst())
-    return load(states, {number, head, slice, keys}).toF32();
-  return load(states, {number, head, keys, slice}).t().toF32();
+  return StoredState{states, {number, head}, op.getStateVFirst()}.load(
+      slice, getKeyColumns());
 }
 
 void DeltaRuleInputs::storeState(Tile state, Memory states, Index number,
                                  Index head, const Range &slice) const {
-  if (!states)
-    return;
-  if (op.getStateVFirst())
-    store(state, states, {number, head, slice, getKeyColumns()});
-  else
-    store(state.t(), states, {number, head, getKeyColumns(), slice});
+  StoredState{states, {number, head}, op.getStateVFirst()}.store(
+      state, slice, getKeyColumns());
 }
 
 Tile inverseNorm(Tile x) {

@@ -17,6 +17,22 @@ struct Gates {
   Tile g, beta;
 };
 
+/// One state in a buffer of them. It moves as f32 [V, K], whatever its layout.
+struct StoredState {
+  /// An absent state is zero, and is not stored.
+  Tile load(const Range &values, const Range &keys) const;
+  void store(Tile state, const Range &values, const Range &keys) const;
+
+  Memory memory;
+  /// All subscripts but the last two.
+  llvm::SmallVector<Index, 3> place;
+  bool vFirst;
+
+private:
+  llvm::SmallVector<Subscript, 5> locate(const Range &values,
+                                         const Range &keys) const;
+};
+
 class DeltaRuleInputs {
 public:
   /// Requires the inputs' sizes to fit together.
@@ -49,8 +65,7 @@ public:
   /// The result is zero past the end of the sequence, and g has a floor.
   Gates getActivatedGates(const Chunk &chunk, Index head) const;
 
-  /// These move the rows `slice` of a state as [V, K], whatever its layout in
-  /// `states`. Absent states are zero, and are not stored.
+  /// These move the rows `slice` of a StoredState in an [N, HV, ...] buffer.
   Tile loadState(Memory states, Index number, Index head,
                  const Range &slice) const;
   void storeState(Tile state, Memory states, Index number, Index head,

@@ -12,7 +12,9 @@ DeltaRuleWalks::DeltaRuleWalks(Host &host, const Sequences &sequences,
                                const DeltaRuleInputs &inputs,
                                DeltaRuleOperator op)
     : host(host), sequences(sequences), inputs(inputs), op(op),
-      schedule(op.getScheduleAttr()) {
+      schedule(op.getScheduleAttr()),
+      segments(host, sequences, op,
+               op.getValueHeads() * inputs.getSliceCount()) {
   if (!inputs.isOnCpu())
     prepare();
 }
@@ -94,41 +96,42 @@ Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head) const {
 void DeltaRuleWalks::launch(
     StringRef name, function_ref<void(const Walk &)> body,
     function_ref<void(const Walk &, const Chunk &, Scalar)> padding) const {
-  auto program = [&] {
-    Walk walk{sequences.get(host.getProgramId(2)), host.getProgramId(1),
-              inputs.getValueColumns(host.getProgramId(0))};
+  auto program = [&](const Segment &segment, Index head, Index slice) {
+    Walk walk{segment, head, inputs.getValueColumns(slice)};
     auto pad = [&](Scalar fill) {
       int64_t size = schedule.getChunk();
-      loop(walk.sequence.length, size, [&](Index position) {
-        padding(walk, {walk.sequence, position, size}, fill);
+      loop(segment.end - segment.begin, size, [&](Index offset) {
+        padding(walk, {segment.sequence, segment.begin + offset, size}, fill);
       });
     };
     sequences.dispatch(
-        walk.sequence, [&] { body(walk); },
+        segment.sequence, [&] { body(walk); },
         padding ? function_ref<void(Scalar)>(pad) : nullptr);
   };
-  host.launch(
-      getOptions(name, schedule.getSlice()),
-      {inputs.getSliceCount(), op.getValueHeads(), sequences.getSpanCount()},
-      program);
+  segments.launch(getOptions(name, schedule.getSlice()), op.getValueHeads(),
+                  inputs.getSliceCount(), program);
 }
 
-Tile DeltaRuleWalks::forwards(const Sequence &sequence, Tile state,
+Tile DeltaRuleWalks::forwards(const Segment &segment, Tile state,
                               Visitor visit) const {
-  int64_t size = schedule.getChunk();
-  return loop(sequence.length, size, state,
-              [&](Index position, Tiles carried) -> Tiles {
-                return {visit({sequence, position, size}, carried[0])};
+  bool repeats = inputs.isOnCpu() && isa<GatedDeltaRuleBackwardOp>(*op);
+  int64_t size = repeats ? kSimdStateChunk : schedule.getChunk();
+  return loop(segment.end - segment.begin, size, state,
+              [&](Index offset, Tiles carried) -> Tiles {
+                return {visit({segment.sequence, segment.begin + offset, size},
+                              carried[0])};
               })[0];
 }
 
-Tile DeltaRuleWalks::backwards(const Sequence &sequence, Tile state,
+Tile DeltaRuleWalks::backwards(const Segment &segment, Tile state,
                                Visitor visit) const {
   int64_t size = schedule.getChunk();
-  Index last = (sequence.length - 1) / size * size;
-  return forwards(sequence, state, [&](const Chunk &mirrored, Tile carried) {
-    return visit({sequence, last - mirrored.position, size}, carried);
-  });
+  Index last = (segment.end - 1) / size * size;
+  return loop(segment.end - segment.begin, size, state,
+              [&](Index offset, Tiles carried) -> Tiles {
+                return {
+                    visit({segment.sequence, last - offset, size}, carried[0])};
+              })[0];
 }
 
 } // namespace gdn::build

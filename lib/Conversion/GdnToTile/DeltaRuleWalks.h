@@ -1,4 +1,4 @@
-// The serial walks over a sequence's chunks, and where their factors come from.
+// The serial walks over a segment's chunks, and where their factors come from.
 //
 // A CPU has few cores, so a walk computes each chunk's factors as it goes. A
 // GPU first computes those of all chunks in parallel ("prepare"), which leaves
@@ -8,13 +8,14 @@
 #define GDN_CONVERSION_GDNTOTILE_DELTARULEWALKS_H
 
 #include "DeltaRuleStages.h"
+#include "Segments.h"
 
 namespace gdn::build {
 
 /// One program's share. The rows of a state are independent, so it takes a
 /// slice of them.
 struct Walk {
-  Sequence sequence;
+  Segment segment;
   Index head;
   Range slice;
 };
@@ -25,10 +26,12 @@ public:
   DeltaRuleWalks(Host &host, const Sequences &sequences,
                  const DeltaRuleInputs &inputs, DeltaRuleOperator op);
 
+  const Segments &getSegments() const { return segments; }
+
   /// For a kernel whose products have `rows` rows.
   KernelOptions getOptions(llvm::StringRef name, int64_t rows) const;
 
-  /// Runs `body` for every sequence, value head and slice, and `padding` for
+  /// Runs `body` for every segment, value head and slice, and `padding` for
   /// each chunk of the padding, with the value that fills it.
   void launch(llvm::StringRef name, llvm::function_ref<void(const Walk &)> body,
               llvm::function_ref<void(const Walk &, const Chunk &, Scalar)>
@@ -39,10 +42,10 @@ public:
   RowScales getScales(const Keys &keys) const;
   Step getStep(const Chunk &chunk, Index head) const;
 
-  /// These carry `state` through every chunk of `sequence`, and return it.
+  /// These carry `state` through every chunk of `segment`, and return it.
   using Visitor = llvm::function_ref<Tile(const Chunk &, Tile state)>;
-  Tile forwards(const Sequence &sequence, Tile state, Visitor visit) const;
-  Tile backwards(const Sequence &sequence, Tile state, Visitor visit) const;
+  Tile forwards(const Segment &segment, Tile state, Visitor visit) const;
+  Tile backwards(const Segment &segment, Tile state, Visitor visit) const;
 
 private:
   void prepare();
@@ -52,6 +55,7 @@ private:
   const DeltaRuleInputs &inputs;
   mutable DeltaRuleOperator op;
   ScheduleAttr schedule;
+  Segments segments;
   /// The factors of all chunks, in memory, if they are prepared. A token owns a
   /// row of each, so that the size depends on the tokens alone.
   Factors table;

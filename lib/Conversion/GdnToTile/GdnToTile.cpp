@@ -43,6 +43,11 @@ public:
   }
 
 private:
+  LogicalResult convertOperator(RoundLimbsOp op) {
+    lower(host, op);
+    return success();
+  }
+
   template <typename Op>
   LogicalResult convertOperator(Op op) {
     if (!op.getScheduleAttr())

@@ -1,5 +1,7 @@
 #include "Host.h"
 
+#include "MultiplyAdds.h"
+
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -120,6 +122,8 @@ void Host::launch(const KernelOptions &options, ArrayRef<Operand> grid,
     builder.setInsertionPointToStart(&region.front());
     body();
   }
+  if (options.mode == Mode::Nondet)
+    fuseMultiplyAdds(region);
 
   SetVector<Value> captured;
   getUsedValuesDefinedAbove(region, captured);

@@ -39,7 +39,8 @@ void Sequences::checkBoundaries() {
   Builder &builder = host->getBuilder();
   Type i64 = builder.getI64Type(), f32 = builder.getF32Type();
   edges = host->allocate({count + 2}, i64);
-  edges.getValue().getDefiningOp()->setAttr("tile.edges", builder.getUnitAttr());
+  edges.getValue().getDefiningOp()->setAttr(tile::kEdgesAttr,
+                                            builder.getUnitAttr());
   fill = host->allocate({1}, f32);
 
   host->launch({.name = "check_boundaries"}, {1}, [&] {
@@ -131,10 +132,11 @@ Scalar Sequences::hasChunk(Index slot, int64_t size) const {
 }
 
 void Sequences::launchOverSlots(const KernelOptions &options, int64_t size,
-                                int64_t copies,
-                                function_ref<void(Chunk, Index)> body) const {
+                                const Operand &copies,
+                                function_ref<void(Chunk, Index)> body,
+                                bool evenIfEmpty) const {
   if (!edges) {
-    Index pieces = ceilDiv(tokens, size);
+    Index pieces = ceilDiv(evenIfEmpty ? max(tokens, 1) : tokens, size);
     host->launch(options, {copies, pieces, batchSize}, [&] {
       Index piece = host->getProgramId(1), number = host->getProgramId(2);
       body({get(number), piece * size, size, number * pieces + piece},

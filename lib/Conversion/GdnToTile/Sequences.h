@@ -34,7 +34,8 @@ struct Chunk {
   }
   /// The same in a [B, heads, T, ...] tensor.
   template <typename... Rest>
-  llvm::SmallVector<Subscript, 4> inHead(Index head, const Rest &...rest) const {
+  llvm::SmallVector<Subscript, 4> inHead(Index head,
+                                         const Rest &...rest) const {
     return {sequence.batch, head, getRows(), rest...};
   }
   /// Which of the `size` tokens exist.
@@ -74,9 +75,12 @@ public:
                         int64_t copies,
                         llvm::function_ref<void(Chunk, Index copy)> body) const;
   /// The same for every slot, so a chunk may lie past the end of its span.
+  /// An empty span of a packed row has one, and `evenIfEmpty` adds those of a
+  /// batch of no tokens.
   void launchOverSlots(const KernelOptions &options, int64_t size,
-                       int64_t copies,
-                       llvm::function_ref<void(Chunk, Index copy)> body) const;
+                       const Operand &copies,
+                       llvm::function_ref<void(Chunk, Index copy)> body,
+                       bool evenIfEmpty = false) const;
 
   // In a kernel.
 

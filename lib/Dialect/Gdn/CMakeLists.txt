@@ -6,6 +6,7 @@ gdn_add_library(GdnDialect MLIR
   IR/GdnDialect.cpp
   IR/GdnOps.cpp
   IR/Gradients.cpp
+  IR/LimbOps.cpp
   IR/Verification.cpp
   LINK GdnTileDialect MLIRTensorDialect)
 

@@ -120,5 +120,11 @@ std::vector<KernelCheck> cli::getKernelChecks() {
     add("linear", form, getLinear(form), prompts);
     add("attention", form, getAttention(form), prompts);
   }
+
+  // This one holds the summaries and the folds of both directions.
+  Form form{DType::BF16, true};
+  GatedDeltaRuleBackward segmented{getRule(form)};
+  segmented.forward.segment = 64;
+  add("delta_rule_segments", form, toIR(segmented), {3, 200});
   return checks;
 }

@@ -23,7 +23,7 @@ LogicalResult gdn::verifyStates(ConvOperator op, ShapeChecker &shapes,
 }
 
 LogicalResult gdn::verifyConv(ConvOperator op, ShapeChecker &shapes) {
-  if (failed(verifyNoUnknownOption(op)) ||
+  if (failed(verifyOptions(op)) ||
       failed(
           shapes.check("input", op.getInput(), {kBatch, kTokens, kChannels})) ||
       failed(shapes.checkSequences(op.getCuSeqlens())) ||

@@ -18,7 +18,7 @@ LogicalResult LinearOp::verify() {
   constexpr Dim in{"I"}, out{"O"};
   ShapeChecker shapes(*this);
   return failure(
-      failed(verifyNoUnknownOption(*this)) ||
+      failed(verifyOptions(*this)) ||
       failed(shapes.check("input", getInput(), {kBatch, kTokens, in})) ||
       failed(shapes.check("weight", getWeight(), {out, in})) ||
       failed(shapes.check("bias", getBias(), out)) ||
@@ -64,7 +64,7 @@ static LogicalResult verifySpans(AttentionOp op) {
 LogicalResult AttentionOp::verify() {
   constexpr Dim s{"S", true}, h{"H"}, hk{"HK"}, k{"K"}, v{"V"};
   ShapeChecker shapes(*this);
-  if (failed(verifyNoUnknownOption(*this)) ||
+  if (failed(verifyOptions(*this)) ||
       failed(shapes.check("q", getQ(), {kBatch, kTokens, h, k})) ||
       failed(shapes.check("k", getK(), {kBatch, s, hk, k})) ||
       failed(shapes.check("v", getV(), {kBatch, s, hk, v})) ||

@@ -25,6 +25,19 @@ void GdnDialect::initialize() {
       >();
 }
 
+LogicalResult
+DeterminismAttr::verify(function_ref<InFlightDiagnostic()> emitError, Mode,
+                        std::optional<int64_t> segment) {
+  // Every schedule's chunks divide a segment.
+  constexpr int64_t kMultiple = 64, kLongest = 1 << 24;
+  if (segment && (*segment < kMultiple || *segment > kLongest ||
+                  *segment % kMultiple != 0))
+    return emitError() << "'segment' must be a multiple of " << kMultiple
+                       << " from " << kMultiple << " to " << kLongest
+                       << ", got " << *segment;
+  return success();
+}
+
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                    ScheduleKind kind, int64_t chunk,
                                    int64_t slice, int64_t stages) {
@@ -35,9 +48,9 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
       slice % tile::kSizeMultiple != 0)
     return emitError() << "'slice' must be a multiple of 16 up to 4096, got "
                        << slice;
-  if (kind == ScheduleKind::Mma && !llvm::isPowerOf2_64(slice))
-    return emitError() << "'slice' must be a power of two for 'mma', got "
-                       << slice;
+  if (kind != ScheduleKind::Simd && !llvm::isPowerOf2_64(slice))
+    return emitError() << "'slice' must be a power of two for '"
+                       << stringifyEnum(kind) << "', got " << slice;
   if (stages < 1 || stages > 8)
     return emitError() << "'stages' must be from 1 to 8, got " << stages;
   return success();
@@ -45,5 +58,5 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
 
 int64_t gdn::getTileSize(ScheduleKind kind, int64_t size) {
   uint64_t padded = llvm::alignTo(size, tile::kSizeMultiple);
-  return int64_t(kind == ScheduleKind::Mma ? llvm::bit_ceil(padded) : padded);
+  return int64_t(kind == ScheduleKind::Simd ? padded : llvm::bit_ceil(padded));
 }

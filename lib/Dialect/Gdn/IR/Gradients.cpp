@@ -19,11 +19,21 @@ getVariables(GatedDeltaRuleBackwardOp::Adaptor operands) {
           operands.getDtBias(), operands.getInitialState()};
 }
 
-static LogicalResult inferTypes(ArrayRef<Value> variables,
+/// The two variables from `firstParameter` on are the parameters.
+static LogicalResult inferTypes(auto operands, size_t firstParameter,
                                 SmallVectorImpl<Type> &types) {
-  for (Value variable : variables)
-    if (variable)
-      types.push_back(variable.getType());
+  for (auto [position, variable] : llvm::enumerate(getVariables(operands))) {
+    if (!variable)
+      continue;
+    types.push_back(variable.getType());
+    auto type = dyn_cast<RankedTensorType>(types.back());
+    if (type && operands.getLimbs() &&
+        (position == firstParameter || position == firstParameter + 1))
+      types.back() =
+          RankedTensorType::Builder(type)
+              .insertDim(kLimbCount, 0)
+              .setElementType(IntegerType::get(type.getContext(), 64));
+  }
   return success();
 }
 
@@ -43,13 +53,13 @@ LogicalResult
 CausalConv1dBackwardOp::inferReturnTypes(MLIRContext *, std::optional<Location>,
                                          Adaptor operands,
                                          SmallVectorImpl<Type> &types) {
-  return inferTypes(getVariables(operands), types);
+  return inferTypes(operands, /*firstParameter=*/1, types);
 }
 
 LogicalResult GatedDeltaRuleBackwardOp::inferReturnTypes(
     MLIRContext *, std::optional<Location>, Adaptor operands,
     SmallVectorImpl<Type> &types) {
-  return inferTypes(getVariables(operands), types);
+  return inferTypes(operands, /*firstParameter=*/5, types);
 }
 
 CausalConv1dBackwardOp::Gradients CausalConv1dBackwardOp::getUsedGradients() {

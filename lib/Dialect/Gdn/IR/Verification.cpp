@@ -54,9 +54,26 @@ InFlightDiagnostic ShapeChecker::complain(StringRef operand, Type type,
   return std::move(diag) << "], got " << type << ": ";
 }
 
-LogicalResult gdn::verifyNoUnknownOption(Operation *op) {
+DeterminismAttr gdn::getMode(Value value) {
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  return type ? dyn_cast_if_present<DeterminismAttr>(type.getEncoding())
+              : nullptr;
+}
+
+LogicalResult gdn::verifyOptions(Operation *op) {
   for (NamedAttribute attribute : op->getDiscardableAttrs())
     if (!attribute.getName().strref().contains('.'))
       return op->emitOpError("has no option ") << attribute.getName();
+
+  auto computing = dyn_cast<Operator>(op);
+  if (!computing)
+    return success();
+  Mode mode = computing.getDeterminism().getMode();
+  for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
+    if (DeterminismAttr other = getMode(value);
+        other && other.getMode() != mode)
+      return op->emitOpError("is '")
+             << stringifyEnum(mode) << "', but " << value.getType()
+             << " belongs to '" << stringifyEnum(other.getMode()) << "'";
   return success();
 }

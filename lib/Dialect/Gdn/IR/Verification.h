@@ -44,8 +44,12 @@ private:
   llvm::DenseMap<llvm::StringRef, Binding> bindings;
 };
 
-/// A misspelt option would otherwise be dropped in silence.
-llvm::LogicalResult verifyNoUnknownOption(mlir::Operation *op);
+/// The mode that a tensor's type carries, or null.
+DeterminismAttr getMode(mlir::Value value);
+
+/// Refuses a misspelt option, which would otherwise be dropped in silence, and
+/// a tensor of the other mode.
+llvm::LogicalResult verifyOptions(mlir::Operation *op);
 
 /// These check the operands that the interface knows.
 llvm::LogicalResult verifyConv(ConvOperator op, ShapeChecker &shapes);

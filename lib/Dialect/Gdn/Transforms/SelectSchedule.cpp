@@ -39,15 +39,15 @@ Sizes choose(ConvOperator op, const Target &target) {
   return {64, std::min(channels, 2048 / bytes), 1};
 }
 
-/// The chunked form, and the backward.
-Sizes choose(DeltaRuleOperator op, const Target &target) {
+/// The delta rule in one direction, with chunks of at most `chunk` on a GPU.
+Sizes fit(DeltaRuleOperator op, const Target &target, bool backward,
+          int64_t chunk) {
   int64_t keys = getTileSize(getKind(target), op.getKeySize());
   int64_t values = getTileSize(getKind(target), op.getValueSize());
-  bool backward = isa<GatedDeltaRuleBackwardOp>(*op);
   // Work inside a chunk grows with its size. A CPU gets nothing for it but
   // fewer passes over the backward's two states.
   if (!target.isCuda())
-    return {backward ? 32 : 16, values, 1};
+    return {backward ? 32 : kSimdStateChunk, values, 1};
 
   // The state passes through shared memory on its way in and out.
   int64_t bytes = getElementBytes(op.getK());
@@ -67,8 +67,6 @@ Sizes choose(DeltaRuleOperator op, const Target &target) {
         backward ? 2 * chunk * keys * bytes + stages * slices : 0;
     return std::max(walk, gradients) <= target.sharedBytes;
   };
-  // An f32 product is three times the code, on operands of twice the registers.
-  int64_t chunk = bytes == 4 ? 32 : 64;
   while (chunk > 16 && !fits(chunk))
     chunk /= 2;
   while (slice > 16 && !fits(chunk))
@@ -76,10 +74,22 @@ Sizes choose(DeltaRuleOperator op, const Target &target) {
   return {chunk, slice, stages};
 }
 
+/// The chunked form, its backward, and their summaries. A GPU gives them all
+/// one chunk, so that a state has the same bits whichever of them finds it.
+Sizes choose(DeltaRuleOperator op, const Target &target) {
+  // An f32 product is three times the code, on operands of twice the registers.
+  int64_t chunk = getElementBytes(op.getK()) == 4 ? 32 : 64;
+  bool backward =
+      isa<GatedDeltaRuleBackwardOp, DeltaRuleSummaryBackwardOp>(*op);
+  return fit(op, target, backward, fit(op, target, !backward, chunk).chunk);
+}
+
 Sizes choose(RecurrentGatedDeltaRuleOp op, const Target &target) {
   int64_t values = getTileSize(getKind(target), op.getValueSize());
   return {16, std::min<int64_t>(values, target.isCuda() ? 32 : 64), 1};
 }
+
+Sizes choose(DeltaRuleFoldOp, const Target &) { return {16, kFoldSlice, 1}; }
 
 Sizes choose(LinearOp op, const Target &target) {
   int64_t outputs =
@@ -102,7 +112,8 @@ Sizes choose(AttentionOp op, const Target &target) {
 Sizes lookUp(Operator op, const Target &target) {
   return TypeSwitch<Operation *, Sizes>(op)
       .Case<ConvOperator, RecurrentGatedDeltaRuleOp, DeltaRuleOperator,
-            LinearOp, AttentionOp>([&](auto op) { return choose(op, target); });
+            DeltaRuleFoldOp, LinearOp, AttentionOp>(
+          [&](auto op) { return choose(op, target); });
 }
 
 LogicalResult assignSchedule(Operator op, const Target &target) {

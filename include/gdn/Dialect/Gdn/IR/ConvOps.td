@@ -53,6 +53,8 @@ def Gdn_CausalConv1dBackwardOp : Gdn_Op<"causal_conv1d_backward", [
     An element of the input's gradient is summed in f32 and rounded once. With
     `det`, the gradients of `weight` and `bias` are exact sums of f32 parts that
     each belong to one sequence, so they depend only on the set of sequences.
+    With `limbs`, the gradients of parameters are left unrounded, as
+    `gdn.round_limbs` takes them: i64, with a leading dimension of 11.
 
         %dx, %dw, %db = gdn.causal_conv1d_backward #gdn.determinism<det> %x, %w, %dy
             bias(%b : tensor<512xf32>) {silu} : tensor<?x?x512xbf16>, tensor<512x4xbf16>
@@ -62,7 +64,7 @@ def Gdn_CausalConv1dBackwardOp : Gdn_Op<"causal_conv1d_backward", [
     Gdn_Floats<3>:$d_output, Optional<Gdn_Floats<1>>:$bias,
     Optional<Gdn_Floats<3>>:$initial_state, Optional<Gdn_Floats<3>>:$d_final_state,
     Optional<Gdn_Boundaries>:$cu_seqlens, UnitAttr:$silu,
-    OptionalAttr<Gdn_ScheduleAttr>:$schedule);
+    OptionalAttr<Gdn_ScheduleAttr>:$schedule, UnitAttr:$limbs);
   let results = (outs Variadic<AnyRankedTensor>:$gradients);
   let assemblyFormat = [{
     qualified($determinism) $input `,` $weight `,` $d_output

@@ -27,6 +27,9 @@ class Gdn_DeltaRuleOp<string mnemonic, list<Trait> traits>
   string typesFormat = [{
     attr-dict `:` type($q) `,` type($k) `,` type($v) `,` type($g) `,` type($beta)
   }];
+  string backwardFormat = inputsFormat # "`,` $d_output oilist(" # optionsFormat # [{
+    | `d_final_state` `(` $d_final_state `:` type($d_final_state) `)`)
+  }] # typesFormat;
 }
 
 def Gdn_ChunkGatedDeltaRuleOp : Gdn_DeltaRuleOp<"chunk_gated_delta_rule", [
@@ -84,17 +87,18 @@ def Gdn_GatedDeltaRuleBackwardOp : Gdn_DeltaRuleOp<"gated_delta_rule_backward", 
     are exact sums of one f32 part for each chunk, so they depend only on the
     set of sequences.
 
+    With `limbs`, the gradients of parameters are left unrounded, as
+    `gdn.round_limbs` takes them: i64, with a leading dimension of 11.
+
         %dq, %dk, %dv, %dg, %dbeta, %dh = gdn.gated_delta_rule_backward #gdn.determinism<det>
             %q, %k, %v, %g, %beta, %do initial_state(%h : tensor<?x4x64x128xf32>) {qk_l2norm}
             : tensor<?x?x2x64xbf16>, tensor<?x?x2x64xbf16>, tensor<?x?x4x128xbf16>,
               tensor<?x?x4xf32>, tensor<?x?x4xbf16>
   }];
   let arguments = !con(inputs, (ins Gdn_Floats<4>:$d_output), options,
-                       (ins Optional<4DTensorOf<[F32]>>:$d_final_state));
+                       (ins Optional<4DTensorOf<[F32]>>:$d_final_state, UnitAttr:$limbs));
   let results = (outs Variadic<AnyRankedTensor>:$gradients);
-  let assemblyFormat = inputsFormat # "`,` $d_output oilist(" # optionsFormat # [{
-    | `d_final_state` `(` $d_final_state `:` type($d_final_state) `)`)
-  }] # typesFormat;
+  let assemblyFormat = backwardFormat;
   let extraClassDeclaration = [{
     struct Gradients {
       ::mlir::Value q, k, v, g, beta, aLog, dtBias, initialState;

@@ -20,6 +20,17 @@
 
 namespace gdn {
 
+/// The integers that hold an exact sum; see `gdn.round_limbs`.
+inline constexpr int64_t kLimbCount = 11;
+
+/// The value columns that a program of a fold takes. They are few, since a fold
+/// is short of parallel work.
+inline constexpr int64_t kFoldSlice = 32;
+
+/// The chunk in which a CPU finds states. Its backward finds them again in the
+/// same chunks, so that a state has the same bits whether it was saved or not.
+inline constexpr int64_t kSimdStateChunk = 16;
+
 /// `size`, padded to a size that this family's tiles can have.
 int64_t getTileSize(ScheduleKind kind, int64_t size);
 

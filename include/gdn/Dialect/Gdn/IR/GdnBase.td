@@ -61,21 +61,41 @@ def Gdn_DeterminismAttr : AttrDef<Gdn_Dialect, "Determinism"> {
     version, target and schedule: not on the run, its neighbours, its offset,
     the batch size, the strides, or the number of threads. `nondet` makes no
     such promise and keeps the same accuracy.
+
+    `segment`, a multiple of 64, lets the chunked delta rule and its backward
+    work on the parts of one sequence in parallel. They cut each sequence, from
+    its first token, into segments of that length, and run the stages that
+    `gdn.delta_rule_summary` describes. A sequence of at most two segments gets
+    the bits that it has without `segment`. `nondet` chooses a length from the
+    sizes of each call, as a multiple of `segment` if that is given. Other ops
+    ignore it.
+
+        #gdn.determinism<det, segment = 4096>
+
+    As the encoding of a tensor, the attribute says which mode made it. No op of
+    the other mode takes such a tensor.
   }];
-  let parameters = (ins EnumParameter<Gdn_Mode>:$mode);
-  let assemblyFormat = "`<` $mode `>`";
+  let parameters = (ins EnumParameter<Gdn_Mode>:$mode,
+                        OptionalParameter<"std::optional<int64_t>">:$segment);
+  let builders = [AttrBuilder<(ins "::gdn::Mode":$mode),
+                              "return $_get($_ctxt, mode, std::nullopt);">];
+  let assemblyFormat = "`<` $mode (`,` `segment` `=` $segment^)? `>`";
+  let genVerifyDecl = 1;
 }
 
 def Gdn_ScheduleKind : Gdn_Enum<"ScheduleKind", "a family of schedules",
-    [I32EnumAttrCase<"Simd", 0, "simd">, I32EnumAttrCase<"Mma", 1, "mma">]>;
+    [I32EnumAttrCase<"Simd", 0, "simd">, I32EnumAttrCase<"Mma", 1, "mma">,
+     I32EnumAttrCase<"Wgmma", 2, "wgmma">]>;
 
 def Gdn_ScheduleAttr : AttrDef<Gdn_Dialect, "Schedule"> {
   let mnemonic = "schedule";
   let summary = "How an op is cut into kernels and tiles";
   let description = [{
-    `simd` is for CPUs and `mma` for tensor cores. A program works on `chunk`
-    tokens of `slice` columns at a time (value columns for the delta rule,
-    channels for the convolution), and fetches `stages - 1` chunks ahead.
+    `simd` is for CPUs, `mma` for tensor cores, and `wgmma` for those of Hopper.
+    A program works on `chunk` tokens of `slice` columns at a time, and fetches
+    `stages - 1` chunks ahead. The columns are values for the delta rule,
+    channels for the convolution, output features for `gdn.linear`, and the keys
+    of a step for `gdn.attention`.
     `gdn-select-schedule` fills this in where the author has not.
 
         #gdn.schedule<mma, chunk = 64, slice = 128, stages = 2>

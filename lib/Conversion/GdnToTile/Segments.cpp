@@ -1,0 +1,96 @@
+#include "Segments.h"
+
+#include "mlir/IR/Matchers.h"
+
+using namespace mlir;
+
+namespace gdn::build {
+
+/// `nondet` shares a call's tokens out over about this many programs. Summaries
+/// more than double the work, so only idle processors should do them.
+static constexpr int64_t kWantedOnGpu = 256, kWantedOnCpu = 8;
+/// In shorter segments the fold, which is serial, would take over.
+static constexpr int64_t kDefaultUnit = 512;
+
+Segments::Segments(Host &host, const Sequences &sequences, Operator op,
+                   int64_t programs)
+    : host(host), sequences(sequences) {
+  if (!isa<ChunkGatedDeltaRuleOp, GatedDeltaRuleBackwardOp>(*op))
+    return;
+  DeterminismAttr determinism = op.getDeterminism();
+  bool chooses = determinism.getMode() == Mode::Nondet;
+  unit = determinism.getSegment().value_or(chooses ? kDefaultUnit : 0);
+  if (unit == 0)
+    return;
+
+  length = index(host.getBuilder(), unit);
+  if (chooses) {
+    bool onCpu = op.getScheduleAttr().getKind() == ScheduleKind::Simd;
+    int64_t wanted = onCpu ? kWantedOnCpu : kWantedOnGpu;
+    Index work = sequences.getBatchSize() * sequences.getTokens() * programs;
+    length = max(ceilDiv(work, wanted * unit), 1) * unit;
+  }
+  hasRoom = min(sequences.getTokens() / (2 * length + 1), 1);
+}
+
+Index Segments::getSlotCount() const {
+  return unlessShort(sequences.getTokens() / length);
+}
+
+void Segments::launch(const KernelOptions &options, int64_t heads,
+                      int64_t slices, Body body) const {
+  if (*this)
+    return launchCopies(options, heads * slices, slices, body);
+  host.launch(options, {slices, heads, sequences.getSpanCount()}, [&] {
+    Sequence sequence = sequences.get(host.getProgramId(2));
+    Index head = host.getProgramId(1), slice = host.getProgramId(0);
+    body({sequence, index(host.getBuilder(), 0), sequence.length}, head, slice);
+  });
+}
+
+void Segments::launchAtCuts(Side side, const KernelOptions &options,
+                            int64_t heads, int64_t slices, Body body) const {
+  launchCopies(options, unlessShort(heads * slices), slices,
+               [&](const Segment &segment, Index head, Index slice) {
+                 when(segment.isCutAt(side),
+                      [&] { body(segment, head, slice); });
+               });
+}
+
+void Segments::launchCopies(const KernelOptions &options, const Operand &copies,
+                            int64_t slices, Body body) const {
+  auto program = [&](Chunk chunk, Index copy) {
+    const Sequence &sequence = chunk.sequence;
+    Index begin = chunk.position;
+    Scalar cut = isCut(sequence);
+    Scalar begins = begin < select(cut, sequence.length, 1);
+    if (!matchPattern(length.getValue(), m_Constant()))
+      begins = begins & equal(begin % length, 0);
+    Index end =
+        select(cut, min(begin + length, sequence.length), sequence.length);
+    when(begins,
+         [&] { body({sequence, begin, end}, copy / slices, copy % slices); });
+  };
+  // An empty sequence has a state too.
+  sequences.launchOverSlots(options, unit, copies, program,
+                            /*evenIfEmpty=*/true);
+}
+
+Scalar Segments::isCut(const Sequence &sequence) const {
+  return 2 * length < sequence.length;
+}
+
+Index Segments::countCuts(const Sequence &sequence) const {
+  return (sequence.length - 1) / length;
+}
+
+Index Segments::getFirstSlot(const Sequence &sequence) const {
+  return sequence.start / length;
+}
+
+Index Segments::getSlot(const Segment &segment, Side side) const {
+  Index after = getFirstSlot(segment.sequence) + segment.begin / length;
+  return side == Side::After ? after : after - 1;
+}
+
+} // namespace gdn::build
