@@ -1,0 +1,309 @@
+"""The entries of the delta rule across ranks."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from .._checks import Shapes, refuse
+from .._entries.delta_rule import agree, explain, get_gates, get_options
+from .._launch import current
+from .._modes import Mode, check_allowed, check_mode
+from . import rule as steps
+from .calls import check_has_data, check_objects, outside_graphs, sign, with_dense_rows
+from .context import Context
+from .handle import RecomputeHandle
+from .rule import Received, Rule
+from .worker import Meter, Workspace, measure, perform
+
+_KIND = "delta rule"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Saved:
+    """What a forward has received and its backward needs. It holds none of the inputs."""
+
+    mode: ClassVar[Mode]
+    received: Received
+    signature: Hashable
+    emulator: str
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.nbytes} bytes>"
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.received)
+
+
+class SavedDetKcp(Saved):
+    """What `chunk_gdn_det_fwd_kcp` gives for `chunk_gdn_det_bwd_kcp`."""
+
+    mode = "det"
+
+
+class SavedKcp(Saved):
+    """What `gdnjit.nondet.chunk_gdn_fwd_kcp` gives for `chunk_gdn_bwd_kcp`."""
+
+    mode = "nondet"
+
+
+SAVED_SETS: dict[Mode, type[Saved]] = {"det": SavedDetKcp, "nondet": SavedKcp}
+
+
+@outside_graphs
+def chunk_gdn_kcp(
+    mode: Mode,
+    /,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    ctx: Context,
+    recompute_handle: RecomputeHandle | None = None,
+    *,
+    workspace: Workspace | None = None,
+    scale: float | None = None,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    use_gate_in_kernel: bool = False,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+) -> Tensor:
+    """The gated delta rule on this rank's shard. All the context's ranks call it together.
+
+    The tensors are [1, T, ...], with the tokens of `ctx.token_indices`. They and the options are
+    otherwise those of the chunked form on one device. The group's first rank gets the whole
+    gradients of `A_log` and `dt_bias`, and the others zeros.
+
+    Args:
+        recompute_handle: Keeps what this rank receives, for a checkpoint's second forward.
+        workspace: Scratch memory for this call and its backward.
+    """
+    check_objects(mode, ctx, recompute_handle, workspace)
+    flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
+    rule = _take_rule(ctx, (q, k, v, g, beta), scale, *flags, use_gate_in_kernel, A_log, dt_bias)
+    check_has_data("q", q)
+    call = _Call(ctx, rule.options, recompute_handle, workspace, current.emulator)
+    return ChunkGdnKcp.apply(call, *rule.tokens, *rule.gates)
+
+
+@outside_graphs
+def chunk_gdn_fwd_kcp(
+    mode: Mode,
+    /,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    ctx: Context,
+    workspace: Workspace | None = None,
+    *,
+    recompute_handle: RecomputeHandle | None = None,
+    scale: float | None = None,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    use_gate_in_kernel: bool = False,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+) -> tuple[Tensor, Saved]:
+    """The forward without autograd. It gives the output, and the saved set for the backward."""
+    check_objects(mode, ctx, recompute_handle, workspace)
+    flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
+    rule = _take_rule(ctx, (q, k, v, g, beta), scale, *flags, use_gate_in_kernel, A_log, dt_bias)
+    check_has_data("q", q)
+    call = _Call(ctx, rule.options, recompute_handle, workspace, current.emulator)
+    output, received = call.forward(rule)
+    return output, SAVED_SETS[mode](received, sign(ctx, rule), call.emulator)
+
+
+@outside_graphs
+def chunk_gdn_bwd_kcp(
+    mode: Mode,
+    /,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    ctx: Context,
+    do: Tensor,
+    saved: Saved | None = None,
+    workspace: Workspace | None = None,
+    *,
+    scale: float | None = None,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    use_gate_in_kernel: bool = False,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+) -> tuple[Any, ...]:
+    """The backward without autograd, for the forward's inputs and options.
+
+    Args:
+        do: The output's gradient.
+        saved: The forward's, which is not changed. With None on all ranks it is made again, and
+            the bits are the same.
+
+    Returns:
+        dq, dk, dv, dbeta and dg. With `use_gate_in_kernel` also dA_log, and ddt_bias or None.
+    """
+    check_objects(mode, ctx, None, workspace)
+    if saved is not None:
+        check_mode(mode, "saved", saved, SAVED_SETS)
+    flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
+    rule = _take_rule(ctx, (q, k, v, g, beta), scale, *flags, use_gate_in_kernel, A_log, dt_bias)
+    check_has_data("q", q)
+    shapes = Shapes()
+    shapes.check("v", v, "B, T, HV, V")
+    shapes.check("do", do, "B, T, HV, V", (rule.tokens[2].dtype,))
+    if saved is not None and saved.signature != sign(ctx, rule):
+        raise refuse("saved", "comes from a forward with another context, shapes or options")
+
+    emulator, received = (saved.emulator, saved.received) if saved else (current.emulator, None)
+    arguments = (rule, with_dense_rows(do), received, [gate is not None for gate in rule.gates])
+    dq, dk, dv, dg, dbeta, *d_gates = perform(ctx, emulator, workspace, steps.backward, *arguments)
+    return dq, dk, dv, dbeta, dg, *(d_gates if use_gate_in_kernel else ())
+
+
+def gdn_workspace_bytes_kcp(
+    mode: Mode, /, ctx: Context, *tokens: Tensor, backward: bool = True, **options: Any
+) -> int:
+    """The workspace that this rank needs. `tokens` are q, k, v, g and beta.
+
+    They may be on the meta device, and `options` are the call's, from `scale` on. With `backward`,
+    the answer includes a backward, with or without a saved set. Nothing is sent or launched, but
+    the programs are compiled.
+    """
+    rule = _take_query(mode, ctx, tokens, **options)
+    meters = [_measure_forward(ctx, rule, False)]
+    if backward:
+        meters += [_measure_backward(ctx, rule, saved) for saved in (True, False)]
+    return max(meter.workspace_bytes for meter in meters)
+
+
+def gdn_saved_bytes_kcp(
+    mode: Mode, /, ctx: Context, *tokens: Tensor, recompute_handle: bool = False, **options: Any
+) -> int:
+    """What this rank keeps from a forward beside its inputs, or what a `recompute_handle` does.
+
+    The other arguments are the workspace query's.
+    """
+    rule = _take_query(mode, ctx, tokens, **options)
+    return _measure_forward(ctx, rule, bool(recompute_handle)).saved_bytes
+
+
+def gdn_comm_bytes_kcp(
+    mode: Mode,
+    /,
+    ctx: Context,
+    *tokens: Tensor,
+    backward: bool = True,
+    received: bool = False,
+    **options: Any,
+) -> int:
+    """What this rank sends, or has `received`, in a forward and a `backward` with a saved set.
+
+    The other arguments are the workspace query's.
+    """
+    rule = _take_query(mode, ctx, tokens, **options)
+    meters = [_measure_forward(ctx, rule, False)]
+    if backward:
+        meters.append(_measure_backward(ctx, rule, True))
+    return sum(meter.received_bytes if received else meter.sent_bytes for meter in meters)
+
+
+@dataclass(frozen=True)
+class _Call:
+    ctx: Context
+    options: tuple[Any, ...]
+    handle: RecomputeHandle | None
+    workspace: Workspace | None
+    emulator: str
+
+    def perform(self, *call: Any) -> Any:
+        return perform(self.ctx, self.emulator, self.workspace, *call)
+
+    def forward(self, rule: Rule) -> tuple[Tensor, Received]:
+        handle = self.handle
+        identity = (_KIND, sign(self.ctx, rule), rule.tokens[2])
+        kept = handle._recall(*identity) if handle else None
+        given = (Received(*kept[:-1]), kept[-1]) if kept else (None, None)
+        output, received, returned = self.perform(steps.forward, rule, *given, bool(handle))
+        if handle and not kept:
+            handle._store(*identity, [*received, returned])
+        return output, received
+
+
+class ChunkGdnKcp(torch.autograd.Function):
+    @staticmethod
+    def forward(node: Any, call: _Call, *inputs: Any) -> Tensor:
+        output, received = call.forward(Rule(inputs[:5], (inputs[5], inputs[6]), call.options))
+        node.call = call
+        node.save_for_backward(*inputs, *received)
+        return output
+
+    @staticmethod
+    @once_differentiable
+    def backward(node: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
+        call = node.call
+        check_allowed(call.ctx.mode, "chunk_gdn_kcp")
+        q, k, v, g, beta, A_log, dt_bias, *received = node.saved_tensors
+        rule = Rule((q, k, v, g, beta), (A_log, dt_bias), call.options)
+        arguments = (
+            rule,
+            with_dense_rows(d_output),
+            Received(*received),
+            node.needs_input_grad[6:],
+        )
+        gradients = call.perform(steps.backward, *arguments)
+        if call.handle:
+            call.handle._release(_KIND)
+        return None, *gradients
+
+
+def _take_rule(
+    ctx: Context,
+    tokens: tuple[Any, ...],
+    scale: Any = None,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    use_gate_in_kernel: bool = False,
+    A_log: Any = None,
+    dt_bias: Any = None,
+) -> Rule:
+    gates = get_gates(use_gate_in_kernel, A_log, dt_bias)
+    options = get_options(
+        scale, use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval, False
+    )
+    tokens = (*agree(*tokens[:3]), *tokens[3:])
+    explain((*tokens, *gates, None, None), options, False)
+    ctx.check_shard("q", tokens[0])
+    return Rule(tokens, gates, (options[0], *map(bool, options[1:])))
+
+
+def _take_query(mode: Mode, ctx: Context, tokens: tuple[Any, ...], **options: Any) -> Rule:
+    check_objects(mode, ctx)
+    if len(tokens) != 5:
+        raise TypeError(f"a query takes q, k, v, g and beta after 'ctx', but got {len(tokens)}")
+    return _take_rule(ctx, tokens, **options)
+
+
+def _measure_forward(ctx: Context, rule: Rule, keep: bool) -> Meter:
+    return measure(ctx, current.emulator, steps.forward, rule, None, None, keep)
+
+
+def _measure_backward(ctx: Context, rule: Rule, is_saved: bool) -> Meter:
+    received = _measure_forward(ctx, rule, False).result[1] if is_saved else None
+    d_output = _measure_forward(ctx, rule, False).result[0]
+    wanted = [gate is not None for gate in rule.gates]
+    return measure(ctx, current.emulator, steps.backward, rule, d_output, received, wanted)
