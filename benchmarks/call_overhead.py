@@ -11,6 +11,7 @@ import sys
 import timeit
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from tool import describe_machine
@@ -25,9 +26,12 @@ DECODE, RECORDING = 40, 100
 
 def make_calls() -> dict[str, tuple[Callable[[], object], int]]:
     q, k, v = torch.randn(3, 1, 1, 1, 16).bfloat16()
-    gates = {"g": -torch.rand(1, 1, 1), "beta": torch.rand(1, 1, 1).bfloat16()}
-    rule = gates | {"use_qk_l2norm_in_kernel": True, "initial_state": torch.zeros(1, 1, 16, 16)}
-    functional = rule | {"output_final_state": True}
+    gates: dict[str, Any] = {"g": -torch.rand(1, 1, 1), "beta": torch.rand(1, 1, 1).bfloat16()}
+    rule: dict[str, Any] = gates | {
+        "use_qk_l2norm_in_kernel": True,
+        "initial_state": torch.zeros(1, 1, 16, 16),
+    }
+    functional: dict[str, Any] = rule | {"output_final_state": True}
     x, weight, window = (torch.randn(*shape) for shape in ((1, 1, 16), (16, 4), (1, 16, 4)))
     slots = torch.zeros(1, dtype=torch.int32)
     trained_q, trained_weight = q.clone().requires_grad_(), weight.clone().requires_grad_()
