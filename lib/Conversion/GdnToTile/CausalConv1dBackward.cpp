@@ -10,8 +10,8 @@
 // own rows of dx. The initial state is the tokens at negative t.
 
 #include "Algorithms.h"
+#include "ChunkSum.h"
 #include "ConvWindow.h"
-#include "ExactSum.h"
 
 using namespace mlir;
 
@@ -21,6 +21,8 @@ namespace {
 /// The tokens of a leaf of dweight and dbias. Their bits depend on it, and not
 /// on the schedule.
 constexpr int64_t kLeafSize = 256;
+/// The same for `nondet` on a CPU, whose atomics take one element at a time.
+constexpr int64_t kLongLeafSize = 2048;
 
 /// What one program works on.
 struct Strip {
@@ -67,22 +69,32 @@ public:
   }
 
 private:
-  void launchOverTokens() {
+  int64_t getChunkSize() {
     ScheduleAttr schedule = op.getScheduleAttr();
-    int64_t size = dWeight || dBias ? kLeafSize : schedule.getChunk();
-    ExactSum totals(host, sequences, schedule.getKind(), size,
-                    {dWeight, dBias});
+    if (!dWeight && !dBias)
+      return schedule.getChunk();
+    return op.getDeterminism().getMode() == Mode::Nondet &&
+                   schedule.getKind() == ScheduleKind::Simd
+               ? kLongLeafSize
+               : kLeafSize;
+  }
+
+  void launchOverTokens() {
+    int64_t size = getChunkSize();
+    totals = ChunkSum::create(
+        {host, sequences, op, "conv_backward", size, Tiles{dWeight, dBias}});
     sequences.launchOverChunks(
         window.getOptions("conv_backward"), size, window.getSliceCount(),
         [&](Chunk chunk, Index slice) {
           sequences.dispatch(
-              chunk.sequence, [&] { differentiate(chunk, slice, totals); },
+              chunk.sequence, [&] { differentiate(chunk, slice); },
               [&](Scalar fill) {
                 if (dInput)
                   window.fill(chunk, slice, dInput, fill);
               });
         });
-    totals.finish("conv_backward");
+    if (totals)
+      totals->finish();
   }
 
   Tiles getZeros(int64_t count) {
@@ -149,7 +161,7 @@ private:
       sums.back() = select(counts, sums.back() + dz, sums.back());
   }
 
-  void differentiate(const Chunk &chunk, Index slice, const ExactSum &totals) {
+  void differentiate(const Chunk &chunk, Index slice) {
     Strip strip{chunk.sequence, slice, window.loadFilter(slice)};
     Index tokens = min(chunk.getRemaining(), chunk.size);
     int64_t sumCount = (dWeight ? width : 0) + (dBias ? 1 : 0);
@@ -183,9 +195,9 @@ private:
     Range channels = window.getChannels(slice);
     if (dWeight)
       for (int64_t w = 0; w < width; ++w)
-        totals.storeLeaf(chunk, sums[w], dWeight, channels, w);
+        totals->addLeaf(chunk, sums[w], dWeight, channels, w);
     if (dBias)
-      totals.storeLeaf(chunk, sums[sumCount - 1], dBias, channels);
+      totals->addLeaf(chunk, sums[sumCount - 1], dBias, channels);
   }
 
   /// A kernel of its own, since an empty sequence has a state but no chunk.
@@ -222,6 +234,7 @@ private:
   int64_t width, halo;
   /// Absent if they have no use.
   Memory dInput, dWeight, dBias;
+  std::unique_ptr<ChunkSum> totals;
 };
 
 } // namespace

@@ -28,9 +28,14 @@ DeltaRuleResults::DeltaRuleResults(Host &host, const Sequences &sequences,
   aLog = host.allocateResult(used.aLog, {});
   dtBias = host.allocateResult(used.dtBias, {});
   initialState = host.allocateResult(used.initialState, sequences.getCount());
-  ScheduleAttr schedule = op.getScheduleAttr();
-  parameters.emplace(host, sequences, schedule.getKind(), schedule.getChunk(),
-                     Tiles{aLog, dtBias});
+  parameters =
+      ChunkSum::create({host, sequences, op, "delta_rule_gates",
+                        op.getScheduleAttr().getChunk(), Tiles{aLog, dtBias}});
+}
+
+void DeltaRuleResults::finish() const {
+  if (parameters)
+    parameters->finish();
 }
 
 void DeltaRuleResults::storeKeys(const Chunk &chunk, Index keyHead,
@@ -57,8 +62,8 @@ void DeltaRuleResults::storeGates(const Chunk &chunk, Index head,
 
   auto addUp = [&](Tile terms, Memory result) {
     if (result)
-      parameters->storeLeaf(chunk, sum(select(chunk.getMask(), terms, 0.0)),
-                            result, {head, tile::kSizeMultiple, 1});
+      parameters->addLeaf(chunk, sum(select(chunk.getMask(), terms, 0.0)),
+                          result, {head, tile::kSizeMultiple, 1});
   };
   addUp(gradients.g * inputs.getActivatedGates(chunk, head).g, aLog);
   addUp(dg, dtBias);

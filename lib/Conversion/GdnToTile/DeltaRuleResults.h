@@ -4,8 +4,8 @@
 #ifndef GDN_CONVERSION_GDNTOTILE_DELTARULERESULTS_H
 #define GDN_CONVERSION_GDNTOTILE_DELTARULERESULTS_H
 
+#include "ChunkSum.h"
 #include "DeltaRuleStages.h"
-#include "ExactSum.h"
 
 namespace gdn::build {
 
@@ -33,7 +33,7 @@ public:
   void padGates(const Chunk &chunk, Index head, Scalar fill) const;
 
   /// On the host, at the end: adds up the gradients of the gate's parameters.
-  void finish() const { parameters->finish("delta_rule_gates"); }
+  void finish() const;
 
   /// Absent if not wanted.
   Memory q, k, v, g, beta, aLog, dtBias, initialState;
@@ -41,7 +41,7 @@ public:
 private:
   const DeltaRuleInputs &inputs;
   bool normalized;
-  std::optional<ExactSum> parameters;
+  std::unique_ptr<ChunkSum> parameters;
 };
 
 /// Leaves a buffer that is absent alone.

@@ -158,6 +158,7 @@ Tile operator-(Tile x) { return unary<arith::NegFOp>(x); }
 Tile abs(Tile x) { return unary<math::AbsFOp>(x); }
 Tile exp(Tile x) { return unary<math::ExpOp>(x); }
 Tile rsqrt(Tile x) { return unary<math::RsqrtOp>(x); }
+Tile countLeadingZeros(Tile x) { return unary<math::CountLeadingZerosOp>(x); }
 
 Tile isNan(Tile x) {
   return make<arith::CmpFOp>(x.getBuilder(), arith::CmpFPredicate::UNO,
@@ -279,13 +280,22 @@ Tile load(Memory memory, ArrayRef<Subscript> subscripts) {
       memory.getValue(), window.offsets, window.along, window.valid);
 }
 
-void store(Tile tile, Memory memory, ArrayRef<Subscript> subscripts) {
+template <typename Op>
+static void write(Tile tile, Memory memory, ArrayRef<Subscript> subscripts) {
   Builder &builder = memory.getBuilder();
   Window window(builder, subscripts);
   tile = filled(builder, window.shape, tile.getElementType(), tile)
              .to(memory.getElementType());
-  tile::StoreOp::create(builder, tile.getValue(), memory.getValue(),
-                        window.offsets, window.along, window.valid);
+  Op::create(builder, tile.getValue(), memory.getValue(), window.offsets,
+             window.along, window.valid);
+}
+
+void store(Tile tile, Memory memory, ArrayRef<Subscript> subscripts) {
+  write<tile::StoreOp>(tile, memory, subscripts);
+}
+
+void atomicAdd(Tile tile, Memory memory, ArrayRef<Subscript> subscripts) {
+  write<tile::AtomicAddOp>(tile, memory, subscripts);
 }
 
 //===----------------------------------------------------------------------===//
@@ -304,13 +314,15 @@ static Tiles wrap(Builder &builder, ValueRange values) {
 Tiles loop(Index begin, Index end, int64_t step, ArrayRef<Tile> initial,
            function_ref<Tiles(Index, Tiles)> body) {
   Builder &builder = end.getBuilder();
-  auto op = scf::ForOp::create(
-      builder, begin.getValue(), end.getValue(),
-      index(builder, step).getValue(), unwrap(initial),
-      [&](OpBuilder &, Location, Value position, ValueRange carried) {
-        scf::YieldOp::create(
-            builder, unwrap(body({builder, position}, wrap(builder, carried))));
-      });
+  auto op = scf::ForOp::create(builder, begin.getValue(), end.getValue(),
+                               index(builder, step).getValue(), unwrap(initial),
+                               [](OpBuilder &, Location, Value, ValueRange) {});
+  // Filled once it is in place, so that the body can find its kernel.
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToStart(op.getBody());
+  Tiles next = body({builder, op.getInductionVar()},
+                    wrap(builder, op.getRegionIterArgs()));
+  scf::YieldOp::create(builder, unwrap(next));
   return wrap(builder, op.getResults());
 }
 

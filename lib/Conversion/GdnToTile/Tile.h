@@ -79,6 +79,7 @@ Tile rsqrt(Tile x);
 Tile sigmoid(Tile x);
 Tile silu(Tile x);
 Tile softplus(Tile x);
+Tile countLeadingZeros(Tile x);
 
 /// `matrix` with row i, or column i, multiplied by `factors[i]`.
 Tile scaleRows(Tile matrix, Tile factors);
@@ -113,6 +114,8 @@ using Subscript = std::variant<Index, int64_t, Range>;
 Tile load(Memory memory, llvm::ArrayRef<Subscript> subscripts);
 /// Rounds `tile` to the memory's type, and spreads a scalar over the ranges.
 void store(Tile tile, Memory memory, llvm::ArrayRef<Subscript> subscripts);
+/// The same for f32, but it adds, in no fixed order. Only for `nondet`.
+void atomicAdd(Tile tile, Memory memory, llvm::ArrayRef<Subscript> subscripts);
 
 using Tiles = llvm::SmallVector<Tile>;
 
