@@ -70,7 +70,8 @@ CompileOptions Call::getCompileOptions() const {
   case kDLCUDAHost:
     return emulator.device.empty() ? CompileOptions{.device = "cpu"} : emulator;
   case kDLCUDA:
-    return {.device = "cuda:" + std::to_string(device.device_id)};
+    return {.device = "cuda:" + std::to_string(device.device_id),
+            .schedule = emulator.schedule};
   default:
     refuse(first.name, "must be on the CPU or on an NVIDIA GPU");
   }

@@ -3,6 +3,7 @@
 //   emulator, schedule, seed, threads, INPUTS..., workspace, RESULTS...
 //
 // `emulator` is a device for tensors in host memory, or empty for the CPU.
+// `schedule` is for an emulator or a GPU.
 
 #ifndef GDN_LIB_PYTHON_CALL_H
 #define GDN_LIB_PYTHON_CALL_H
@@ -41,6 +42,9 @@ public:
   /// them or the workspace is too small, it only returns the bytes needed.
   /// Otherwise it returns zero.
   int64_t finish(const Program &program);
+
+  /// The mode of an operator.
+  bool isDeterministic = true;
 
 private:
   struct Input {

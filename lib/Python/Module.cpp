@@ -78,8 +78,9 @@ static Fields makeModule(ffi::Function logger) {
   getLogger() = std::move(logger);
   Fields module = {{"version", GDN_VERSION},
                    {"get_cache_info", expose(getCacheInfo)},
-                   {"check_device", expose(checkDevice)}};
-  addOperators(module);
+                   {"check_device", expose(checkDevice)},
+                   {"det", makeOperators(true)},
+                   {"nondet", makeOperators(false)}};
   addPrograms(module);
   addFlops(module);
   return module;

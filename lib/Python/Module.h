@@ -27,7 +27,8 @@ ffi::Function expose(Callable callable) {
   return translateErrors(ffi::Function::FromTyped(std::move(callable)));
 }
 
-void addOperators(Fields &module);
+/// Those of one mode.
+Fields makeOperators(bool deterministic);
 void addPrograms(Fields &module);
 void addFlops(Fields &module);
 

@@ -1,7 +1,9 @@
-// The operators. Each reads the arguments of its namesake in
-// python/gdnjit/_ops, describes them, and finds its program in the Jit's cache.
+// The operators. Each reads its arguments, describes them, and finds its
+// program in the Jit's cache. The callers are in python/gdnjit/_ops and _kcp.
 
 #include "Call.h"
+
+#include <tvm/ffi/dtype.h>
 
 #include <cmath>
 
@@ -25,7 +27,8 @@ static ChunkGatedDeltaRule takeRule(Call &call, std::string_view state) {
                            .valueHeads = v.shape[2],
                            .keySize = q.shape[3],
                            .valueSize = v.shape[3],
-                           .dtype = getType(q)};
+                           .dtype = getType(q),
+                           .deterministic = call.isDeterministic};
   rule.gateType = getType(call.takeTensor("g", 3));
   rule.betaType = getType(call.takeTensor("beta", 3));
   rule.aLogType = call.takeOptionalType("A_log", 1);
@@ -44,6 +47,7 @@ static ChunkGatedDeltaRule takeRule(Call &call, std::string_view state) {
 static ChunkGatedDeltaRule takeForwardRule(Call &call) {
   ChunkGatedDeltaRule rule = takeRule(call, "initial_state");
   rule.hasFinalState = call.take<bool>();
+  rule.segment = call.take<int64_t>();
   return rule;
 }
 
@@ -52,7 +56,9 @@ static int64_t runChunkedRule(Call &call) {
 }
 
 static int64_t runRecurrentRule(Call &call) {
-  return run(call, RecurrentGatedDeltaRule{takeForwardRule(call)});
+  RecurrentGatedDeltaRule op{takeForwardRule(call)};
+  op.rule.segment = 0; // It is for the backward.
+  return run(call, op);
 }
 
 static int64_t runRuleUpdate(Call &call) {
@@ -62,14 +68,47 @@ static int64_t runRuleUpdate(Call &call) {
   return run(call, op);
 }
 
+static void takeResultGradients(Call &call, ChunkGatedDeltaRule &forward) {
+  call.takeTensor("do", 4);
+  forward.hasFinalState = call.takeOptionalTensor("dfinal_state", 4);
+}
+
 static int64_t runRuleBackward(Call &call) {
   GatedDeltaRuleBackward op{takeForwardRule(call)};
-  call.takeTensor("do", 4);
-  op.forward.hasFinalState = call.takeOptionalTensor("dfinal_state", 4);
+  takeResultGradients(call, op.forward);
   for (bool *wanted :
        {&op.wantsQ, &op.wantsK, &op.wantsV, &op.wantsG, &op.wantsBeta,
         &op.wantsALog, &op.wantsDtBias, &op.wantsInitialState})
     *wanted = call.take<bool>();
+  op.limbs = call.take<bool>();
+  return run(call, op);
+}
+
+static int64_t runSummary(Call &call) {
+  DeltaRuleSummary op{takeRule(call, "initial_state")};
+  op.wantsTransition = call.take<bool>();
+  return run(call, op);
+}
+
+static int64_t runSummaryBackward(Call &call) {
+  DeltaRuleSummaryBackward op{takeRule(call, "initial_state")};
+  takeResultGradients(call, op.forward);
+  return run(call, op);
+}
+
+static int64_t runFold(Call &call) {
+  const DLTensor &summaries = call.takeTensor("summaries", 5);
+  call.takeTensor("transitions", 5);
+  DeltaRuleFold op{.valueHeads = summaries.shape[2],
+                   .keySize = summaries.shape[3],
+                   .valueSize = summaries.shape[4],
+                   .deterministic = call.isDeterministic};
+  op.initialStateType = call.takeOptionalType("initial_state", 4);
+  op.cuSeqlensType = call.takeOptionalType("cu_seqlens", 1);
+  op.reverse = call.take<bool>();
+  op.stateVFirst = call.take<bool>();
+  if (op.stateVFirst)
+    std::swap(op.keySize, op.valueSize);
   return run(call, op);
 }
 
@@ -84,7 +123,8 @@ static CausalConv1d takeConv(Call &call, std::string_view state) {
   CausalConv1d conv{.channels = x.shape[2],
                     .width = weight.shape[1],
                     .dtype = getType(x),
-                    .weightType = getType(weight)};
+                    .weightType = getType(weight),
+                    .deterministic = call.isDeterministic};
   conv.biasType = call.takeOptionalType("bias", 1);
   if (const DLTensor *tensor = call.takeOptionalTensor(state, 3)) {
     conv.initialStateType = getType(*tensor);
@@ -121,15 +161,40 @@ static int64_t runConvBackward(Call &call) {
   for (bool *wanted :
        {&op.wantsX, &op.wantsWeight, &op.wantsBias, &op.wantsInitialState})
     *wanted = call.take<bool>();
+  op.limbs = call.take<bool>();
   return run(call, op);
 }
 
-void python::addOperators(Fields &module) {
-  module.Set("chunk_gated_delta_rule", exposeCall(runChunkedRule));
-  module.Set("recurrent_gated_delta_rule", exposeCall(runRecurrentRule));
-  module.Set("gated_delta_rule_update", exposeCall(runRuleUpdate));
-  module.Set("gated_delta_rule_backward", exposeCall(runRuleBackward));
-  module.Set("causal_conv1d", exposeCall(runConv));
-  module.Set("causal_conv1d_update", exposeCall(runConvUpdate));
-  module.Set("causal_conv1d_backward", exposeCall(runConvBackward));
+//===----------------------------------------------------------------------===//
+// All of them
+//===----------------------------------------------------------------------===//
+
+static int64_t runRoundLimbs(Call &call) {
+  call.takeTensor("limbs", 2);
+  std::optional<DType> dtype = fromDLPack(call.take<DLDataType>());
+  if (!dtype)
+    throw Error(ErrorKind::InvalidArgument, "'dtype' is not supported");
+  return run(call, RoundLimbs{*dtype});
+}
+
+Fields python::makeOperators(bool deterministic) {
+  Fields operators;
+  auto add = [&](const char *name, int64_t (*body)(Call &)) {
+    operators.Set(name, exposeCall([=](Call &call) {
+                    call.isDeterministic = deterministic;
+                    return body(call);
+                  }));
+  };
+  add("chunk_gated_delta_rule", runChunkedRule);
+  add("recurrent_gated_delta_rule", runRecurrentRule);
+  add("gated_delta_rule_update", runRuleUpdate);
+  add("gated_delta_rule_backward", runRuleBackward);
+  add("delta_rule_summary", runSummary);
+  add("delta_rule_summary_backward", runSummaryBackward);
+  add("delta_rule_fold", runFold);
+  add("causal_conv1d", runConv);
+  add("causal_conv1d_update", runConvUpdate);
+  add("causal_conv1d_backward", runConvBackward);
+  add("round_limbs", runRoundLimbs);
+  return operators;
 }

@@ -1,6 +1,6 @@
 """Causal conv1d and Gated DeltaNet for PyTorch, compiled at run time for the GPU or the CPU."""
 
-from . import compat, det, testing
+from . import compat, det, nondet, testing
 from ._flops import flops
 from ._native import library as _library
 from ._program import CacheInfo, Program, TensorSpec, cache_info, compile
@@ -18,6 +18,7 @@ __all__ = [
     "compile",
     "det",
     "flops",
+    "nondet",
     "patch_transformers",
     "testing",
     "unpatch_transformers",

@@ -5,13 +5,19 @@ for `Shapes`: the entries use it after a failure, to find better words.
 """
 
 from itertools import pairwise
-from typing import Any
+from numbers import Integral
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 INTEGERS = (torch.int32, torch.int64)
+
+Segment = int | Literal["auto"] | None
+#: What "auto" means on a GPU and across ranks. Bits depend on it.
+AUTO_SEGMENT = 4096
+SEGMENT_MULTIPLE, MAX_SEGMENT = 64, 2**24
 
 
 def refuse(name: str, problem: str) -> ValueError:
@@ -106,8 +112,12 @@ def check_flags(**flags: Any) -> None:
 
 
 def check_segment(segment: Any) -> None:
-    if segment is not None and not (isinstance(segment, str) and segment == "auto"):
-        raise refuse("segment", f"must be None or 'auto', but is {segment!r}")
+    if segment is None or (isinstance(segment, str) and segment == "auto"):
+        return
+    is_length = isinstance(segment, Integral) and 0 < int(segment) <= MAX_SEGMENT
+    if not is_length or segment % SEGMENT_MULTIPLE != 0:
+        lengths = f"a multiple of {SEGMENT_MULTIPLE} from {SEGMENT_MULTIPLE} to {MAX_SEGMENT}"
+        raise refuse("segment", f"must be 'auto', None or {lengths}, but is {segment!r}")
 
 
 def is_silu(activation: Any) -> bool:

@@ -12,7 +12,7 @@ from ._native import get_threads
 
 
 class _Thread(threading.local):
-    #: What `testing.emulate` has asked for, as "DEVICE,SCHEDULE,SEED", or empty. Operators take
+    #: What `gdnjit.testing` has asked for, as "DEVICE,SCHEDULE,SEED", or empty. Operators take
     #: it as an argument, so that it reaches their backward and compiled graphs guard on it.
     emulator = ""
 
@@ -26,17 +26,21 @@ def name_emulator(device: str, schedule: str, seed: int) -> str:
 
 @functools.lru_cache
 def parse_emulator(emulator: str) -> tuple[str, str, int]:
-    """The device and the schedule, which are empty without an emulator, and the seed."""
+    """The device and the schedule, each of which may be empty, and the seed."""
     device, schedule, seed = (emulator or ",,0").split(",")
     return device, schedule, int(seed)
 
 
+def runs_gpu_code(tensor: Tensor, emulator: str) -> bool:
+    return tensor.is_cuda or emulator.startswith("emu")
+
+
 def choose_device(tensor: Tensor, emulator: str) -> tuple[str, str]:
     """The device and schedule for a program from text. The binding chooses those of an operator."""
-    if tensor.is_cuda:
-        return str(tensor.device), ""
     device, schedule, _ = parse_emulator(emulator)
-    return device or "cpu", schedule
+    if tensor.is_cuda:
+        return str(tensor.device), schedule
+    return (device, schedule) if device else ("cpu", "")
 
 
 def launch(

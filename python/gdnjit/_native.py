@@ -9,6 +9,8 @@ from typing import Any
 import torch
 import tvm_ffi
 
+from ._modes import MODES
+
 TYPE_NAMES = {
     torch.float32: "f32",
     torch.bfloat16: "bf16",
@@ -38,6 +40,11 @@ tvm_ffi.register_error("OSError", OSError)
 
 #: Its functions release the GIL, and find torch's current stream through their tensors.
 library = to_namespace(_load().make_module(logging.getLogger("gdnjit").log))
+#: The operators of each mode.
+kernels = {mode: to_namespace(getattr(library, mode)) for mode in MODES}
+
+#: The rows of an exact sum that is not yet rounded.
+LIMB_COUNT = 11
 
 #: How many threads a CPU program gets. With zero the library follows the variable.
 get_threads = (lambda: 0) if os.environ.get("GDN_NUM_THREADS") else torch.get_num_threads

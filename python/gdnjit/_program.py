@@ -66,7 +66,10 @@ class Program:
         #: By device and schedule.
         self._loaded: dict[tuple[str, str], Any] = {}
         emulated, its_schedule, _ = parse_emulator(current.emulator)
-        self._first = self._load(device or emulated or "auto", "" if device else its_schedule)
+        if device or not emulated:
+            self._first = self._load(device or "auto", "")
+        else:
+            self._first = self._load(emulated, its_schedule)
         self.name = str(self._first.name)
         self.inputs = tuple(map(_to_spec, self._first.inputs))
         self.results = tuple(map(_to_spec, self._first.results))

@@ -7,9 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._launch import ask, launch
-from .._native import library
-from .registration import allocate_like, define_backward, define_forward, define_update
+from .._launch import ask, launch, runs_gpu_code
+from .._modes import Mode
+from .._native import kernels
+from .registration import (
+    allocate_like,
+    define_backward,
+    define_for_each_mode,
+    define_forward,
+    define_update,
+)
 
 # lib/Python/Operators.cpp reads the arguments in this order, but never sees `seq_idx`.
 # A `state_length` of zero asks for no final state.
@@ -21,10 +28,6 @@ _UPDATE = (
     "Tensor x, Tensor weight, Tensor? bias, Tensor(a!) pool, Tensor? cu_seqlens, bool silu, "
     "Tensor? slots, Tensor? positions"
 )
-
-_run_forward_kernel = library.causal_conv1d
-_run_backward_kernel = library.causal_conv1d_backward
-_run_update_kernel = library.causal_conv1d_update
 
 
 class _Samples:
@@ -38,7 +41,7 @@ class _Samples:
         count = len(numbers)
         # To count the runs a GPU would have to be waited for, so it gets room for one a token,
         # and so does the emulator that stands in for it. Those left over are empty.
-        self.are_counted = seq_idx.is_cpu and not emulator
+        self.are_counted = not runs_gpu_code(seq_idx, emulator)
         if self.are_counted:
             count = int(starts.sum())
             self.padding = self.padding if self.padding.any() else None
@@ -64,26 +67,27 @@ def _allocate(x: Tensor, weight: Tensor, bias: Any, state: Any, *rest: Any) -> l
     return [allocate_like(x), like.new_empty((count, channels, state_length))]
 
 
-def _run_forward(arguments: Sequence[Any], results: list[Tensor]) -> None:
+def _run_forward(mode: Mode, arguments: Sequence[Any], results: list[Tensor]) -> None:
     x, weight, bias, state, cu_seqlens, seq_idx, silu, state_length, emulator = arguments
     if seq_idx is None:
         inputs = (x, weight, bias, state, cu_seqlens, silu, state_length)
-        launch(_run_forward_kernel, emulator, inputs, results)
+        launch(kernels[mode].causal_conv1d, emulator, inputs, results)
         return
     samples = _Samples(seq_idx, emulator)
     y = samples.pack(results[0])
     inputs = (samples.pack(x), weight, bias, None, samples.cu_seqlens, silu, 0)
-    launch(_run_forward_kernel, emulator, inputs, [y])
+    launch(kernels[mode].causal_conv1d, emulator, inputs, [y])
     if samples.padding is not None:
         y.masked_fill_(samples.padding, 0)
 
 
-def _run_backward(arguments: Sequence[Any], results: list[Tensor]) -> None:
+def _run_backward(mode: Mode, arguments: Sequence[Any], results: list[Tensor]) -> None:
     x, weight, bias, state, cu_seqlens, seq_idx, silu, state_length, *rest = arguments
     dy, d_state, wanted, emulator = rest
+    kernel, limbs = kernels[mode].causal_conv1d_backward, False
     if seq_idx is None:
         inputs = (x, weight, bias, state, cu_seqlens, silu, state_length, dy, d_state, *wanted[:4])
-        launch(_run_backward_kernel, emulator, inputs, results)
+        launch(kernel, emulator, (*inputs, limbs), results)
         return
 
     samples = _Samples(seq_idx, emulator)
@@ -96,12 +100,13 @@ def _run_backward(arguments: Sequence[Any], results: list[Tensor]) -> None:
         if gradients:
             inputs = (x[..., channels], weight[channels], None if bias is None else bias[channels])
             rest = (None, samples.cu_seqlens, silu, 0, dy[..., channels], None, *wants, False)
-            launch(_run_backward_kernel, emulator, (*inputs, *rest), gradients)
+            launch(kernel, emulator, (*inputs, *rest, limbs), gradients)
 
-    # The filter's gradient takes W + 1 floats for each channel and sequence, empty or not. So
+    # The exact sum takes W + 1 floats for each channel and sequence, empty or not. So
     # where there is a sequence for each token, the channels take turns in a smaller workspace.
     channels = x.shape[2]
-    turns = 1 if samples.are_counted or channels % 8 else math.gcd(channels // 8, 8)
+    fits = samples.are_counted or mode == "nondet"
+    turns = 1 if fits or channels % 8 else math.gcd(channels // 8, 8)
     if turns == 1:
         run(slice(None), wanted[:3], dx + d_filter)
         return
@@ -111,23 +116,38 @@ def _run_backward(arguments: Sequence[Any], results: list[Tensor]) -> None:
         run(part, (False, *wanted[1:3]), [gradient[part] for gradient in d_filter])
 
 
-def _run_update(arguments: Sequence[Any], results: list[Tensor]) -> None:
-    launch(_run_update_kernel, arguments[-1], arguments[:-1], results)
+def _run_update(mode: Mode, arguments: Sequence[Any], results: list[Tensor]) -> None:
+    launch(kernels[mode].causal_conv1d_update, arguments[-1], arguments[:-1], results)
 
 
 def count_workspace_bytes(
-    inputs: Sequence[Any], silu: bool, state_length: int, emulator: str, with_backward: bool
+    mode: Mode,
+    inputs: Sequence[Any],
+    silu: bool,
+    state_length: int,
+    emulator: str,
+    with_backward: bool,
 ) -> int:
     """`inputs` are the tensors before `seq_idx`. The backward gives every gradient."""
     arguments = (*inputs, silu, state_length)
-    needed = ask(_run_forward_kernel, emulator, arguments)
+    needed = ask(kernels[mode].causal_conv1d, emulator, arguments)
     if not with_backward:
         return needed
     dy, d_state, *_ = *_allocate(*inputs, None, silu, state_length, emulator), None
     arguments = (*arguments, dy, d_state, *(tensor is not None for tensor in inputs[:4]))
-    return max(needed, ask(_run_backward_kernel, emulator, arguments))
+    return max(needed, ask(kernels[mode].causal_conv1d_backward, emulator, (*arguments, False)))
 
 
-backward = define_backward("causal_conv1d_backward_det", _FORWARD, _run_backward)
-forward = define_forward("causal_conv1d_det", _FORWARD, _allocate, _run_forward, backward)
-update = define_update("causal_conv1d_update_det", _UPDATE, 0, _run_update)
+backward = define_for_each_mode(
+    "causal_conv1d_backward",
+    lambda _, name, run: define_backward(name, _FORWARD, run),
+    _run_backward,
+)
+forward = define_for_each_mode(
+    "causal_conv1d",
+    lambda mode, name, run: define_forward(name, _FORWARD, _allocate, run, backward[mode]),
+    _run_forward,
+)
+update = define_for_each_mode(
+    "causal_conv1d_update", lambda _, name, run: define_update(name, _UPDATE, 0, run), _run_update
+)

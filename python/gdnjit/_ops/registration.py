@@ -12,10 +12,13 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from .._modes import MODES, Mode, check_allowed
+
 #: Makes an operator's results from its arguments. It serves real and fake tensors alike.
 Allocate = Callable[..., list[Tensor]]
 #: Fills the results.
 Run = Callable[[Sequence[Any], list[Tensor]], None]
+RunInMode = Callable[[Mode, Sequence[Any], list[Tensor]], None]
 
 _library = torch.library.Library("gdnjit", "DEF")
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset
@@ -183,3 +186,17 @@ def define_update(name: str, parameters: str, like: int, run: Run) -> Any:
     operator = _Operator(name, f"({parameters}, str emulator) -> Tensor", kernel, fake)
     operator.set_autograd(record)
     return operator.overload
+
+
+def define_for_each_mode(
+    name: str, define: Callable[[Mode, str, Run], Any], run: RunInMode
+) -> dict[Mode, Any]:
+    """Calls `define` with each mode, and that mode's name and kernel."""
+
+    def run_nondet(arguments: Sequence[Any], results: list[Tensor]) -> None:
+        # An entry has checked this too, but a backward or a compiled graph runs later.
+        check_allowed("nondet", name)
+        run("nondet", arguments, results)
+
+    runs: dict[Mode, Run] = {"det": partial(run, "det"), "nondet": run_nondet}
+    return {mode: define(mode, f"{name}_{mode}", runs[mode]) for mode in MODES}

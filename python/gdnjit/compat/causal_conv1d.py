@@ -9,9 +9,9 @@ from torch import Tensor
 
 from .. import det
 from .._checks import INTEGERS, Shapes, check_is_tensor, is_silu, renamed
+from .._entries.conv import UPDATE_NAMES, explain_filter, explain_update
 from .._launch import current
 from .._ops import conv as ops
-from ..det._conv import UPDATE_NAMES, explain_filter, explain_update
 from ._keywords import CONV, refuse_options
 
 __all__ = ["causal_conv1d_fn", "causal_conv1d_update"]
@@ -72,7 +72,7 @@ def causal_conv1d_update(
     try:
         is_flat = x.dim() == 2
         rows = x.unsqueeze(1) if is_flat else x.mT
-        y = ops.update(
+        y = ops.update["det"](
             rows, weight, bias, conv_state, None, silu, slots, positions, current.emulator
         )
     except Exception as error:

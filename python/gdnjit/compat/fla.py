@@ -5,24 +5,52 @@ FLA's hints for its own kernels (`backend`, `chunk_indices`, `chunk_size`, `disa
 library knows are dropped, since transformers passes a model's on.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from .. import det
-from .._checks import FLOATS, Shapes, refuse
+from .._checks import FLOATS, Segment, Shapes, check_is_tensor, refuse
+from .._entries.conv import check_residual
 from .._launch import current
 from .._ops import l2norm as l2norm_ops
 from ._keywords import DELTA_RULE, FLA_CONV, refuse_options
 
 __all__ = [
+    "build_cp_context",
     "causal_conv1d",
     "causal_conv1d_update",
     "chunk_gated_delta_rule",
     "fused_recurrent_gated_delta_rule",
     "l2norm",
 ]
+
+
+def build_cp_context(
+    cu_seqlens: Tensor,
+    group: Any,
+    conv1d_kernel_size: int | None = None,
+    cu_seqlens_cpu: Tensor | None = None,
+    use_tf32x3_affine_chain: bool = True,
+    layout: str = "contiguous",
+    *,
+    segment: Segment = "auto",
+    **kwargs: Any,
+) -> det.ContextDetKcp:
+    """`det.build_context_det_kcp`, on the device of `cu_seqlens`. All ranks call it together.
+
+    The boundaries are the whole batch's. States are always folded in float32, whatever
+    `use_tf32x3_affine_chain` says.
+    """
+    if kwargs:
+        raise TypeError(f"build_cp_context has no option '{next(iter(kwargs))}'")
+    check_is_tensor("cu_seqlens", cu_seqlens)
+    edges = cu_seqlens.cpu() if cu_seqlens_cpu is None else cu_seqlens_cpu
+    size, rank = torch.distributed.get_world_size(group), torch.distributed.get_rank(group)
+    part = det.partition_det_kcp(edges, size, layout, segment)
+    ctx = det.build_context_det_kcp(part, group, rank, cu_seqlens.device, conv1d_kernel_size)
+    return cast(det.ContextDetKcp, ctx)
 
 
 def chunk_gated_delta_rule(
@@ -41,7 +69,7 @@ def chunk_gated_delta_rule(
     cu_seqlens: Tensor | None = None,
     cu_seqlens_cpu: Tensor | None = None,
     chunk_indices: Tensor | None = None,
-    cp_context: None = None,
+    cp_context: det.ContextDetKcp | None = None,
     return_intermediate_states: bool = False,
     disable_recompute: bool = False,
     use_graph: bool = False,
@@ -58,8 +86,27 @@ def chunk_gated_delta_rule(
     """`det.chunk_gated_delta_rule_det`."""
     if chunk_size not in (16, 32, 64):
         raise refuse("chunk_size", f"must be 16, 32 or 64, but is {chunk_size!r}")
-    kwargs.update(cp_context=cp_context, return_intermediate_states=return_intermediate_states)
+    kwargs.update(return_intermediate_states=return_intermediate_states)
     refuse_options(DELTA_RULE, kwargs)
+    state_v_first = _is_v_first(state_v_first, transpose_state_layout, head_first)
+    if cp_context is not None:
+        _refuse_with_context(initial_state=initial_state, output_final_state=output_final_state)
+        o = det.chunk_gdn_det_kcp(
+            q,
+            k,
+            v,
+            g,
+            beta,
+            cp_context,
+            scale=scale,
+            use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel,
+            use_beta_sigmoid_in_kernel=use_beta_sigmoid_in_kernel,
+            allow_neg_eigval=allow_neg_eigval,
+            use_gate_in_kernel=use_gate_in_kernel,
+            A_log=A_log,
+            dt_bias=dt_bias,
+        )
+        return o, None
     return det.chunk_gated_delta_rule_det(
         q,
         k,
@@ -72,7 +119,7 @@ def chunk_gated_delta_rule(
         use_qk_l2norm_in_kernel,
         use_beta_sigmoid_in_kernel,
         allow_neg_eigval,
-        _is_v_first(state_v_first, transpose_state_layout, head_first),
+        state_v_first,
         cu_seqlens,
         cu_seqlens_cpu,
         use_gate_in_kernel=use_gate_in_kernel,
@@ -146,7 +193,7 @@ def causal_conv1d(
     cu_seqlens: Tensor | None = None,
     cu_seqlens_cpu: Tensor | None = None,
     chunk_indices: Tensor | None = None,
-    cp_context: None = None,
+    cp_context: det.ContextDetKcp | None = None,
     *,
     seq_idx: Tensor | None = None,
     **kwargs: Any,
@@ -154,9 +201,15 @@ def causal_conv1d(
     """`det.causal_conv1d_det`, with states of the shape [N, D, W]."""
     if backend not in (None, "triton", "cuda", "mix"):
         raise refuse("backend", f"must be 'triton', 'cuda' or 'mix', but is {backend!r}")
-    if cp_context is not None:
-        raise refuse("cp_context", "is not supported by this function")
     refuse_options(FLA_CONV, kwargs)
+    if cp_context is not None:
+        _refuse_with_context(
+            initial_state=initial_state, output_final_state=output_final_state, seq_idx=seq_idx
+        )
+        if residual is not None:
+            check_residual(x, residual)
+        y = det.causal_conv1d_det_kcp(x, weight, cp_context, bias, activation)
+        return y if residual is None else (y + residual).to(x.dtype), None
     if initial_state is not None:
         _check_state("initial_state", initial_state, weight)
     return det.causal_conv1d_det(
@@ -200,6 +253,13 @@ def l2norm(x: Tensor, eps: float = 1e-6, output_dtype: torch.dtype | None = None
     if not isinstance(eps, (float, int)):
         raise TypeError(f"'eps' must be a number, but is {type(eps).__name__}")
     return l2norm_ops.forward(x, eps, output_dtype or x.dtype, current.emulator)[0]
+
+
+def _refuse_with_context(**options: Any) -> None:
+    """The context also takes the place of `cu_seqlens`, which FLA then ignores."""
+    for name, value in options.items():
+        if isinstance(value, Tensor) or value:
+            raise refuse(name, "cannot be given together with 'cp_context'")
 
 
 def _is_v_first(state_v_first: bool, old_name: bool | None, head_first: bool) -> bool:

@@ -3,17 +3,66 @@
 Layouts and argument names are FLA's.
 """
 
-from ._conv import (
-    causal_conv1d_det,
-    causal_conv1d_det_workspace_bytes,
-    causal_conv1d_update_det,
+from .. import _kcp
+from .._entries import conv as _conv
+from .._entries import delta_rule as _delta_rule
+from .._kcp import (
+    ContextDetKcp,
+    PartitionDetKcp,
+    RecomputeHandleDetKcp,
+    SavedDetKcp,
+    WorkspaceDetKcp,
 )
-from ._delta_rule import chunk_gated_delta_rule_det, recurrent_gated_delta_rule_det
+from .._modes import bind_det as _bind
 
 __all__ = [
+    "ContextDetKcp",
+    "PartitionDetKcp",
+    "RecomputeHandleDetKcp",
+    "SavedDetKcp",
+    "WorkspaceDetKcp",
+    "build_context_det_kcp",
     "causal_conv1d_det",
+    "causal_conv1d_det_comm_bytes_kcp",
+    "causal_conv1d_det_kcp",
+    "causal_conv1d_det_multi_kcp",
     "causal_conv1d_det_workspace_bytes",
+    "causal_conv1d_det_workspace_bytes_kcp",
     "causal_conv1d_update_det",
     "chunk_gated_delta_rule_det",
+    "chunk_gdn_det_bwd_kcp",
+    "chunk_gdn_det_fwd_kcp",
+    "chunk_gdn_det_kcp",
+    "gdn_det_comm_bytes_kcp",
+    "gdn_det_saved_bytes_kcp",
+    "gdn_det_workspace_bytes_kcp",
+    "partition_det_kcp",
     "recurrent_gated_delta_rule_det",
 ]
+
+causal_conv1d_det = _bind(_conv.causal_conv1d, "causal_conv1d_det")
+causal_conv1d_det_workspace_bytes = _bind(
+    _conv.causal_conv1d_workspace_bytes, "causal_conv1d_det_workspace_bytes"
+)
+causal_conv1d_update_det = _bind(_conv.causal_conv1d_update, "causal_conv1d_update_det")
+chunk_gated_delta_rule_det = _bind(_delta_rule.chunk_gated_delta_rule, "chunk_gated_delta_rule_det")
+recurrent_gated_delta_rule_det = _bind(
+    _delta_rule.recurrent_gated_delta_rule, "recurrent_gated_delta_rule_det"
+)
+
+build_context_det_kcp = _bind(_kcp.build_context_kcp, "build_context_det_kcp")
+causal_conv1d_det_comm_bytes_kcp = _bind(
+    _kcp.causal_conv1d_comm_bytes_kcp, "causal_conv1d_det_comm_bytes_kcp"
+)
+causal_conv1d_det_kcp = _bind(_kcp.causal_conv1d_kcp, "causal_conv1d_det_kcp")
+causal_conv1d_det_multi_kcp = _bind(_kcp.causal_conv1d_multi_kcp, "causal_conv1d_det_multi_kcp")
+causal_conv1d_det_workspace_bytes_kcp = _bind(
+    _kcp.causal_conv1d_workspace_bytes_kcp, "causal_conv1d_det_workspace_bytes_kcp"
+)
+chunk_gdn_det_bwd_kcp = _bind(_kcp.chunk_gdn_bwd_kcp, "chunk_gdn_det_bwd_kcp")
+chunk_gdn_det_fwd_kcp = _bind(_kcp.chunk_gdn_fwd_kcp, "chunk_gdn_det_fwd_kcp")
+chunk_gdn_det_kcp = _bind(_kcp.chunk_gdn_kcp, "chunk_gdn_det_kcp")
+gdn_det_comm_bytes_kcp = _bind(_kcp.gdn_comm_bytes_kcp, "gdn_det_comm_bytes_kcp")
+gdn_det_saved_bytes_kcp = _bind(_kcp.gdn_saved_bytes_kcp, "gdn_det_saved_bytes_kcp")
+gdn_det_workspace_bytes_kcp = _bind(_kcp.gdn_workspace_bytes_kcp, "gdn_det_workspace_bytes_kcp")
+partition_det_kcp = _bind(_kcp.partition_kcp, "partition_det_kcp")

@@ -1,12 +1,14 @@
 """The entries of the gated delta rule."""
 
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._checks import (
+    AUTO_SEGMENT,
     INTEGERS,
+    Segment,
     Shapes,
     check_flags,
     check_host_boundaries,
@@ -15,13 +17,16 @@ from .._checks import (
     refuse,
     renamed,
 )
-from .._launch import current
+from .._launch import current, runs_gpu_code
+from .._modes import Mode
 from .._ops import delta_rule as ops
 
 MAX_HEAD_SIZE = 256
 
 
-def chunk_gated_delta_rule_det(
+def chunk_gated_delta_rule(
+    mode: Mode,
+    /,
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -40,7 +45,7 @@ def chunk_gated_delta_rule_det(
     use_gate_in_kernel: bool = False,
     A_log: Tensor | None = None,
     dt_bias: Tensor | None = None,
-    segment: Literal["auto"] | None = "auto",
+    segment: Segment = "auto",
 ) -> tuple[Tensor, Tensor | None]:
     """The gated delta rule, a chunk of tokens at a time: for training and prefill.
 
@@ -63,28 +68,35 @@ def chunk_gated_delta_rule_det(
         cu_seqlens: The N + 1 boundaries of sequences that are packed into one row (B = 1).
         cu_seqlens_cpu: A copy on the host, which lets boundaries on a GPU be checked.
         use_gate_in_kernel: Replaces g by -exp(A_log) * softplus(g + dt_bias). Both are [HV].
-        segment: None or "auto". Both walk a sequence's chunks in order.
+        segment: Each sequence is cut, from its first token, into segments of this many tokens, a
+            multiple of 64, which are computed in parallel. With `det`, the bits of a sequence
+            of more than two segments depend on it; None is no cut, and "auto" is 4096 on a GPU
+            or the emulator and None on a CPU. `nondet` chooses a length for each call, as a
+            multiple of this one if it is a number.
 
     Returns:
         o, which is like v, and the final state in float32 if `output_final_state`, else None.
     """
     check_segment(segment)
-    gates = _get_gates(use_gate_in_kernel, A_log, dt_bias)
-    options = _get_options(
+    gates = get_gates(use_gate_in_kernel, A_log, dt_bias)
+    options = get_options(
         scale, use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval, state_v_first
     )
-    inputs = (*_agree(q, k, v), g, beta, *gates, initial_state, cu_seqlens)
+    inputs = (*agree(q, k, v), g, beta, *gates, initial_state, cu_seqlens)
     try:
         if cu_seqlens_cpu is not None:
             check_host_boundaries(cu_seqlens_cpu, cu_seqlens, v)
-        results = ops.chunk(*inputs, *options, output_final_state, current.emulator)
+        length = _get_segment_length(mode, segment, v)
+        results = ops.chunk[mode](*inputs, *options, output_final_state, length, current.emulator)
     except Exception:
-        _explain(inputs, options, output_final_state)
+        explain(inputs, options, output_final_state)
         raise
     return results[0], results[1] if output_final_state else None
 
 
-def recurrent_gated_delta_rule_det(
+def recurrent_gated_delta_rule(
+    mode: Mode,
+    /,
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -104,12 +116,12 @@ def recurrent_gated_delta_rule_det(
     dt_bias: Tensor | None = None,
     inplace_final_state: bool | None = None,
     ssm_state_indices: Tensor | None = None,
-    segment: Literal["auto"] | None = "auto",
+    segment: Segment = "auto",
 ) -> tuple[Tensor, Tensor | None]:
     """The gated delta rule, token by token: for decoding, and for a trainer that needs its bits.
 
-    With float32 states, the bits do not depend on how a sequence is shared out over calls. The
-    arguments are those of `chunk_gated_delta_rule_det`, and:
+    With `det` and float32 states, the bits do not depend on how a sequence is shared out over
+    calls. The arguments are those of the chunked form, and:
 
     Args:
         g, beta: Zeros and ones if None.
@@ -117,13 +129,14 @@ def recurrent_gated_delta_rule_det(
             state. Such a call has no gradient. If None, it is whether there are indices.
         ssm_state_indices: [N]. `initial_state` is a pool, and these are the sequences' distinct
             places in it. The index -1 is padding, which gives zeros and touches no state.
+        segment: For the backward, which is that of the chunked form.
     """
     check_segment(segment)
-    gates = _get_gates(use_gate_in_kernel, A_log, dt_bias)
-    options = _get_options(
+    gates = get_gates(use_gate_in_kernel, A_log, dt_bias)
+    options = get_options(
         scale, use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval, state_v_first
     )
-    q, k, v = _agree(q, k, v)
+    q, k, v = agree(q, k, v)
     if g is None:
         if use_gate_in_kernel:
             raise refuse("g", "is needed with 'use_gate_in_kernel'")
@@ -140,15 +153,27 @@ def recurrent_gated_delta_rule_det(
     inputs = (q, k, v, g, beta, *gates, initial_state, cu_seqlens)
     try:
         if inplace_final_state:
-            return ops.update(*inputs, *options, ssm_state_indices, current.emulator), initial_state
-        results = ops.recurrent(*inputs, *options, output_final_state, current.emulator)
+            return ops.update[mode](
+                *inputs, *options, ssm_state_indices, current.emulator
+            ), initial_state
+        length = _get_segment_length(mode, segment, v)
+        results = ops.recurrent[mode](
+            *inputs, *options, output_final_state, length, current.emulator
+        )
     except Exception as error:
-        _explain(inputs, options, output_final_state, ssm_state_indices)
+        explain(inputs, options, output_final_state, ssm_state_indices)
         raise renamed(error, pool="initial_state", slots="ssm_state_indices") from None
     return results[0], results[1] if output_final_state else None
 
 
-def _get_gates(fused: bool, A_log: Any, dt_bias: Any) -> tuple[Any, Any]:
+def _get_segment_length(mode: Mode, segment: Segment, v: Tensor) -> int:
+    """Zero is none for `det`, and leaves `nondet` a free choice."""
+    if not isinstance(segment, str):
+        return segment or 0
+    return AUTO_SEGMENT if mode == "det" and runs_gpu_code(v, current.emulator) else 0
+
+
+def get_gates(fused: bool, A_log: Any, dt_bias: Any) -> tuple[Any, Any]:
     if fused:
         if A_log is None:
             raise refuse("A_log", "is needed with 'use_gate_in_kernel'")
@@ -158,7 +183,7 @@ def _get_gates(fused: bool, A_log: Any, dt_bias: Any) -> tuple[Any, Any]:
     return A_log, dt_bias
 
 
-def _get_options(
+def get_options(
     scale: Any, l2norm: bool, sigmoid: bool, negative: bool, v_first: bool
 ) -> tuple[Any, ...]:
     # A tensor would have to be waited for, and would get no gradient.
@@ -171,7 +196,7 @@ def _get_options(
     return scale, l2norm, sigmoid, negative, v_first
 
 
-def _agree(q: Any, k: Any, v: Any) -> tuple[Tensor, Tensor, Tensor]:
+def agree(q: Any, k: Any, v: Any) -> tuple[Tensor, Tensor, Tensor]:
     """Autocast leaves some results in float32, such as a norm's. They then follow the others."""
     if not (isinstance(q, Tensor) and isinstance(k, Tensor) and isinstance(v, Tensor)):
         for name, value in (("q", q), ("k", k), ("v", v)):
@@ -185,7 +210,7 @@ def _agree(q: Any, k: Any, v: Any) -> tuple[Tensor, Tensor, Tensor]:
     return q, k, v
 
 
-def _explain(inputs: Any, options: Any, output_final_state: Any, indices: Any = None) -> None:
+def explain(inputs: Any, options: Any, output_final_state: Any, indices: Any = None) -> None:
     _, l2norm, sigmoid, negative, state_v_first = options
     check_flags(
         output_final_state=output_final_state,

@@ -1,11 +1,12 @@
 """The entries of the causal convolution."""
 
-from typing import Any, Literal
+from typing import Any
 
 from torch import Tensor
 
 from .._checks import (
     INTEGERS,
+    Segment,
     Shapes,
     check_host_boundaries,
     check_is_tensor,
@@ -15,12 +16,15 @@ from .._checks import (
     renamed,
 )
 from .._launch import current
+from .._modes import Mode
 from .._ops import conv as ops
 
 MIN_WIDTH, MAX_WIDTH, MAX_STATE_LENGTH = 2, 8, 64
 
 
-def causal_conv1d_det(
+def causal_conv1d(
+    mode: Mode,
+    /,
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -32,7 +36,7 @@ def causal_conv1d_det(
     cu_seqlens_cpu: Tensor | None = None,
     *,
     seq_idx: Tensor | None = None,
-    segment: Literal["auto"] | None = "auto",
+    segment: Segment = "auto",
 ) -> tuple[Tensor, Tensor | None]:
     """The depthwise convolution over the current and the W - 1 earlier tokens.
 
@@ -48,7 +52,7 @@ def causal_conv1d_det(
         cu_seqlens_cpu: A copy on the host, which lets boundaries on a GPU be checked.
         seq_idx: [B, T], in place of `cu_seqlens` and without states. Each run of equal values is
             a sequence, and a negative value is padding that gives zeros.
-        segment: None or "auto". The convolution's bits do not depend on it.
+        segment: As for the delta rule. The convolution's bits do not depend on it.
 
     Returns:
         y, which is like x, and the final state if `output_final_state`, else None. That is like
@@ -60,11 +64,11 @@ def causal_conv1d_det(
         if seq_idx is not None:
             _check_samples(x, seq_idx, cu_seqlens, initial_state, output_final_state)
         if residual is not None:
-            _check_residual(x, residual)
+            check_residual(x, residual)
         if cu_seqlens_cpu is not None:
             check_host_boundaries(cu_seqlens_cpu, cu_seqlens, x)
         length = _get_state_length(weight, initial_state) if output_final_state else 0
-        results = ops.forward(
+        results = ops.forward[mode](
             x, weight, bias, initial_state, cu_seqlens, seq_idx, silu, length, current.emulator
         )
     except Exception:
@@ -74,7 +78,9 @@ def causal_conv1d_det(
     return y, results[1] if output_final_state else None
 
 
-def causal_conv1d_det_workspace_bytes(
+def causal_conv1d_workspace_bytes(
+    mode: Mode,
+    /,
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
@@ -85,7 +91,7 @@ def causal_conv1d_det_workspace_bytes(
     cu_seqlens: Tensor | None = None,
     backward: bool = True,
 ) -> int:
-    """The most that `causal_conv1d_det` takes from torch's allocator beside its results.
+    """The most that the convolution takes from torch's allocator beside its results.
 
     With `backward`, that includes a backward that gives every gradient. Nothing is launched, but
     the programs are compiled.
@@ -94,10 +100,12 @@ def causal_conv1d_det_workspace_bytes(
     _explain(x, weight, bias, initial_state, cu_seqlens)
     length = _get_state_length(weight, initial_state) if output_final_state else 0
     inputs = (x, weight, bias, initial_state, cu_seqlens)
-    return ops.count_workspace_bytes(inputs, silu, length, current.emulator, backward)
+    return ops.count_workspace_bytes(mode, inputs, silu, length, current.emulator, backward)
 
 
-def causal_conv1d_update_det(
+def causal_conv1d_update(
+    mode: Mode,
+    /,
     x: Tensor,
     cache: Tensor,
     residual: Tensor | None = None,
@@ -108,9 +116,11 @@ def causal_conv1d_update_det(
     conv_state_indices: Tensor | None = None,
     cache_seqlens: Tensor | None = None,
     cu_seqlens: Tensor | None = None,
-    segment: Literal["auto"] | None = "auto",
+    segment: Segment = "auto",
 ) -> tuple[Tensor, Tensor]:
-    """`causal_conv1d_det`, bit for bit, on states that are changed in place. It has no gradient.
+    """The convolution on states that are changed in place. It has no gradient.
+
+    With `det`, the output has the bits of the full convolution.
 
     Args:
         x: [N, T, D] for N sequences; or [N, D] or [1, N, D] for one token of each; or [1, T, D]
@@ -131,7 +141,7 @@ def causal_conv1d_update_det(
     is_column = False
     try:
         if residual is not None:
-            _check_residual(x, residual)
+            check_residual(x, residual)
         shape = x.shape
         if len(shape) == 2:
             rows = x.unsqueeze(1)
@@ -140,7 +150,7 @@ def causal_conv1d_update_det(
             rows = x.transpose(0, 1) if is_column else x
         else:
             rows = x
-        y = ops.update(
+        y = ops.update[mode](
             rows, weight, bias, cache, cu_seqlens, silu, slots, positions, current.emulator
         )
     except Exception as error:
@@ -159,7 +169,7 @@ def _get_state_length(weight: Tensor, initial_state: Tensor | None) -> Any:
     return weight.shape[1] if initial_state is None else initial_state.shape[2]
 
 
-def _check_residual(x: Any, residual: Any) -> None:
+def check_residual(x: Any, residual: Any) -> None:
     check_is_tensor("x", x)
     layout = "B, D" if x.dim() == 2 else "B, T, D"
     shapes = Shapes()

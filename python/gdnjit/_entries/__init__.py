@@ -1,0 +1,1 @@
+"""The entries on one device, written once for both modes."""
