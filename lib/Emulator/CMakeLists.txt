@@ -8,22 +8,30 @@ gdn_add_library(GdnEmulator
   Instructions/AsyncCopy.cpp
   Instructions/Atomic.cpp
   Instructions/Bits.cpp
+  Instructions/BulkCopy.cpp
   Instructions/Compare.cpp
   Instructions/Control.cpp
   Instructions/Convert.cpp
   Instructions/Float.cpp
   Instructions/Integer.cpp
   Instructions/Matrix.cpp
+  Instructions/Mbarrier.cpp
   Instructions/Move.cpp
   Instructions/Numerics.cpp
   Instructions/Opcodes.cpp
   Instructions/WarpWide.cpp
+  Instructions/Warpgroup.cpp
   Machine/AddressSpace.cpp
   Machine/Block.cpp
+  Machine/Clock.cpp
+  Machine/Mbarriers.cpp
   Machine/MemoryPort.cpp
+  Machine/ProductRegisters.cpp
   Machine/Schedule.cpp
   Machine/SharedMemory.cpp
+  Machine/TensorMap.cpp
   Machine/Warp.cpp
+  Machine/Warpgroups.cpp
   Module.cpp
   Ptx/Lexer.cpp
   Ptx/Parser.cpp

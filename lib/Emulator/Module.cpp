@@ -38,6 +38,10 @@ Counters &Counters::operator+=(const Counters &other) {
   bankConflicts += other.bankConflicts;
   barriers += other.barriers;
   warpInstructions += other.warpInstructions;
+  warpgroupProducts += other.warpgroupProducts;
+  bulkCopies += other.bulkCopies;
+  mbarrierPhases += other.mbarrierPhases;
+  loadBankConflicts += other.loadBankConflicts;
   return *this;
 }
 
@@ -82,8 +86,6 @@ Expected<const KernelInfo &> Module::getKernel(StringRef name) const {
     return kernel.takeError();
   return kernel->info;
 }
-
-static uint64_t getVolume(Dim3 dim) { return uint64_t(dim.x) * dim.y * dim.z; }
 
 static bool isWithin(Dim3 dim, Dim3 limit) {
   return dim.x >= 1 && dim.y >= 1 && dim.z >= 1 && dim.x <= limit.x &&
@@ -150,9 +152,9 @@ Expected<Counters> Module::launch(StringRef name, const LaunchConfig &config,
   DefaultFloatEnvironment environment;
   memory.space->startLaunch();
   Schedule schedule(config.scheduleSeed, config.grid);
-  Block block(*program, *kernel, config, params, *memory.space);
+  Block block(*program, *kernel, config, params, *memory.space, schedule);
   for (uint64_t i = 0; i < schedule.getNumBlocks(); ++i)
-    if (Error error = block.run(schedule.getNextBlock(), schedule))
+    if (Error error = block.run(schedule.getNextBlock()))
       return error;
   return block.counters;
 }

@@ -58,8 +58,16 @@ enum class Flow : uint8_t {
   Rendezvous,
 };
 
+/// An ordinary access to a register that a `wgmma` may own at the time.
+struct RegisterUse {
+  Slot slot;
+  bool isWrite;
+};
+
 struct Instruction {
   uint32_t firstStep = 0, endStep = 0;
+  /// A range of the kernel's `registerUses`.
+  uint32_t firstUse = 0, endUse = 0;
   Slot guard = 0;
   /// For `Converge` and `Rendezvous`: holds each lane's member mask.
   Slot members = 0;
@@ -67,8 +75,12 @@ struct Instruction {
   uint32_t target = 0;
   Flow flow = Flow::Next;
   bool isGuarded = false, isGuardNegated = false;
+  /// Whether it is a plain 32-bit `mov`. Its last use is then its result.
+  bool isCopy = false;
   SourceLine line;
 };
+
+inline uint64_t getVolume(Dim3 dim) { return uint64_t(dim.x) * dim.y * dim.z; }
 
 struct ThreadPosition {
   const LaunchConfig &config;
@@ -85,10 +97,14 @@ struct Kernel {
   /// Where dynamic shared memory starts: after the static part, aligned.
   uint32_t dynamicSharedOffset = 0;
   std::optional<Dim3> maxThreads, requiredThreads;
+  /// What each thread has at entry, or 0 if no directive settles that.
+  uint32_t registersPerThread = 0;
 
   /// The last one is an unguarded `Exit`.
   std::vector<Instruction> instructions;
   std::vector<Step> steps;
+  std::vector<RegisterUse> registerUses;
+  bool hasWgmma = false;
   uint32_t numSlots = 0;
   /// Each fills two slots.
   std::vector<std::pair<Slot, uint64_t>> constants;

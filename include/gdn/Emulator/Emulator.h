@@ -65,6 +65,9 @@ enum class FaultKind : uint8_t {
   Deadlock,
   Divergence, ///< A warp-wide instruction that only part of the warp reached.
   Trap,
+  MissingFence,      ///< No `wgmma.fence` or `fence.proxy.async`.
+  BarrierMisuse,     ///< A phase overrun, or a broken count or life cycle.
+  InvalidDescriptor, ///< Of a matrix in shared memory, or a tensor map.
 };
 
 /// The payload of every error that the emulator returns. Its message names the
@@ -155,9 +158,35 @@ struct Counters {
   /// Block-level barriers completed, summed over blocks.
   uint64_t barriers = 0;
   uint64_t warpInstructions = 0;
+  /// `wgmma.mma_async` instructions, each counted once for its warpgroup.
+  uint64_t warpgroupProducts = 0;
+  /// Their bytes count as global bytes, but not among the accesses by width.
+  uint64_t bulkCopies = 0;
+  uint64_t mbarrierPhases = 0;
+  /// The part of `bankConflicts` that loads cause.
+  uint64_t loadBankConflicts = 0;
 
   Counters &operator+=(const Counters &other);
 };
+
+/// The arguments of cuTensorMapEncodeTiled, with its enums as their numbers.
+/// The innermost dimension comes first in each array.
+struct TensorMapArguments {
+  int type = 0;
+  uint32_t rank = 0;
+  const void *address = nullptr;
+  const uint64_t *sizes = nullptr;
+  /// In bytes, for all dimensions but the innermost.
+  const uint64_t *strides = nullptr;
+  const uint32_t *box = nullptr;
+  const uint32_t *elementStrides = nullptr;
+  int interleave = 0, swizzle = 0, promotion = 0, fill = 0;
+};
+
+/// Fills the 128 bytes at `map`, or refuses what the driver would refuse. Only
+/// the emulator can read the result.
+llvm::Error encodeTensorMap(const Device &device,
+                            const TensorMapArguments &arguments, void *map);
 
 struct KernelInfo {
   std::string name;

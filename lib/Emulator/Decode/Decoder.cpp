@@ -68,6 +68,11 @@ void Decoder::requireArchitecture(unsigned minimum) {
            Twine(builder.architecture));
 }
 
+void Decoder::requireHopperOnly() {
+  if (!builder.isForHopperOnly())
+    reject("needs the target sm_90a");
+}
+
 bool Decoder::take(StringRef modifier) {
   auto *found = std::ranges::find(modifiers, modifier);
   if (found == modifiers.end())
@@ -100,6 +105,16 @@ void Decoder::dropHints(std::initializer_list<StringRef> hints) {
   llvm::erase_if(modifiers, [&](StringRef modifier) {
     return llvm::is_contained(hints, modifier.split("::").first);
   });
+}
+
+std::optional<StringRef> Decoder::takeWithPrefix(StringRef prefix) {
+  for (StringRef modifier : modifiers) {
+    if (modifier.starts_with(prefix)) {
+      take(modifier);
+      return modifier.drop_front(prefix.size());
+    }
+  }
+  return std::nullopt;
 }
 
 Type Decoder::takeType() {
@@ -165,7 +180,10 @@ std::pair<const Operand &, const Operand &> Decoder::getPair(unsigned index) {
   return {operand, getSinks(1).front()};
 }
 
-void Decoder::checkRegister(StringRef name, const Symbol &symbol, Type type) {
+void Decoder::checkRegister(StringRef name, const Symbol &symbol, Type type,
+                            bool isWrite) {
+  if (symbol.type.getBits() == 32)
+    builder.noteUse(symbol.slot, isWrite);
   if ((symbol.type == types::pred) != (type == types::pred) ||
       symbol.type.getBits() < type.getBits())
     reject("needs " +
@@ -235,7 +253,7 @@ Slot Decoder::getResult(const Operand &operand, Type type) {
   Symbol symbol = builder.lookUp(operand.name);
   if (!symbol.isWritable)
     reject("cannot write to '" + operand.name + "'");
-  checkRegister(operand.name, symbol, type);
+  checkRegister(operand.name, symbol, type, /*isWrite=*/true);
   if (symbol.type.getBits() == 64 && type.getBits() < 64)
     resultsToExtend.emplace_back(symbol.slot, type.isSigned());
   return symbol.slot;

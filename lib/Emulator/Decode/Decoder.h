@@ -37,6 +37,7 @@ public:
   /// Reports PTX that no GPU would accept.
   void reject(const Twine &reason);
   void requireArchitecture(unsigned minimum);
+  void requireHopperOnly();
 
   /// \name Modifiers
   /// @{
@@ -49,6 +50,8 @@ public:
   unsigned expectOneOf(std::initializer_list<StringRef> choices);
   /// Drops every modifier that is one of `hints` or starts with it and "::".
   void dropHints(std::initializer_list<StringRef> hints);
+  /// The rest of the first modifier that starts with `prefix`.
+  std::optional<StringRef> takeWithPrefix(StringRef prefix);
   /// The first type that is left.
   Type takeType();
   std::optional<Type> peekType() const;
@@ -154,7 +157,8 @@ private:
     return compute(&Function::run, Function::numResultSlots, {sources...});
   }
 
-  void checkRegister(StringRef name, const Symbol &symbol, Type type);
+  void checkRegister(StringRef name, const Symbol &symbol, Type type,
+                     bool isWrite = false);
 
   const ptx::Instruction &syntax;
   StringRef opcode;

@@ -4,6 +4,7 @@
 
 #include "Decode/Decoder.h"
 
+#include "llvm/ADT/IntEqClasses.h"
 #include "llvm/Support/MathExtras.h"
 
 namespace gdn::emu {
@@ -176,14 +177,55 @@ Instruction &KernelBuilder::addInstruction() {
     fail(FaultKind::Unsupported,
          "the kernel has more than " + Twine(maxInstructions) +
              " instructions once its calls are inlined");
-  uint32_t next = kernel.steps.size();
-  return kernel.instructions.emplace_back(
-      Instruction{.firstStep = next, .endStep = next, .line = line});
+  uint32_t next = kernel.steps.size(), nextUse = kernel.registerUses.size();
+  return kernel.instructions.emplace_back(Instruction{.firstStep = next,
+                                                      .endStep = next,
+                                                      .firstUse = nextUse,
+                                                      .endUse = nextUse,
+                                                      .line = line});
 }
 
 Step &KernelBuilder::addStep(Handler run, llvm::ArrayRef<Slot> slots) {
   ++getInstruction().endStep;
   return kernel.steps.emplace_back(Step{run, {slots.begin(), slots.end()}});
+}
+
+void KernelBuilder::noteUse(Slot slot, bool isWrite) {
+  if (!isForHopperOnly())
+    return;
+  ++getInstruction().endUse;
+  kernel.registerUses.push_back({slot, isWrite});
+}
+
+void KernelBuilder::watchUses() {
+  kernel.hasWgmma = true;
+  Instruction &instruction = getInstruction();
+  for (; instruction.endUse != instruction.firstUse; --instruction.endUse) {
+    watchedSlots.push_back(kernel.registerUses.back().slot);
+    kernel.registerUses.pop_back();
+  }
+}
+
+/// Drops the uses of registers that no chain of copies links to a `wgmma`.
+void KernelBuilder::keepWatchedUses() {
+  std::vector<RegisterUse> all = std::exchange(kernel.registerUses, {});
+  llvm::IntEqClasses families(kernel.numSlots);
+  for (const Instruction &copy : kernel.instructions)
+    if (copy.isCopy && copy.endUse - copy.firstUse == 2)
+      families.join(all[copy.firstUse].slot, all[copy.firstUse + 1].slot);
+  families.compress();
+  std::vector<bool> isWatched(families.getNumClasses());
+  for (Slot slot : watchedSlots)
+    isWatched[families[slot]] = true;
+
+  for (Instruction &instruction : kernel.instructions) {
+    uint32_t first = kernel.registerUses.size();
+    for (uint32_t i = instruction.firstUse; i != instruction.endUse; ++i)
+      if (isWatched[families[all[i].slot]])
+        kernel.registerUses.push_back(all[i]);
+    instruction.firstUse = first;
+    instruction.endUse = kernel.registerUses.size();
+  }
 }
 
 void KernelBuilder::addScope(const ptx::Scope &scope) {
@@ -260,10 +302,28 @@ void KernelBuilder::inlineCall(StringRef name,
   }
 }
 
+/// The most registers that the kernel's directives allow a thread, in the units
+/// of 8 that they are allocated in, or 0 if there is no such directive.
+static uint32_t getRegistersPerThread(const ptx::Function &entry) {
+  constexpr uint64_t registersPerProcessor = 65536, most = 256, unit = 8;
+  std::optional<Dim3> threads =
+      entry.requiredThreads ? entry.requiredThreads : entry.maxThreads;
+  if (!threads && !entry.maxRegisters)
+    return 0;
+  uint64_t registers = llvm::alignTo(entry.maxRegisters.value_or(most), unit);
+  uint64_t resident = threads ? llvm::alignTo(getVolume(*threads), warpSize) *
+                                    entry.minBlocks.value_or(1)
+                              : 0;
+  if (resident != 0)
+    registers = std::min(registers, registersPerProcessor / resident);
+  return llvm::alignDown(std::min(registers, most), unit);
+}
+
 Expected<Kernel> KernelBuilder::build(const ptx::Function &entry) {
   kernel.info.name = entry.name.str();
   kernel.maxThreads = entry.maxThreads;
   kernel.requiredThreads = entry.requiredThreads;
+  kernel.registersPerThread = getRegistersPerThread(entry);
   carrySlot = allocateSlots(2);
   dynamicSharedSlot = allocateSlots(2);
 
@@ -281,6 +341,7 @@ Expected<Kernel> KernelBuilder::build(const ptx::Function &entry) {
   if (error)
     return std::move(*error);
 
+  keepWatchedUses();
   for (Instruction &instruction : llvm::reverse(kernel.instructions)) {
     if (instruction.flow != Flow::Branch)
       continue;

@@ -61,6 +61,15 @@ public:
   Step &addStep(Handler run, llvm::ArrayRef<Slot> slots);
   Step &getLastStep() { return kernel.steps.back(); }
 
+  /// Records that the current instruction reads or writes a register.
+  void noteUse(Slot slot, bool isWrite);
+  /// Makes the registers that the current instruction has used so far operands
+  /// of a `wgmma`, whose other uses are checked as the kernel runs.
+  void watchUses();
+
+  /// Whether `.target` is sm_90a.
+  bool isForHopperOnly() const { return module.target == "sm_90a"; }
+
   void inlineCall(StringRef callee, llvm::ArrayRef<ptx::Operand> results,
                   llvm::ArrayRef<ptx::Operand> arguments);
 
@@ -93,6 +102,7 @@ private:
   void declare(const ptx::Variable &variable);
   void addScope(const ptx::Scope &scope);
   void addBody(const ptx::Function &function, Scope parameters);
+  void keepWatchedUses();
 
   const ptx::Module &module;
   const Device &device;
@@ -111,6 +121,7 @@ private:
   size_t numTemporariesInUse = 0;
   /// The instruction that each label stands before.
   std::vector<uint32_t> labelPositions;
+  std::vector<Slot> watchedSlots;
   Slot carrySlot = 0;
   /// Holds the address of dynamic shared memory, which is known last.
   Slot dynamicSharedSlot = 0;

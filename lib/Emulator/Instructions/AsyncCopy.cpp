@@ -58,6 +58,13 @@ static Error runWait(Warp &warp, const Step &step, LaneMask lanes) {
                                          {warp.clock, copy.lane, copy.line});
     return true;
   });
+  std::erase_if(warp.copies.handovers, [&](AsyncCopies::Handover handover) {
+    if (!(lanes & getLaneBit(handover.lane)) ||
+        handover.group + allowed >= warp.copies.committedGroups[handover.lane])
+      return false;
+    warp.clock.acquire(getLaneBit(handover.lane), handover.event);
+    return true;
+  });
   return Error::success();
 }
 
@@ -86,9 +93,13 @@ static void decodeCopy(Decoder &d) {
 }
 
 static void decodeCp(Decoder &d) {
-  d.require(d.take("async") && !d.take("bulk"));
+  d.require(d.take("async"));
   d.requireArchitecture(80);
-  if (d.take("commit_group")) {
+  if (d.take("bulk")) {
+    decodeBulkCopy(d);
+  } else if (d.take("mbarrier")) {
+    decodeCopyArrival(d);
+  } else if (d.take("commit_group")) {
     d.addStep(runCommit, {});
   } else if (d.take("wait_group")) {
     d.addStep(runWait, d.getConstant(d.getImmediate(0)));

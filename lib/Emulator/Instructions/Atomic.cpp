@@ -137,9 +137,22 @@ static void decodeAtomic(Decoder &d) {
   d.addStep(runAtomic, slots).memory = memory;
 }
 
-/// Sequential consistency leaves an ordinary fence nothing to do. Proxy fences
-/// are not ordinary, and their modifiers are left over and so refused.
+static Error runProxyFence(Warp &warp, const Step &, LaneMask lanes) {
+  warp.clock.fence(lanes);
+  return Error::success();
+}
+
+/// Sequential consistency leaves a fence within one proxy nothing to do.
 static void decodeFence(Decoder &d) {
+  if (d.takeSequence({"proxy", "async"})) {
+    d.requireArchitecture(90);
+    d.takeOneOf({"shared::cta", "shared::cluster"});
+    if (!d.take("global"))
+      d.addStep(runProxyFence, {});
+    return;
+  }
+  if (d.take("mbarrier_init"))
+    d.requireArchitecture(90);
   takeOrdering(d);
   d.take("gl");
 }

@@ -1,10 +1,6 @@
 //===- Matrix.cpp - mma, ldmatrix, stmatrix and movmatrix -----------------===//
-//
-// Every fragment here is made of tiles of 8 rows by 16 bytes. A register holds
-// one tile: lane `l` has word `l % 4` of row `l / 4`. So a slot, read as
-// memory, is its tile in row-major order.
-//
-//===----------------------------------------------------------------------===//
+
+#include "Instructions/Matrix.h"
 
 #include "Instructions/Numerics.h"
 #include "Instructions/Opcodes.h"
@@ -17,25 +13,16 @@ namespace gdn::emu {
 
 using types::b32;
 
-static constexpr unsigned tileRows = 8, wordsPerRow = 4;
-
 static Error checkWholeWarp(Warp &warp, LaneMask lanes) {
-  if (lanes == allLanes)
-    return Error::success();
-  return warp.blame(
-      getFirstLane(lanes),
-      makeFault(FaultKind::Divergence, "runs a matrix instruction with only " +
-                                           Twine(std::popcount(lanes)) +
-                                           " of the 32 lanes of its warp"));
+  return warp.checkWhole(lanes, "a matrix instruction");
 }
 
-static void takeWarpWideModifiers(Decoder &d) {
+void takeWarpWideModifiers(Decoder &d) {
   d.require(d.take("sync") && d.take("aligned"));
   d.waitForLanes(d.getConstant(allLanes));
 }
 
-/// Transposes a tile of 8 by 8 16-bit elements.
-static Lanes transpose(const Lanes &tile) {
+Lanes transpose(const Lanes &tile) {
   using Halves = std::array<std::array<uint16_t, tileRows>, tileRows>;
   auto source = std::bit_cast<Halves>(tile);
   Halves result;
@@ -106,23 +93,8 @@ static void decodeMoveMatrix(Decoder &d) {
   d.define(0, b32, d.compute(runMoveMatrix, 1, d.use(1, b32)));
 }
 
-namespace {
-
 /// A tile as floats, in row-major order: 8 by 8, or 8 by 4 for tf32.
 using WideTile = std::array<float, 64>;
-
-/// The registers of an m16n8 product. The tiles of A alternate between its
-/// upper and lower eight rows and then advance along k. A tile of B has a row
-/// for each column of B. `c[2 * h + j]` holds the elements of half `h` whose
-/// column is `2 * (lane % 4) + j`.
-struct Fragments {
-  Type::Kind kind;
-  unsigned numTilesAlongK;
-  std::array<const Lanes *, 4> a, c;
-  std::array<const Lanes *, 2> b;
-};
-
-} // namespace
 
 [[gnu::always_inline]] static inline void
 widen(WideTile &wide, const Lanes &tile, Type::Kind kind) {
@@ -137,9 +109,8 @@ widen(WideTile &wide, const Lanes &tile, Type::Kind kind) {
     });
 }
 
-/// Products are exact in f32; they are added in the order of k.
-GDN_EMULATOR_HOT static void multiply(std::array<Lanes, 4> &d,
-                                      const Fragments &in) {
+GDN_EMULATOR_HOT static void addProducts(std::array<Lanes, 4> &d,
+                                         const Fragments &in) {
   using Row = float __attribute__((vector_size(8 * sizeof(float))));
   unsigned depth = in.kind == Type::TensorFloat ? 4 : 8;
   for (unsigned half = 0; half < 2; ++half) {
@@ -171,6 +142,15 @@ GDN_EMULATOR_HOT static void multiply(std::array<Lanes, 4> &d,
   }
 }
 
+void multiply(Warp &warp, const Fragments &in, const Slot *results) {
+  std::array<Lanes, 4> d;
+  addProducts(d, in);
+  for (unsigned i = 0; i < 4; ++i)
+    warp[results[i]] = d[i];
+  uint64_t k = in.numTilesAlongK * (in.kind == Type::TensorFloat ? 4ULL : 8ULL);
+  warp.block.counters.tensorCoreFlops += k * 2 * 16 * 8;
+}
+
 /// Slots: four of D, four of C, the kind of the inputs, then for each step
 /// along k two tiles of A and one of B.
 static Error runMma(Warp &warp, const Step &step, LaneMask lanes) {
@@ -186,12 +166,7 @@ static Error runMma(Warp &warp, const Step &step, LaneMask lanes) {
     in.a[2 * tile + 1] = &warp[slots[10 + 3 * tile]];
     in.b[tile] = &warp[slots[11 + 3 * tile]];
   }
-  std::array<Lanes, 4> d;
-  multiply(d, in);
-  for (unsigned i = 0; i < 4; ++i)
-    warp[slots[i]] = d[i];
-  uint64_t k = in.numTilesAlongK * (in.kind == Type::TensorFloat ? 4ULL : 8ULL);
-  warp.block.counters.tensorCoreFlops += k * 2 * 16 * 8;
+  multiply(warp, in, slots);
   return Error::success();
 }
 

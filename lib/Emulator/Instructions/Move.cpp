@@ -38,8 +38,10 @@ static void decodeMov(Decoder &d) {
     return d.define(to, type, packParts(d, from.elements, part));
   }
   Slot value = d.use(from, type);
-  if (to.kind != Operand::Vector)
+  if (to.kind != Operand::Vector) {
+    d.builder.getInstruction().isCopy = type.getBits() == 32;
     return d.define(to, type, value);
+  }
   Type part = getPartType(d, type, to.elements.size());
   for (unsigned i = 0; i < to.elements.size(); ++i)
     d.define(to.elements[i], part, d.extract(value, i, part.getBits()));
@@ -128,6 +130,7 @@ static void decodeIsspacep(Decoder &d) {
 
 /// There is no cache, and a prefetch never faults.
 static void decodePrefetch(Decoder &d) {
+  d.take("tensormap");
   d.useAddress(0, d.takeSpace(), 1);
   dropCacheHints(d);
 }

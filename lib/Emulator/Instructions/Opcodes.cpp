@@ -12,7 +12,8 @@ makeTable(llvm::ArrayRef<Opcode> arithmetic) {
   for (llvm::ArrayRef<Opcode> family :
        {arithmetic, getAsyncCopyOpcodes(), getAtomicOpcodes(), getBitOpcodes(),
         getCompareOpcodes(), getControlOpcodes(), getConvertOpcodes(),
-        getMatrixOpcodes(), getMoveOpcodes(), getWarpOpcodes()})
+        getMatrixOpcodes(), getMbarrierOpcodes(), getMoveOpcodes(),
+        getWarpOpcodes(), getWarpgroupOpcodes()})
     for (const Opcode &opcode : family)
       table[opcode.name] = opcode.decode;
   return table;

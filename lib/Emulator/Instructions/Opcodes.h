@@ -30,8 +30,14 @@ llvm::ArrayRef<Opcode> getConvertOpcodes();
 llvm::ArrayRef<Opcode> getFloatOpcodes();
 llvm::ArrayRef<Opcode> getIntegerOpcodes();
 llvm::ArrayRef<Opcode> getMatrixOpcodes();
+llvm::ArrayRef<Opcode> getMbarrierOpcodes();
 llvm::ArrayRef<Opcode> getMoveOpcodes();
 llvm::ArrayRef<Opcode> getWarpOpcodes();
+llvm::ArrayRef<Opcode> getWarpgroupOpcodes();
+
+// The forms of `cp.async` that belong to other families.
+void decodeBulkCopy(Decoder &d);
+void decodeCopyArrival(Decoder &d);
 
 } // namespace gdn::emu
 

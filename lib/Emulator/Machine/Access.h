@@ -36,6 +36,8 @@ struct Access {
   bool isStrong = false;
   /// For `Write` and `AsyncWrite`: the bytes about to be stored.
   const std::byte *value = nullptr;
+  /// Whether an mbarrier instruction makes it.
+  bool isForBarrier = false;
 };
 
 } // namespace gdn::emu

@@ -154,10 +154,18 @@ Error AddressSpace::checkRaces(const Access &access, const Buffer &buffer,
       earlier = {earlier.reads | current.reads, earlier.writes | current.writes,
                  earlier.strongWrites | current.strongWrites};
     current = {};
+    sector.inFlight = 0;
     sector.block = currentBlock;
   }
 
   ByteMask bytes = getByteMask(access.address, access.bytes);
+  if (bytes & sector.inFlight)
+    return makeFault(FaultKind::MissingWait,
+                     describeAt(access, buffer.name, buffer.begin) +
+                         ", but a bulk copy to there has not been waited for");
+  if (access.kind == AccessKind::AsyncWrite)
+    sector.inFlight |= bytes;
+
   // Blocks may store the same value, and each may read its own store back.
   ByteMask excused = access.writes() ? 0 : current.writes;
   if (access.writes() && (bytes & earlier.writes))
@@ -196,6 +204,10 @@ Error AddressSpace::check(const Access &access) {
   if (access.writes())
     sector.everWritten |= bytes;
   return checkRaces(access, *buffer, sector);
+}
+
+void AddressSpace::completeAsyncWrite(uint64_t address, unsigned bytes) {
+  getSector(address).inFlight &= ~getByteMask(address, bytes);
 }
 
 static uint64_t toAddress(const void *data) {

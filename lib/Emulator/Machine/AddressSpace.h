@@ -26,7 +26,10 @@ public:
   void startBlock() { ++currentBlock; }
 
   /// Checks and records an access of up to 32 bytes. The caller then makes it.
+  /// The bytes of an `AsyncWrite` are then out of the block's reach until
+  /// `completeAsyncWrite`.
   Error check(const Access &access);
+  void completeAsyncWrite(uint64_t address, unsigned bytes);
 
 private:
   struct Buffer {
@@ -56,7 +59,7 @@ private:
   struct Sector {
     /// The last block to touch the sector; `current` is what that block did.
     uint32_t block;
-    ByteMask everWritten;
+    ByteMask everWritten, inFlight;
     Footprint current, earlier;
   };
 

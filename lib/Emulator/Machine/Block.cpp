@@ -17,11 +17,12 @@ static uint32_t getSharedBytes(const Kernel &kernel,
 
 Block::Block(const Program &program, const Kernel &kernel,
              const LaunchConfig &config, void *const *paramValues,
-             AddressSpace &global)
+             AddressSpace &global, Schedule &schedule)
     : program(program), kernel(kernel), config(config),
       numThreads(config.block.x * config.block.y * config.block.z),
-      params(kernel.totalParamBytes), global(global),
-      shared(getSharedBytes(kernel, config)) {
+      params(kernel.totalParamBytes), global(global), schedule(schedule),
+      shared(getSharedBytes(kernel, config),
+             (numThreads + warpSize - 1) / warpSize) {
   for (size_t i = 0; i < kernel.paramOffsets.size(); ++i)
     std::memcpy(params.data() + kernel.paramOffsets[i], paramValues[i],
                 kernel.info.paramBytes[i]);
@@ -34,50 +35,94 @@ ThreadPosition Block::getThreadPosition(unsigned warp, unsigned lane) const {
           warp, lane};
 }
 
-Error Block::run(Dim3 newPosition, Schedule &schedule) {
+Error Block::run(Dim3 newPosition) {
   position = newPosition;
   global.startBlock();
   shared.reset();
   barriers = {};
   retiredClock = {};
+  numStreams = numTimeouts = 0;
+  mbarriers.reset();
+  warpgroups.reset();
   for (Warp &warp : warps)
     warp.reset();
 
-  for (numLiveWarps = warps.size(); numLiveWarps != 0;) {
-    uint32_t runnable = 0;
-    for (const Warp &warp : warps)
-      runnable |= uint32_t(warp.isRunnable()) << warp.getIndex();
-    if (runnable == 0)
-      return explainDeadlock();
-    Schedule::Turn turn = schedule.getNextTurn(runnable);
-    Warp &warp = warps[turn.warp];
-    if (Error error = warp.run(turn.numInstructions))
-      return locate(std::move(error), warp);
-    if (warp.isDone())
-      retire(warp);
-  }
+  if (Error error = runWarps())
+    return addContext(std::move(error), "kernel '" + kernel.info.name +
+                                            "', block " + toString(position) +
+                                            ": ");
   return Error::success();
 }
 
-Error Block::locate(Error fault, const Warp &warp) const {
-  return addContext(std::move(fault),
-                    "kernel '" + kernel.info.name + "', block " +
-                        toString(position) + ": ",
-                    warp.getInstruction().line);
+Error Block::runWarps() {
+  // A warp that spins on plain memory never blocks, and must not starve others.
+  constexpr unsigned turnsPerTimeout = 1024;
+  numLiveWarps = warps.size();
+  for (uint64_t numTurns = 1; numLiveWarps != 0; ++numTurns) {
+    if (auto copy = schedule.pickCopyToEnd(mbarriers.getNumCopies()))
+      if (Error error = mbarriers.endCopy(*copy))
+        return error;
+    uint32_t runnable = 0;
+    for (const Warp &warp : warps)
+      runnable |= uint32_t(warp.isRunnable()) << warp.getIndex();
+    if (runnable == 0 || numTurns % turnsPerTimeout == 0) {
+      if (Error error = unblock(/*isStalled=*/runnable == 0))
+        return error;
+      continue;
+    }
+    Schedule::Turn turn = schedule.getNextTurn(runnable);
+    Warp &warp = warps[turn.warp];
+    if (Error error = warp.run(turn.numInstructions))
+      return addContext(std::move(error), "", warp.getInstruction().line);
+    if (warp.isDone())
+      retire(warp);
+  }
+  return checkFinished();
+}
+
+/// Ends the oldest copy in flight or, if there is none, lets all waits on
+/// mbarriers time out. A kernel may do something else after a failed wait, so
+/// only many timeouts in a row are a deadlock.
+Error Block::unblock(bool isStalled) {
+  constexpr unsigned maxTimeouts = 4096;
+  if (mbarriers.getNumCopies() != 0)
+    return mbarriers.endCopy(0);
+  if (std::exchange(mbarrierVersion, mbarriers.getVersion()) !=
+      mbarriers.getVersion())
+    numTimeouts = 0;
+  if (isStalled && ++numTimeouts > maxTimeouts)
+    return explainDeadlock();
+  for (Warp &warp : warps)
+    warp.wake();
+  return Error::success();
+}
+
+Error Block::checkFinished() const {
+  for (const Warp &warp : warps)
+    for (const BulkStores &stores : warp.bulkStores)
+      if (stores.unread)
+        return makeFault(FaultKind::MissingWait,
+                         "the block ends and gives up its shared memory, but "
+                         "this copy from there has not been waited for",
+                         stores.unread->line);
+  if (Error error = mbarriers.checkFinished())
+    return error;
+  return warpgroups.checkFinished();
 }
 
 void Block::retire(Warp &warp) {
   --numLiveWarps;
-  warp.clock.releaseInto(retiredClock);
+  warp.clock.release(allLanes, retiredClock);
   for (unsigned id = 0; id < barriers.size(); ++id)
     completeIfFull(id);
 }
 
 Error Block::arrive(Warp &warp, const Arrival &arrival) {
-  auto refuse = [&](const Twine &reason) {
-    return makeFault(FaultKind::InvalidPtx,
-                     "warp " + Twine(warp.getIndex()) + " arrives at barrier " +
-                         Twine(arrival.barrier) + ", but " + reason);
+  auto refuse = [&](const Twine &reason,
+                    FaultKind kind = FaultKind::InvalidPtx) {
+    return makeFault(kind, "warp " + Twine(warp.getIndex()) +
+                               " arrives at barrier " + Twine(arrival.barrier) +
+                               ", but " + reason);
   };
   if (arrival.barrier >= barriers.size())
     return refuse("a block has only " + Twine(barriers.size()));
@@ -90,11 +135,16 @@ Error Block::arrive(Warp &warp, const Arrival &arrival) {
   barrier.numThreads = arrival.numThreads;
   if (barrier.numWarps != 0 && getAwaitedWarps(barrier) != awaitedByOthers)
     return refuse("other warps gave it a different thread count");
+  if (barrier.arrived >> warp.getIndex() & 1)
+    return refuse("its last arrival there is still pending",
+                  FaultKind::BarrierMisuse);
 
   ++barrier.numWarps;
+  barrier.arrived |= 1U << warp.getIndex();
   barrier.votesFor += std::popcount(arrival.votes);
   barrier.votesAgainst += std::popcount(warp.getLiveLanes() & ~arrival.votes);
-  warp.clock.releaseInto(barrier.clock);
+  warp.clock.syncWholeWarp();
+  warp.clock.release(allLanes, barrier.clock);
   if (arrival.waits)
     warp.blockedOn = arrival.barrier;
   completeIfFull(arrival.barrier);
@@ -115,7 +165,7 @@ void Block::completeIfFull(unsigned id) {
     if (warp.blockedOn != id)
       continue;
     warp.blockedOn.reset();
-    warp.clock.acquire(barrier.clock);
+    warp.clock.acquire(allLanes, barrier.clock);
     warp.barrierVotesFor = barrier.votesFor;
     warp.barrierVotesAgainst = barrier.votesAgainst;
   }
@@ -125,20 +175,27 @@ void Block::completeIfFull(unsigned id) {
 
 Error Block::explainDeadlock() const {
   std::string message = "deadlock: every warp is blocked";
-  const Warp *first = nullptr;
+  SourceLine first;
   for (const Warp &warp : warps) {
-    if (!warp.blockedOn)
-      continue;
-    first = first ? first : &warp;
-    const Barrier &barrier = barriers[*warp.blockedOn];
-    message +=
-        ("\n  warp " + Twine(warp.getIndex()) + " waits at line " +
-         Twine(warp.getInstruction().line.number) + " for barrier " +
-         Twine(*warp.blockedOn) + ", which has " + Twine(barrier.numWarps) +
-         " of " + Twine(getAwaitedWarps(barrier)) + " warps")
-            .str();
+    auto add = [&](const Instruction &at, const Twine &what) {
+      first = first.number != 0 ? first : at.line;
+      message += ("\n  warp " + Twine(warp.getIndex()) + " waits at line " +
+                  Twine(at.line.number) + " for " + what)
+                     .str();
+    };
+    if (warp.blockedOn) {
+      const Barrier &barrier = barriers[*warp.blockedOn];
+      add(warp.getInstruction(), "barrier " + Twine(*warp.blockedOn) +
+                                     ", which has " + Twine(barrier.numWarps) +
+                                     " of " + Twine(getAwaitedWarps(barrier)) +
+                                     " warps");
+    }
+    if (warp.awaitedRegisters != 0)
+      add(warp.getInstruction(), warpgroups.describeShortage(warp));
+    for (const Warp::Sleeper &sleeper : warp.getSleepers())
+      add(*sleeper.wait, mbarriers.describe(sleeper.barrier));
   }
-  return locate(makeFault(FaultKind::Deadlock, message), *first);
+  return makeFault(FaultKind::Deadlock, message, first);
 }
 
 } // namespace gdn::emu

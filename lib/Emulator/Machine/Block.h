@@ -3,9 +3,10 @@
 #ifndef GDN_LIB_EMULATOR_MACHINE_BLOCK_H
 #define GDN_LIB_EMULATOR_MACHINE_BLOCK_H
 
+#include "Machine/Mbarriers.h"
 #include "Machine/Schedule.h"
 #include "Machine/SharedMemory.h"
-#include "Machine/Warp.h"
+#include "Machine/Warpgroups.h"
 
 namespace gdn::emu {
 
@@ -23,13 +24,16 @@ struct Arrival {
 class Block {
 public:
   Block(const Program &program, const Kernel &kernel,
-        const LaunchConfig &config, void *const *params, AddressSpace &global);
+        const LaunchConfig &config, void *const *params, AddressSpace &global,
+        Schedule &schedule);
   Block(const Block &) = delete;
   Block &operator=(const Block &) = delete;
 
-  Error run(Dim3 position, Schedule &schedule);
+  Error run(Dim3 position);
 
   Error arrive(Warp &warp, const Arrival &arrival);
+
+  Stream makeStream() { return numStreams++; }
 
   ThreadPosition getThreadPosition(unsigned warp, unsigned lane) const;
 
@@ -39,7 +43,11 @@ public:
   const unsigned numThreads;
   std::vector<std::byte> params;
   AddressSpace &global;
+  Schedule &schedule;
   SharedMemory shared;
+  std::vector<Warp> warps;
+  Mbarriers mbarriers{*this};
+  Warpgroups warpgroups{*this};
   Counters counters;
 
 private:
@@ -47,21 +55,28 @@ private:
     std::optional<uint32_t> numThreads;
     unsigned numWarps = 0;
     uint32_t votesFor = 0, votesAgainst = 0;
-    VectorClock clock = {};
+    /// Bit `i` says that warp `i` has arrived.
+    uint32_t arrived = 0;
+    Knowledge clock;
   };
 
   unsigned getAwaitedWarps(const Barrier &barrier) const;
   void completeIfFull(unsigned id);
   void retire(Warp &warp);
+  Error runWarps();
+  Error unblock(bool isStalled);
+  Error checkFinished() const;
   Error explainDeadlock() const;
-  Error locate(Error fault, const Warp &warp) const;
 
   Dim3 position;
-  std::vector<Warp> warps;
   unsigned numLiveWarps = 0;
+  Stream numStreams = 0;
+  /// How often sleepers have been woken in vain since mbarriers last changed.
+  unsigned numTimeouts = 0;
+  uint64_t mbarrierVersion = 0;
   std::array<Barrier, 16> barriers;
   /// A warp that has ended counts as having arrived at block-wide barriers.
-  VectorClock retiredClock = {};
+  Knowledge retiredClock;
 };
 
 } // namespace gdn::emu

@@ -11,9 +11,12 @@
 namespace gdn::emu {
 
 MemoryPort::~MemoryPort() {
-  if (sharedLanes != 0)
-    warp.block.counters.bankConflicts +=
-        countBankConflicts(sharedAddresses, sharedLanes, operand.bytes);
+  if (sharedLanes == 0)
+    return;
+  unsigned conflicts =
+      countBankConflicts(sharedAddresses, sharedLanes, operand.bytes);
+  warp.block.counters.bankConflicts += conflicts;
+  warp.block.counters.loadBankConflicts += writesShared ? 0 : conflicts;
 }
 
 void MemoryPort::countGlobal(const Access &access) {
@@ -55,6 +58,7 @@ inline Error MemoryPort::resolveIn(Space space, unsigned lane,
             access, {warp.clock, isCollective ? Accessor::wholeWarp : lane,
                      warp.getInstruction().line.number}))
       return error;
+    writesShared = access.writes();
     sharedLanes |= getLaneBit(lane);
     sharedAddresses[lane] = access.address;
     pointer = block.shared.getPointer(access.address);

@@ -43,6 +43,7 @@ private:
   Warp &warp;
   MemoryOperand operand;
   bool isCollective;
+  bool writesShared = false;
   LaneMask sharedLanes = 0;
   Lanes sharedAddresses;
 };

@@ -52,4 +52,10 @@ Schedule::Turn Schedule::getNextTurn(uint32_t runnable) {
           1U << drawBelow(maxTurnLog2 + 1)};
 }
 
+std::optional<size_t> Schedule::pickCopyToEnd(size_t count) {
+  if (!isShuffled || count == 0 || drawBelow(4) != 0)
+    return std::nullopt;
+  return drawBelow(count);
+}
+
 } // namespace gdn::emu

@@ -5,6 +5,8 @@
 
 #include "gdn/Emulator/Emulator.h"
 
+#include <optional>
+
 namespace gdn::emu {
 
 /// The position with the given rank when x runs fastest.
@@ -30,6 +32,10 @@ public:
 
   /// Picks one of the warps whose bit is set in `runnable`.
   Turn getNextTurn(uint32_t runnable);
+
+  /// Which of `count` copies in flight ends now, if any. Without a seed none
+  /// does, so each ends only when the block cannot go on without it.
+  std::optional<size_t> pickCopyToEnd(size_t count);
 
 private:
   uint64_t drawBelow(uint64_t bound);

@@ -5,41 +5,60 @@
 #include <cstring>
 
 namespace gdn::emu {
-namespace {
 
 /// An access, or equal accesses by several lanes of a warp in one epoch. All
 /// zeros means none.
-struct Record {
-  static Record of(const Accessor &accessor, bool isStrong, bool isWrite) {
+struct SharedMemory::Record {
+  [[gnu::always_inline]] static Record of(const Accessor &accessor,
+                                          bool isStrong, bool isWrite) {
     bool isCollective = accessor.lane == Accessor::wholeWarp;
-    return {accessor.clock.getEpoch(),
+    const std::optional<Event> &until = accessor.until;
+    return {until ? until->epoch : accessor.clock.getEpoch(),
             accessor.line,
             isCollective ? allLanes : getLaneBit(accessor.lane),
-            uint8_t(accessor.clock.getWarp()),
+            uint16_t(until ? until->stream : accessor.clock.getWarp()),
             isCollective,
             isStrong,
-            isWrite};
+            isWrite,
+            until.has_value(),
+            accessor.isAsyncProxy};
   }
 
   bool exists() const { return lanes != 0; }
 
+  /// The lanes whose access `frontier` does not include.
+  LaneMask getLanesBeyond(const Frontier &frontier) const {
+    if (isInStream)
+      return frontier.has({owner, epoch}) ? 0 : lanes;
+    LaneMask missing = frontier.getMissingLanes(owner, lanes, epoch);
+    return isCollective && missing ? lanes : missing;
+  }
+
   /// The lanes whose access `accessor` is not ordered after.
   LaneMask getUnorderedLanes(const Accessor &accessor) const {
-    if (!exists() || accessor.clock.followsWarp(warp, epoch))
+    // Nearly always, a barrier has come between.
+    if (!isInStream && epoch < accessor.known.visible.warps[owner])
       return 0;
-    if (warp != accessor.clock.getWarp() || isCollective ||
-        accessor.lane == Accessor::wholeWarp)
-      return lanes;
+    return findUnorderedLanes(accessor);
+  }
+
+  [[gnu::noinline]] LaneMask
+  findUnorderedLanes(const Accessor &accessor) const {
+    LaneMask missing = getLanesBeyond(accessor.known.visible);
+    if (!missing || isInStream || owner != accessor.clock.getWarp() ||
+        isCollective || accessor.lane == Accessor::wholeWarp)
+      return missing;
     LaneMask unordered = 0;
-    for (unsigned other : EachLane(lanes & ~getLaneBit(accessor.lane)))
+    for (unsigned other : EachLane(missing & ~getLaneBit(accessor.lane)))
       if (!accessor.clock.followsLane(accessor.lane, other, epoch))
         unordered |= getLaneBit(other);
     return unordered;
   }
 
-  /// Adds `other` if it comes from the same warp and epoch.
+  /// Adds `other` if it comes from the same owner and epoch.
   bool absorb(const Record &other) {
-    if (warp != other.warp || epoch != other.epoch)
+    if (owner != other.owner || epoch != other.epoch ||
+        isInStream != other.isInStream)
       return false;
     lanes |= other.lanes;
     isCollective |= other.isCollective;
@@ -47,30 +66,39 @@ struct Record {
     return true;
   }
 
+  Error explainRace(const Access &access, LaneMask unordered) const;
+
   Epoch epoch;
   unsigned line;
   LaneMask lanes;
-  uint8_t warp;
-  bool isCollective, isStrong, isWrite;
+  /// A stream if `isInStream`, and otherwise a warp.
+  uint16_t owner;
+  bool isCollective : 1, isStrong : 1, isWrite : 1;
+  bool isInStream : 1, isAsyncProxy : 1;
 };
 
-} // namespace
-
 struct SharedMemory::Cell {
-  Error check(const Access &access, const Accessor &accessor, bool keepsValue);
-  void addUse(const Record &use, const Accessor &accessor);
-  void addWrite(const Record &next, const Accessor &accessor);
-
   Record write;
-  /// Accesses since `write` that a new value must wait for: reads, and writes
-  /// that are allowed to overlap it. Two unordered ones from different warps
-  /// conflict with every writer until the next block-wide barrier, so keeping
-  /// more would matter only under barriers among some of the warps.
-  std::array<Record, 2> uses;
+  /// The warps that have a use: an access since `write` that a new value must
+  /// wait for. That is a read, or a write that is allowed to overlap it.
+  uint32_t users;
+  /// Those among them whose use may be a strong write.
+  uint32_t strongWriters;
   /// Other warps that stored the same value, and so may read it back.
   uint32_t coWriters;
-  uint32_t numPendingWrites;
   unsigned pendingLine;
+  uint32_t numPendingWrites : 31;
+  uint32_t isBarrier : 1;
+};
+
+/// A cell with its uses. A mask of warps iterates like one of lanes.
+struct SharedMemory::History {
+  Error check(const Access &access, const Accessor &accessor, bool keepsValue);
+  void addUse(const Record &use, unsigned warp);
+  void addWrite(const Record &next, const Accessor &accessor);
+
+  Cell &cell;
+  Record *uses;
 };
 
 static Error makeSharedFault(FaultKind kind, const Access &access,
@@ -79,58 +107,63 @@ static Error makeSharedFault(FaultKind kind, const Access &access,
                              Twine(access.address) + ", " + reason);
 }
 
-static Error makeRace(const Access &access, const Record &earlier,
-                      LaneMask lanes) {
-  std::string who = "warp " + std::to_string(earlier.warp);
-  if (!earlier.isCollective)
-    who = "lane " + std::to_string(getFirstLane(lanes)) + " of " + who;
+static Error makeMissingWait(const Access &access, StringRef what,
+                             unsigned line) {
+  return makeSharedFault(FaultKind::MissingWait, access,
+                         "but the asynchronous " + what + " at PTX line " +
+                             Twine(line) + " has not been waited for");
+}
+
+Error SharedMemory::Record::explainRace(const Access &access,
+                                        LaneMask unordered) const {
+  if (isInStream)
+    return makeMissingWait(access, "copy to there", line);
+  std::string who = "warp " + std::to_string(owner);
+  if (!isCollective)
+    who = "lane " + std::to_string(getFirstLane(unordered)) + " of " + who;
   return makeSharedFault(FaultKind::SharedRace, access,
                          "a race: no barrier separates it from the " +
-                             Twine(earlier.isWrite ? "write" : "read") +
-                             " by " + who + " at PTX line " +
-                             Twine(earlier.line));
+                             Twine(isWrite ? "write" : "read") + " by " + who +
+                             " at PTX line " + Twine(line));
 }
 
-void SharedMemory::Cell::addUse(const Record &use, const Accessor &accessor) {
-  for (Record &old : uses) {
-    if (old.exists() && old.warp == use.warp) {
-      if (!old.absorb(use))
-        old = use;
-      return;
-    }
-  }
-  for (Record &old : uses) {
-    if (!old.getUnorderedLanes(accessor)) {
-      old = use;
-      return;
-    }
-  }
+[[gnu::always_inline]] inline void
+SharedMemory::History::addUse(const Record &use, unsigned warp) {
+  uint32_t bit = 1U << warp;
+  if (!(cell.users & bit) || !uses[warp].absorb(use))
+    uses[warp] = use;
+  cell.users |= bit;
 }
 
-void SharedMemory::Cell::addWrite(const Record &next,
-                                  const Accessor &accessor) {
-  if (!write.getUnorderedLanes(accessor)) {
+void SharedMemory::History::addWrite(const Record &next,
+                                     const Accessor &accessor) {
+  if (!cell.write.getUnorderedLanes(accessor)) {
     // Only strong uses can still be unordered, and a plain access must find
     // them.
-    for (Record &use : uses)
-      if (!use.getUnorderedLanes(accessor))
-        use = {};
-    write = next;
-    coWriters = 0;
-  } else if (!write.absorb(next)) {
-    addUse(next, accessor);
-    if (!next.isStrong)
-      coWriters |= 1U << next.warp;
+    for (unsigned warp : EachLane(cell.users))
+      if (!uses[warp].getUnorderedLanes(accessor))
+        cell.users &= ~(1U << warp);
+    cell.write = next;
+    cell.strongWriters &= cell.users;
+    cell.coWriters = 0;
+  } else if (!cell.write.absorb(next)) {
+    unsigned warp = accessor.clock.getWarp();
+    addUse(next, warp);
+    (next.isStrong ? cell.strongWriters : cell.coWriters) |= 1U << warp;
   }
 }
 
-Error SharedMemory::Cell::check(const Access &access, const Accessor &accessor,
-                                bool keepsValue) {
+[[gnu::always_inline]] inline Error
+SharedMemory::History::check(const Access &access, const Accessor &accessor,
+                             bool keepsValue) {
+  const Record &write = cell.write;
   bool isAsync = access.kind == AccessKind::AsyncWrite;
-  if (numPendingWrites != 0 && !(isAsync && keepsValue))
-    return makeSharedFault(FaultKind::MissingWait, access,
-                           "but the asynchronous copy to there at PTX line " +
-                               Twine(pendingLine) + " has not been waited for");
+  if (cell.isBarrier && !access.isForBarrier)
+    return makeSharedFault(FaultKind::BarrierMisuse, access,
+                           "which holds the mbarrier of PTX line " +
+                               Twine(write.line) + " until an mbarrier.inval");
+  if (cell.numPendingWrites != 0 && !(isAsync && keepsValue))
+    return makeMissingWait(access, "copy to there", cell.pendingLine);
   if (access.reads() && !write.exists())
     return makeSharedFault(FaultKind::Uninitialized, access,
                            "which is uninitialised: nothing writes it, or no "
@@ -142,60 +175,105 @@ Error SharedMemory::Cell::check(const Access &access, const Accessor &accessor,
                : record.getUnorderedLanes(accessor);
   };
   LaneMask writers = getConflicts(write);
+  if (accessor.isAsyncProxy && !writers && !write.isAsyncProxy &&
+      write.getLanesBeyond(accessor.known.fenced))
+    return makeSharedFault(FaultKind::MissingFence, access,
+                           "in the async proxy, but no fence.proxy.async comes "
+                           "between it and the write at PTX line " +
+                               Twine(write.line));
+
+  unsigned ownWarp = accessor.clock.getWarp();
   if (!access.writes()) {
     // Plain writers all stored one value, so following any of them is enough.
     bool followsAWriter = (writers != write.lanes && !write.isStrong) ||
-                          (coWriters >> accessor.clock.getWarp() & 1);
+                          (cell.coWriters >> ownWarp & 1);
     if (writers && !followsAWriter)
-      return makeRace(access, write, writers);
-    for (const Record &use : uses)
-      if (use.isWrite && use.isStrong && getConflicts(use))
-        return makeRace(access, use, getConflicts(use));
-    addUse(Record::of(accessor, access.isStrong, /*isWrite=*/false), accessor);
+      return write.explainRace(access, writers);
+    for (unsigned warp : EachLane(cell.strongWriters))
+      if (const Record &use = uses[warp];
+          use.isWrite && use.isStrong && getConflicts(use))
+        return use.explainRace(access, getConflicts(use));
+    if (!accessor.isAsyncProxy)
+      addUse(Record::of(accessor, access.isStrong, /*isWrite=*/false), ownWarp);
     return Error::success();
   }
 
   if (!(writers && keepsValue)) {
     if (writers)
-      return makeRace(access, write, writers);
-    for (const Record &use : uses)
-      if (LaneMask lanes = getConflicts(use))
-        return makeRace(access, use, lanes);
+      return write.explainRace(access, writers);
+    for (unsigned warp : EachLane(cell.users))
+      if (LaneMask lanes = getConflicts(uses[warp]))
+        return uses[warp].explainRace(access, lanes);
   }
   if (isAsync) {
-    ++numPendingWrites;
-    pendingLine = accessor.line;
+    ++cell.numPendingWrites;
+    cell.pendingLine = accessor.line;
   } else {
     addWrite(Record::of(accessor, access.isStrong, /*isWrite=*/true), accessor);
   }
   return Error::success();
 }
 
-SharedMemory::SharedMemory(uint32_t bytes)
-    : data(bytes), cellBytes((bytes + rowBytes - 1) / rowBytes),
-      cells(new Cell[cellBytes.size() * rowBytes]) {}
+SharedMemory::SharedMemory(uint32_t bytes, unsigned numWarps)
+    : numWarps(numWarps), data(bytes),
+      cellBytes((bytes + rowBytes - 1) / rowBytes),
+      cells(new Cell[cellBytes.size() * rowBytes]),
+      uses(new Record[cellBytes.size() * rowBytes * numWarps]) {}
 
 SharedMemory::~SharedMemory() = default;
 
-void SharedMemory::reset() { std::ranges::fill(cellBytes, 0); }
+void SharedMemory::reset() {
+  std::ranges::fill(cellBytes, 0);
+  for (auto &reads : asyncReads)
+    reads.clear();
+}
 
-SharedMemory::Cell &SharedMemory::getCell(uint32_t address) {
+SharedMemory::History SharedMemory::getHistory(uint32_t address) {
   // The first cells of all rows lie together; most others are never touched.
-  return cells[address % rowBytes * cellBytes.size() + address / rowBytes];
+  size_t index = address % rowBytes * cellBytes.size() + address / rowBytes;
+  return {cells[index], &uses[index * numWarps]};
 }
 
 /// Makes the cells of a row no wider than `bytes`, and returns their size.
-unsigned SharedMemory::splitRow(uint32_t address, unsigned bytes) {
+[[gnu::always_inline]] inline unsigned SharedMemory::splitRow(uint32_t address,
+                                                              unsigned bytes) {
   uint8_t &size = cellBytes[address / rowBytes];
   uint32_t row = address - address % rowBytes;
   if (size == 0) {
-    getCell(row) = {};
+    getHistory(row).cell = {};
     size = rowBytes;
   }
-  for (; size > bytes; size /= 2)
-    for (unsigned offset = 0; offset < rowBytes; offset += size)
-      getCell(row + offset + size / 2) = getCell(row + offset);
+  for (; size > bytes; size /= 2) {
+    for (unsigned offset = 0; offset < rowBytes; offset += size) {
+      History from = getHistory(row + offset);
+      History to = getHistory(row + offset + size / 2);
+      to.cell = from.cell;
+      for (unsigned warp : EachLane(from.cell.users))
+        to.uses[warp] = from.uses[warp];
+    }
+  }
   return size;
+}
+
+/// Records a read in the async proxy, or checks a write against those.
+Error SharedMemory::checkAsyncReads(const Access &access,
+                                    const Accessor &accessor) {
+  asyncReads.resize(cellBytes.size());
+  auto &reads = asyncReads[access.address / rowBytes];
+  if (access.writes()) {
+    for (AsyncRead read : reads)
+      if (!accessor.known.visible.has(read.until))
+        return makeMissingWait(access, "read from there", read.line);
+    if (access.bytes == rowBytes)
+      reads.clear();
+  } else if (accessor.until) {
+    auto *own = std::ranges::find_if(reads, [&](AsyncRead read) {
+      return read.until.stream == accessor.until->stream;
+    });
+    (own == reads.end() ? reads.emplace_back() : *own) = {*accessor.until,
+                                                          accessor.line};
+  }
+  return Error::success();
 }
 
 Error SharedMemory::check(const Access &access, const Accessor &accessor) {
@@ -203,20 +281,26 @@ Error SharedMemory::check(const Access &access, const Accessor &accessor) {
     return makeSharedFault(FaultKind::OutOfBounds, access,
                            "out of bounds: the block has " +
                                Twine(data.size()) + " bytes");
+  if (accessor.isAsyncProxy || !asyncReads.empty())
+    if (Error error = checkAsyncReads(access, accessor))
+      return error;
 
   uint32_t address = access.address;
   unsigned size = splitRow(address, access.bytes);
   bool canMerge = size < rowBytes && access.bytes == rowBytes &&
                   access.writes() && !access.isStrong;
   for (unsigned offset = 0; offset < access.bytes; offset += size) {
-    Cell &cell = getCell(address + offset);
+    History history = getHistory(address + offset);
+    const Cell &cell = history.cell;
     bool isContended = access.value && (cell.numPendingWrites != 0 ||
                                         cell.write.getUnorderedLanes(accessor));
     bool keepsValue =
-        isContended && std::memcmp(getPointer(address + offset),
-                                   access.value + offset, size) == 0;
+        isContended &&
+        (cell.numPendingWrites != 0 || !cell.write.isAsyncProxy) &&
+        std::memcmp(getPointer(address + offset), access.value + offset,
+                    size) == 0;
     canMerge &= !isContended;
-    if (Error error = cell.check(access, accessor, keepsValue))
+    if (Error error = history.check(access, accessor, keepsValue))
       return error;
   }
   // A write that follows everything leaves all cells with the same history.
@@ -229,11 +313,17 @@ void SharedMemory::completeAsyncWrite(uint32_t address, unsigned bytes,
                                       const Accessor &accessor) {
   unsigned size = splitRow(address, bytes);
   for (unsigned offset = 0; offset < bytes; offset += size) {
-    Cell &cell = getCell(address + offset);
-    --cell.numPendingWrites;
-    cell.addWrite(Record::of(accessor, /*isStrong=*/false, /*isWrite=*/true),
-                  accessor);
+    History history = getHistory(address + offset);
+    --history.cell.numPendingWrites;
+    history.addWrite(Record::of(accessor, /*isStrong=*/false, /*isWrite=*/true),
+                     accessor);
   }
+}
+
+void SharedMemory::setBarrier(uint32_t address, bool isBarrier) {
+  unsigned size = splitRow(address, sizeof(uint64_t));
+  for (unsigned offset = 0; offset < sizeof(uint64_t); offset += size)
+    getHistory(address + offset).cell.isBarrier = isBarrier;
 }
 
 unsigned countBankConflicts(const Lanes &addresses, LaneMask lanes,

@@ -6,24 +6,40 @@
 #include "Machine/Access.h"
 #include "Machine/Clock.h"
 
+#include "llvm/ADT/SmallVector.h"
+
+#include <optional>
+
 namespace gdn::emu {
 
 /// Who makes an access.
 struct Accessor {
   /// As `lane`: the warp as a whole, as in `ldmatrix`. Such an access is
   /// ordered with another only by a synchronisation of the whole warp.
-  static constexpr unsigned wholeWarp = warpSize;
+  static constexpr unsigned wholeWarp = WarpClock::wholeWarp;
 
   const WarpClock &clock;
   unsigned lane;
   /// The PTX line.
   unsigned line;
+  /// If set, the access lasts until this event.
+  std::optional<Event> until;
+  /// Whether it is made in the async proxy, as by `wgmma` and bulk copies. Such
+  /// an access has 16 bytes and an event.
+  bool isAsyncProxy = false;
+  const Knowledge &known = clock.getKnowledge(lane);
 };
+
+/// Where a swizzle over rows of `spanBytes` puts a shared address: the number
+/// of its 128-byte line permutes the 16-byte chunks. A span of 16 is none.
+constexpr uint32_t swizzle(uint32_t address, uint32_t spanBytes) {
+  return address ^ (address >> 3 & (spanBytes - 16));
+}
 
 /// Checks each access against the history of the bytes that it touches.
 class SharedMemory {
 public:
-  explicit SharedMemory(uint32_t bytes);
+  SharedMemory(uint32_t bytes, unsigned numWarps);
   ~SharedMemory();
 
   /// Makes every byte uninitialised, for the next block.
@@ -36,21 +52,37 @@ public:
   void completeAsyncWrite(uint32_t address, unsigned bytes,
                           const Accessor &accessor);
 
+  /// Reserves 8 bytes for mbarrier instructions, or frees them.
+  void setBarrier(uint32_t address, bool isBarrier);
+
   std::byte *getPointer(uint32_t address) { return data.data() + address; }
 
 private:
+  struct Record;
   struct Cell;
+  struct History;
   static constexpr unsigned rowBytes = 16;
 
-  Cell &getCell(uint32_t address);
-  unsigned splitRow(uint32_t address, unsigned bytes);
+  struct AsyncRead {
+    Event until;
+    unsigned line;
+  };
 
+  History getHistory(uint32_t address);
+  unsigned splitRow(uint32_t address, unsigned bytes);
+  Error checkAsyncReads(const Access &access, const Accessor &accessor);
+
+  unsigned numWarps;
   std::vector<std::byte> data;
   /// History is kept for each 16-byte row in cells as wide as its narrowest
   /// access, so that wide accesses, the common ones, look at a single cell.
   /// This holds each row's cell size, or 0 if the row is untouched.
   std::vector<uint8_t> cellBytes;
   std::unique_ptr<Cell[]> cells;
+  /// For each cell, one for each warp.
+  std::unique_ptr<Record[]> uses;
+  /// For each row, the last read by each stream. Empty until there is one.
+  std::vector<llvm::SmallVector<AsyncRead, 4>> asyncReads;
 };
 
 /// The extra passes that one instruction needs when each of `lanes` touches

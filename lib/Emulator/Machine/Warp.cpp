@@ -4,7 +4,15 @@
 
 #include "Machine/Block.h"
 
+#include "llvm/ADT/STLExtras.h"
+
 namespace gdn::emu {
+
+Event WorkQueue::getOpenGroup(Block &block) {
+  if (!stream)
+    stream = block.makeStream();
+  return {*stream, numCommitted};
+}
 
 Warp::Warp(Block &block, unsigned index)
     : block(block), clock(index),
@@ -26,7 +34,12 @@ void Warp::reset() {
   runnable = {{0, live}};
   clock = WarpClock(index);
   copies.pending.clear();
+  copies.handovers.clear();
+  copies.queues = {};
   copies.committedGroups = {};
+  bulkStores = {};
+  products = {};
+  productRegisters.reset(kernel);
   numExecuted = 0;
   // All ones is a NaN in every float type.
   std::ranges::fill(localMemory, std::byte(0xff));
@@ -51,8 +64,44 @@ Error Warp::blame(unsigned lane, Error fault) const {
   return addContext(std::move(fault), "thread " + toString(thread) + " ");
 }
 
-inline Error Warp::execute(uint32_t pc, LaneMask lanes) {
+Error Warp::checkWhole(LaneMask lanes, StringRef what) const {
+  if (lanes == allLanes)
+    return Error::success();
+  return blame(
+      getFirstLane(lanes),
+      makeFault(FaultKind::Divergence, "runs " + what + " with only " +
+                                           Twine(std::popcount(lanes)) +
+                                           " of the 32 lanes of its warp"));
+}
+
+void Warp::sleep(LaneMask lanes, uint32_t barrier) {
+  for (Path &path : runnable)
+    path.lanes &= ~lanes;
+  llvm::erase_if(runnable, [](Path path) { return path.lanes == 0; });
+  sleepers.push_back({instruction, lanes, barrier});
+}
+
+void Warp::wake(std::optional<uint32_t> barrier) {
+  llvm::erase_if(sleepers, [&](Sleeper sleeper) {
+    if (barrier && sleeper.barrier != barrier)
+      return false;
+    auto pc = uint32_t(sleeper.wait - kernel.instructions.data());
+    addPath(runnable, {pc + 1, sleeper.lanes});
+    return true;
+  });
+}
+
+Error Warp::checkRegisterUses(LaneMask lanes) {
+  if (Error error = productRegisters.checkUses(kernel, *instruction))
+    return blame(getFirstLane(lanes), std::move(error));
+  return Error::success();
+}
+
+[[gnu::always_inline]] inline Error Warp::execute(uint32_t pc, LaneMask lanes) {
   instruction = &kernel.instructions[pc];
+  if (instruction->firstUse != instruction->endUse)
+    if (Error error = checkRegisterUses(lanes))
+      return error;
   for (uint32_t i = instruction->firstStep; i != instruction->endStep; ++i)
     if (Error error = kernel.steps[i].run(*this, kernel.steps[i], lanes))
       return error;

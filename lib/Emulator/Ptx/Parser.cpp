@@ -347,8 +347,10 @@ void Parser::parseFunction(Module &module) {
       function.maxThreads = parseDim3();
     else if (accept(".reqntid"))
       function.requiredThreads = parseDim3();
-    else if (accept(".minnctapersm") || accept(".maxnreg"))
-      expectCount();
+    else if (accept(".minnctapersm"))
+      function.minBlocks = expectCount();
+    else if (accept(".maxnreg"))
+      function.maxRegisters = expectCount();
     else if (!accept(".noreturn") && !skipAnnotation())
       failDirective();
   }

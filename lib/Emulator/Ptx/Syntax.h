@@ -77,6 +77,7 @@ struct Function {
   bool isKernel = false;
   std::vector<Variable> results, params;
   std::optional<Dim3> maxThreads, requiredThreads;
+  std::optional<uint32_t> maxRegisters, minBlocks;
   Scope body;
 };
 

@@ -45,11 +45,12 @@ static llvm::Error findFunctions(Driver &driver) {
 #define FIND(member, symbol, parameters) find(driver.member, #symbol);
   GDN_CUDA_LAUNCH_FUNCTIONS(FIND)
   GDN_CUDA_DEVICE_FUNCTIONS(FIND)
-#undef FIND
   if (missing)
     return makeFailure(ErrorKind::Unavailable,
                        "the NVIDIA driver is too old: {0} has no {1}", kLibrary,
                        missing);
+  GDN_CUDA_OPTIONAL_FUNCTIONS(FIND)
+#undef FIND
 
   Dl_info info;
   driver.path = dladdr(reinterpret_cast<void *>(driver.init), &info)

@@ -40,6 +40,10 @@ static constexpr std::array<StatusText, 5> kStatusTexts = {{
 static thread_local emu::Device *current = nullptr;
 static thread_local int depth = 0;
 
+/// Why the thread's last tensor map was refused, until somebody asks.
+static thread_local std::array<char, 256> refusal;
+static thread_local bool hasRefusal = false;
+
 template <const char *StatusText::*Field>
 static Status describe(Status status, const char **text) {
   const auto *known = llvm::find_if(
@@ -48,10 +52,18 @@ static Status describe(Status status, const char **text) {
   return *text ? Status::Success : Status::InvalidValue;
 }
 
+static Status getErrorString(Status status, const char **text) {
+  if (!std::exchange(hasRefusal, false) || status != Status::InvalidValue)
+    return describe<&StatusText::text>(status, text);
+  *text = refusal.data();
+  return Status::Success;
+}
+
 static Status pushContext(Context context) {
   if (depth > 0 && context != asContext(*current))
     return Status::InvalidContext;
   current = reinterpret_cast<emu::Device *>(context);
+  hasRefusal = false;
   ++depth;
   return Status::Success;
 }
@@ -143,16 +155,39 @@ static Status launchKernel(Function handle, unsigned gridX, unsigned gridY,
   return Status::Success;
 }
 
+static Status
+encodeTensorMap(TensorMap *map, TensorMapType type, uint32_t rank,
+                void *address, const uint64_t *sizes, const uint64_t *strides,
+                const uint32_t *box, const uint32_t *elementStrides,
+                TensorMapInterleave interleave, TensorMapSwizzle swizzle,
+                TensorMapPromotion promotion, TensorMapFill fill) {
+  if (depth == 0)
+    return Status::InvalidContext;
+  llvm::Error error = emu::encodeTensorMap(
+      *current,
+      {static_cast<int>(type), rank, address, sizes, strides, box,
+       elementStrides, static_cast<int>(interleave), static_cast<int>(swizzle),
+       static_cast<int>(promotion), static_cast<int>(fill)},
+      map);
+  hasRefusal = static_cast<bool>(error);
+  if (!hasRefusal)
+    return Status::Success;
+  std::snprintf(refusal.data(), refusal.size(), "%s",
+                llvm::toString(std::move(error)).c_str());
+  return Status::InvalidValue;
+}
+
 const LaunchTable &cuda::getEmulatedTable() {
   static constexpr LaunchTable kTable = {
       .getErrorName = describe<&StatusText::name>,
-      .getErrorString = describe<&StatusText::text>,
+      .getErrorString = getErrorString,
       .pushContext = pushContext,
       .popContext = popContext,
       .loadModule = loadModule,
       .unloadModule = unloadModule,
       .getFunction = getFunction,
       .setFunctionAttribute = setFunctionAttribute,
-      .launchKernel = launchKernel};
+      .launchKernel = launchKernel,
+      .encodeTensorMap = encodeTensorMap};
   return kTable;
 }

@@ -1,10 +1,13 @@
 gdn_add_unit_test(EmulatorTests
+  BulkCopyTest.cpp
   Harness.cpp
   LaunchTest.cpp
   LoadTest.cpp
+  MbarrierTest.cpp
   MemoryTest.cpp
   ScalarTest.cpp
   SynchronizationTest.cpp
+  WarpgroupTest.cpp
   LINK GdnEmulator Threads::Threads)
 
 # Loaded by test/python/emulator. Triton brings its own LLVM, so ours is hidden.

@@ -30,6 +30,11 @@ testing::AssertionResult faults(const Outcome &outcome, FaultKind kind,
          << "fault of kind " << int(*outcome.fault) << ": " << outcome.message;
 }
 
+std::string spin(const std::string &barrier, const std::string &parity) {
+  return "{ again: mbarrier.try_wait.parity.shared.b64 %p7, [" + barrier +
+         "], " + parity + "; @!%p7 bra again; }\n";
+}
+
 Harness::Harness() {
   std::iota(in.begin(), in.end(), 0);
   resetMemory();

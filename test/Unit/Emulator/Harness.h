@@ -25,6 +25,9 @@ testing::AssertionResult succeeds(const Outcome &outcome);
 testing::AssertionResult faults(const Outcome &outcome, FaultKind kind,
                                 llvm::StringRef text = "");
 
+/// PTX that waits for the phase of an mbarrier that has the given parity.
+std::string spin(const std::string &barrier, const std::string &parity);
+
 /// Runs a fragment as the body of a kernel that provides
 ///
 ///   %p0-7, %h0-7, %r0-15, %d0-7   predicates and 16-, 32- and 64-bit registers

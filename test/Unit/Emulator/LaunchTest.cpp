@@ -186,6 +186,12 @@ TEST_F(Launch, CountsBankConflicts) {
       "stmatrix.sync.aligned.m8n8.x2.shared.b16 [%r0], {%t, %t};";
   EXPECT_EQ(count(128, tiles), 2U * 7);
   EXPECT_EQ(count(144, tiles), 0U);
+
+  Counters both =
+      run("mul.lo.u32 %r0, %t, 8;" + word + word + "ld.shared.u32 %r1, [%r0];")
+          .counters;
+  EXPECT_EQ(both.bankConflicts, 3U);
+  EXPECT_EQ(both.loadBankConflicts, 1U);
 }
 
 TEST_F(Launch, ATrapNamesItsThread) {

@@ -13,8 +13,9 @@ using Load = Harness;
 TEST_F(Load, WhatIsNotImplementedIsNamedEvenIfUnreachable) {
   target = "sm_90a";
   for (std::string opcode :
-       {"wgmma.fence.sync.aligned", "mbarrier.init.shared.b64",
-        "fence.proxy.async", "cp.async.bulk.commit_group",
+       {"wgmma.mma_async.sync.aligned.m64n8k32.s32.s8.s8",
+        "mbarrier.arrive_drop.shared.b64", "fence.proxy.alias",
+        "cp.reduce.async.bulk",
         "mma.sync.aligned.m16n8k16.col.row.f32.f16.f16.f32",
         "mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16", "frobnicate"})
     EXPECT_TRUE(faults(run("ret;" + opcode + ";"), Unsupported,

@@ -1,6 +1,6 @@
 //===- PythonBridge.cpp - The emulator behind a C function, for pytest ----===//
 //
-// test/python/emulator/bridge.py mirrors the structs in this file.
+// test/python/emulator/emulator_bridge.py mirrors the structs in this file.
 //
 //===----------------------------------------------------------------------===//
 
@@ -44,14 +44,26 @@ static llvm::Expected<Counters> run(const BridgeLaunch &launch) {
   return (*module)->launch(launch.kernel, launch.config, launch.params, memory);
 }
 
-/// Fills in `counters` and returns true, or fills in `message`.
-extern "C" [[gnu::visibility("default")]] bool
-gdnEmulatorLaunch(const BridgeLaunch *launch, Counters *counters, char *message,
-                  size_t messageBytes) {
-  llvm::Error error = run(*launch).moveInto(*counters);
+static bool report(llvm::Error error, char *message, size_t messageBytes) {
   if (!error)
     return true;
   std::snprintf(message, messageBytes, "%s",
                 llvm::toString(std::move(error)).c_str());
   return false;
+}
+
+/// Fills in `counters` and returns true, or fills in `message`.
+extern "C" [[gnu::visibility("default")]] bool
+gdnEmulatorLaunch(const BridgeLaunch *launch, Counters *counters, char *message,
+                  size_t messageBytes) {
+  return report(run(*launch).moveInto(*counters), message, messageBytes);
+}
+
+/// Fills in `map` and returns true, or fills in `message`.
+extern "C" [[gnu::visibility("default")]] bool
+gdnEmulatorEncodeTensorMap(const TensorMapArguments *arguments, void *map,
+                           char *message, size_t messageBytes) {
+  return report(
+      encodeTensorMap(llvm::cantFail(Device::get("sm_90a")), *arguments, map),
+      message, messageBytes);
 }

@@ -91,3 +91,23 @@ TEST_F(CudaModuleTest, ErrorsSayWhatFailed) {
       run({"poke", 1, 4}, 1, 0, broken),
       testing::AllOf(HasSubstr("CUDA_ERROR_INVALID_PTX"), HasSubstr("halt")));
 }
+
+TEST_F(CudaModuleTest, ARefusedTensorMapSaysWhy) {
+  emu::Device hopper = llvm::cantFail(emu::Device::get("sm_90a"));
+  TensorMap map, data;
+  uint64_t size = 32;
+  uint32_t step = 1;
+  auto encode = [&](uint32_t box) {
+    return llvm::toString(table.check(
+        table.encodeTensorMap(
+            &map, TensorMapType::F32, 1, &data, &size, nullptr, &box, &step,
+            TensorMapInterleave::None, TensorMapSwizzle::Bytes64,
+            TensorMapPromotion::Bytes128, TensorMapFill::Zero),
+        "encode"));
+  };
+  EXPECT_THAT(encode(16), HasSubstr("CUDA_ERROR_INVALID_CONTEXT"));
+  ContextScope scope(table, asContext(hopper));
+  EXPECT_EQ(encode(16), "");
+  EXPECT_THAT(encode(32), HasSubstr("128 bytes wide but its swizzle spans 64 "
+                                    "(CUDA_ERROR_INVALID_VALUE)"));
+}

@@ -35,6 +35,17 @@ SAME_ENUM(CUresult, Status)
 SAME_ENUM(CUdevice_attribute, DeviceAttribute)
 SAME_ENUM(CUfunction_attribute, FunctionAttribute)
 SAME_ENUM(CUjit_option, JitOption)
+SAME_ENUM(CUtensorMapDataType, TensorMapType)
+SAME_ENUM(CUtensorMapInterleave, TensorMapInterleave)
+SAME_ENUM(CUtensorMapSwizzle, TensorMapSwizzle)
+SAME_ENUM(CUtensorMapL2promotion, TensorMapPromotion)
+SAME_ENUM(CUtensorMapFloatOOBfill, TensorMapFill)
+template <>
+struct Ours<CUtensorMap> {
+  static_assert(sizeof(CUtensorMap) == sizeof(TensorMap));
+  static_assert(alignof(CUtensorMap) <= alignof(TensorMap));
+  using Type = TensorMap;
+};
 } // namespace
 
 TEST(DriverAbi, PrototypesMatchCudaH) {
@@ -43,6 +54,7 @@ TEST(DriverAbi, PrototypesMatchCudaH) {
                               Ours<decltype(&symbol)>::Type>))                 \
       << #symbol;
   GDN_CUDA_LAUNCH_FUNCTIONS(COMPARE)
+  GDN_CUDA_OPTIONAL_FUNCTIONS(COMPARE)
   GDN_CUDA_DEVICE_FUNCTIONS(COMPARE)
 }
 
@@ -73,6 +85,26 @@ TEST(DriverAbi, ConstantsMatchCudaH) {
        CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
   SAME(JitOption::ErrorLog, CU_JIT_ERROR_LOG_BUFFER);
   SAME(JitOption::ErrorLogBytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
+  SAME(TensorMapType::U8, CU_TENSOR_MAP_DATA_TYPE_UINT8);
+  SAME(TensorMapType::U16, CU_TENSOR_MAP_DATA_TYPE_UINT16);
+  SAME(TensorMapType::U32, CU_TENSOR_MAP_DATA_TYPE_UINT32);
+  SAME(TensorMapType::I32, CU_TENSOR_MAP_DATA_TYPE_INT32);
+  SAME(TensorMapType::U64, CU_TENSOR_MAP_DATA_TYPE_UINT64);
+  SAME(TensorMapType::I64, CU_TENSOR_MAP_DATA_TYPE_INT64);
+  SAME(TensorMapType::F16, CU_TENSOR_MAP_DATA_TYPE_FLOAT16);
+  SAME(TensorMapType::F32, CU_TENSOR_MAP_DATA_TYPE_FLOAT32);
+  SAME(TensorMapType::F64, CU_TENSOR_MAP_DATA_TYPE_FLOAT64);
+  SAME(TensorMapType::BF16, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16);
+  SAME(TensorMapInterleave::None, CU_TENSOR_MAP_INTERLEAVE_NONE);
+  SAME(TensorMapSwizzle::None, CU_TENSOR_MAP_SWIZZLE_NONE);
+  SAME(TensorMapSwizzle::Bytes32, CU_TENSOR_MAP_SWIZZLE_32B);
+  SAME(TensorMapSwizzle::Bytes64, CU_TENSOR_MAP_SWIZZLE_64B);
+  SAME(TensorMapSwizzle::Bytes128, CU_TENSOR_MAP_SWIZZLE_128B);
+  SAME(TensorMapPromotion::None, CU_TENSOR_MAP_L2_PROMOTION_NONE);
+  SAME(TensorMapPromotion::Bytes64, CU_TENSOR_MAP_L2_PROMOTION_L2_64B);
+  SAME(TensorMapPromotion::Bytes128, CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+  SAME(TensorMapPromotion::Bytes256, CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
+  SAME(TensorMapFill::Zero, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
 #else

@@ -23,6 +23,7 @@ using Clock = std::chrono::steady_clock;
 // The compiler holds each definition below to the table's prototype.
 #define DECLARE(member, symbol, parameters) EXPORT Status symbol parameters;
 GDN_CUDA_LAUNCH_FUNCTIONS(DECLARE)
+GDN_CUDA_OPTIONAL_FUNCTIONS(DECLARE)
 GDN_CUDA_DEVICE_FUNCTIONS(DECLARE)
 
 EXPORT test::MockLog gdnMockLog;
@@ -325,6 +326,19 @@ Status cuModuleGetFunction(Function *function, Module module,
 Status cuFuncSetAttribute(Function function, FunctionAttribute attribute,
                           int value) {
   return emulated.setFunctionAttribute(function, attribute, value);
+}
+
+Status cuTensorMapEncodeTiled(TensorMap *map, TensorMapType type, uint32_t rank,
+                              void *address, const uint64_t *sizes,
+                              const uint64_t *strides, const uint32_t *box,
+                              const uint32_t *elementStrides,
+                              TensorMapInterleave interleave,
+                              TensorMapSwizzle swizzle,
+                              TensorMapPromotion promotion,
+                              TensorMapFill fill) {
+  return emulated.encodeTensorMap(map, type, rank, address, sizes, strides, box,
+                                  elementStrides, interleave, swizzle,
+                                  promotion, fill);
 }
 
 Status cuLaunchKernel(Function function, unsigned gridX, unsigned gridY,

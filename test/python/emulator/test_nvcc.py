@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from emulator_bridge import launch
+from emulator_bridge import TensorMap, launch
 
 INPUTS = Path(__file__).parent / "Inputs"
 # Targets from sm_100 on go through a newer LLVM, which emits different PTX.
@@ -120,3 +120,16 @@ def test_a_short_source_is_filled_with_zeros(target):
     y = torch.empty_like(x)
     run_toolkit(target, "copyWithZeroFill", x, y, threads=64, seed=1)
     assert torch.equal(y, x.flip(0) * torch.tensor([1, 0, 0, 0], dtype=torch.int32))
+
+
+def test_barriers_and_bulk_copies():
+    ptx = compile_ptx("hopper.cu", "sm_90")
+    forms = ["cp.async.bulk.shared::cluster", "cp.async.bulk.global", "mbarrier.expect_tx"]
+    assert [form for form in forms if form not in ptx] == []
+    source = torch.arange(32 * 64, dtype=torch.int32).view(32, 64)
+    bias = 10_000 * torch.arange(32 * 32, dtype=torch.int32).view(32, 32)
+    tensor_map = TensorMap(source, type=3, box=(32, 32), swizzle=3)
+    for seed in range(6):
+        result = torch.zeros(2, 32, 32, dtype=torch.int32)
+        launch("sm_90a", ptx, "transpose", [tensor_map, bias, result], threads=96, seed=seed)
+        assert torch.equal(result, source.T.reshape(2, 32, 32) + bias)

@@ -8,6 +8,7 @@ import emulator_bridge
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
 from triton.compiler import ASTSource
 from triton.experimental.gluon._runtime import GluonASTSource
 
@@ -22,6 +23,28 @@ _POINTERS = {
 
 
 @dataclass
+class Descriptor:
+    """A tensor descriptor that the host makes. Gluon's also name their layout."""
+
+    tensor: torch.Tensor
+    block: tuple[int, ...]
+    layout: Any = None
+
+    def get_type(self) -> str:
+        layout = f",{self.layout!r}" if self.layout else ""
+        return f"tensordesc<{_POINTERS[self.tensor.dtype][1:]}{list(self.block)}{layout}>"
+
+    def expand(self, chosen: dict[str, Any]) -> list[emulator_bridge.TensorMap | int]:
+        """The parameters that stand for it, with the box and swizzle that Triton chose."""
+        element = TMA_DTYPE_DEVICE_TO_HOST[chosen["elem_type"]]
+        tensor = self.tensor
+        tensor_map = emulator_bridge.TensorMap(
+            tensor, element, chosen["block_size"], chosen["swizzle"]
+        )
+        return [tensor_map, *tensor.shape, *tensor.stride()]
+
+
+@dataclass
 class Kernel:
     """A compiled kernel and the arguments that it was specialised for."""
 
@@ -30,7 +53,7 @@ class Kernel:
     ptx: str
     threads: int
     shared_bytes: int
-    args: tuple[torch.Tensor | int, ...]
+    args: list[torch.Tensor | emulator_bridge.TensorMap | int]
 
     def uses(self, form: str) -> bool:
         """Whether a line of the PTX matches `form`, in which `*` is any text."""
@@ -51,21 +74,26 @@ class Kernel:
         )
 
 
+def _get_type(argument: torch.Tensor | Descriptor | int) -> str:
+    if isinstance(argument, Descriptor):
+        return argument.get_type()
+    return "i32" if isinstance(argument, int) else _POINTERS[argument.dtype]
+
+
 def compile_kernel(
     function: Any,
     target: str,
-    *args: torch.Tensor | int,
+    *args: torch.Tensor | Descriptor | int,
     warps: int = 4,
     **constants: Any,
 ) -> Kernel:
     """Pointers, and integers that are multiples of 16, are declared aligned."""
-    types = ["i32" if isinstance(a, int) else _POINTERS[a.dtype] for a in args]
-    signature = dict(zip(function.arg_names, types, strict=False))
+    signature = dict(zip(function.arg_names, map(_get_type, args), strict=False))
     signature |= dict.fromkeys(constants, "constexpr")
     aligned = {
         (i,): [["tt.divisibility", 16]]
         for i, a in enumerate(args)
-        if not isinstance(a, int) or a % 16 == 0
+        if isinstance(a, torch.Tensor) or (isinstance(a, int) and a % 16 == 0)
     }
     source = GluonASTSource if function.is_gluon() else ASTSource
     compiled = triton.compile(
@@ -73,11 +101,15 @@ def compile_kernel(
         target=GPUTarget("cuda", int(target.removeprefix("sm_").rstrip("a")), 32),
         options={"num_warps": warps},
     )
+    choices = iter(compiled.metadata.tensordesc_meta or [])
+    params: list[torch.Tensor | emulator_bridge.TensorMap | int] = []
+    for a in args:
+        params += a.expand(next(choices)) if isinstance(a, Descriptor) else [a]
     return Kernel(
         target,
         compiled.metadata.name,
         compiled.asm["ptx"],
-        32 * warps,
+        32 * compiled.metadata.num_warps,
         compiled.metadata.shared,
-        args,
+        params,
     )

@@ -10,6 +10,8 @@
 
 #include "llvm/ADT/Twine.h"
 
+#include <array>
+
 struct CUctx_st;
 struct CUevent_st;
 struct CUfunc_st;
@@ -51,7 +53,30 @@ enum class DeviceAttribute : int {
 
 enum class FunctionAttribute : int { MaxDynamicSharedBytes = 8 };
 enum class JitOption : int { ErrorLog = 5, ErrorLogBytes = 6 };
+
+enum class TensorMapType : int {
+  U8 = 0,
+  U16 = 1,
+  U32 = 2,
+  I32 = 3,
+  U64 = 4,
+  I64 = 5,
+  F16 = 6,
+  F32 = 7,
+  F64 = 8,
+  BF16 = 9,
+};
+
+enum class TensorMapInterleave : int { None };
+enum class TensorMapSwizzle : int { None, Bytes32, Bytes64, Bytes128 };
+enum class TensorMapPromotion : int { None, Bytes64, Bytes128, Bytes256 };
+enum class TensorMapFill : int { Zero };
 // NOLINTEND(performance-enum-size)
+
+/// Describes a tensor and a box of it to the copy engine of sm_90 and later.
+struct alignas(128) TensorMap {
+  std::array<uint64_t, 16> opaque;
+};
 
 // X(member, symbol, parameters). Each symbol is the version that every driver
 // for sm_80 has.
@@ -69,6 +94,14 @@ enum class JitOption : int { ErrorLog = 5, ErrorLogBytes = 6 };
   X(launchKernel, cuLaunchKernel,                                              \
     (Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,     \
      unsigned, Stream, void **, void **))
+
+// These are null on a driver before CUDA 12.0.
+#define GDN_CUDA_OPTIONAL_FUNCTIONS(X)                                         \
+  X(encodeTensorMap, cuTensorMapEncodeTiled,                                   \
+    (TensorMap *, TensorMapType, uint32_t, void *, const uint64_t *,           \
+     const uint64_t *, const uint32_t *, const uint32_t *,                     \
+     TensorMapInterleave, TensorMapSwizzle, TensorMapPromotion,                \
+     TensorMapFill))
 
 #define GDN_CUDA_DEVICE_FUNCTIONS(X)                                           \
   X(init, cuInit, (unsigned))                                                  \
@@ -96,6 +129,7 @@ enum class JitOption : int { ErrorLog = 5, ErrorLogBytes = 6 };
 /// What it takes to load and launch kernels. The emulator provides it too.
 struct LaunchTable {
   GDN_CUDA_LAUNCH_FUNCTIONS(GDN_CUDA_MEMBER)
+  GDN_CUDA_OPTIONAL_FUNCTIONS(GDN_CUDA_MEMBER)
 
   /// Turns a failure into "cannot <action>: <the driver's words>".
   llvm::Error check(Status status, const llvm::Twine &action) const;
