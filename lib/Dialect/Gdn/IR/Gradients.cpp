@@ -22,12 +22,15 @@ getVariables(GatedDeltaRuleBackwardOp::Adaptor operands) {
 /// The two variables from `firstParameter` on are the parameters.
 static LogicalResult inferTypes(auto operands, size_t firstParameter,
                                 SmallVectorImpl<Type> &types) {
+  // The parser asks before it has turned the attributes into properties.
+  DictionaryAttr written = operands.getAttributes();
+  bool limbs = operands.getLimbs() || (written && written.contains("limbs"));
   for (auto [position, variable] : llvm::enumerate(getVariables(operands))) {
     if (!variable)
       continue;
     types.push_back(variable.getType());
     auto type = dyn_cast<RankedTensorType>(types.back());
-    if (type && operands.getLimbs() &&
+    if (type && limbs &&
         (position == firstParameter || position == firstParameter + 1))
       types.back() =
           RankedTensorType::Builder(type)
