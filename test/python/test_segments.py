@@ -165,6 +165,21 @@ def test_three_segments_take_summaries_whose_work_is_counted(gdn):
         assert report["model_flops"] == serial["model_flops"]
 
 
+def test_the_cuts_take_memory_by_the_tokens_and_not_by_the_sequences(gdn):
+    def count_extra_bytes(lengths):
+        inputs = backward_inputs(BF16, lengths)
+        reports = run_both(gdn, inputs, "cpu")[1], run_both(gdn, inputs, "cpu", mode="det")[1]
+        return [a["workspace_bytes"] - b["workspace_bytes"] for a, b in zip(*reports, strict=True)]
+
+    # For each of four cuts, the state and M, and in the backward the state's gradient.
+    matrices = 4 * 2 * 32 * 32 * 4
+    alignment = 128
+    for lengths in ([256], [4] * 64):
+        want = [2 * matrices, 3 * matrices]
+        assert count_extra_bytes(lengths) == pytest.approx(want, abs=alignment)
+    assert count_extra_bytes([128]) == pytest.approx([0, 0], abs=alignment)
+
+
 # The stages as ops of their own
 
 

@@ -1,6 +1,7 @@
 // The stages over segments, and the proof that they are deterministic.
 // RUN: gdn-opt %s --target=sm_80 --emit=tile --split-input-file \
 // RUN:   | FileCheck %s --implicit-check-not=tile.kernel
+// RUN: gdn-opt %s --target=sm_86 --emit=cuda --split-input-file -o %t
 
 //       CHECK: tile.kernel @check_boundaries(
 //       CHECK: tile.kernel @delta_rule_prepare(
@@ -42,6 +43,21 @@ func.func @backward(%x: !x, %g: !g) -> !x {
   %d:5 = gdn.gated_delta_rule_backward #gdn.determinism<det, segment = 128>
       %x, %x, %x, %g, %g, %x : !x, !x, !x, !g, !g
   return %d#1 : !x
+}
+
+// -----
+
+// The states at both kinds of end fit the smallest shared memory.
+//       CHECK: tile.kernel @delta_rule_prepare(
+// CHECK-COUNT-7: tile.kernel
+// CHECK-LABEL: func.func @with_states
+!x = tensor<?x?x2x128xbf16>
+!g = tensor<?x?x2xf32>
+!s = tensor<?x2x128x128xf32>
+func.func @with_states(%x: !x, %g: !g, %s: !s) -> (!x, !s) {
+  %d:6 = gdn.gated_delta_rule_backward #gdn.determinism<det, segment = 4096>
+      %x, %x, %x, %g, %g, %x initial_state(%s : !s) d_final_state(%s : !s) : !x, !x, !x, !g, !g
+  return %d#1, %d#5 : !x, !s
 }
 
 // -----

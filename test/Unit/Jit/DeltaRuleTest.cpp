@@ -8,7 +8,7 @@ using namespace gdn::test;
 
 namespace {
 
-constexpr int64_t kTokens = 70, kSize = 32;
+constexpr int64_t kTokens = 140, kSize = 32;
 
 const ChunkGatedDeltaRule kRule = {.keyHeads = 1,
                                    .valueHeads = 2,
@@ -39,6 +39,36 @@ TEST_P(DeltaRule, StridesDoNotChangeTheBits) {
 
 TEST_P(DeltaRule, UncheckedBadBoundariesGiveNaNEverywhere) {
   expectNanFromBadBoundaries(compile(kRule), kTokens, makeInputs);
+}
+
+TEST_P(DeltaRule, SegmentsTakeStridesAndBadBoundariesToo) {
+  ChunkGatedDeltaRule rule = kRule;
+  rule.segment = 64;
+  Program program = compile(rule);
+  expectStridesToChangeNoBit(program, makeInputs({0, 3, kTokens}));
+  expectNanFromBadBoundaries(program, kTokens, makeInputs);
+}
+
+TEST_P(DeltaRule, SummariesTakeStridesAndBadBoundariesToo) {
+  Program program = compile(DeltaRuleSummary{kRule});
+  expectStridesToChangeNoBit(program, makeInputs({0, 3, kTokens}));
+  expectNanFromBadBoundaries(program, kTokens, makeInputs);
+}
+
+TEST_P(DeltaRule, TheFoldTakesStridesAndBadBoundariesToo) {
+  auto makeSummaries = [](const std::vector<int64_t> &boundaries) {
+    Tensor matrices =
+        makeRandom({1, kTokens, 1, 16, 16}, DType::F32, -0.2F, 0.2F);
+    return std::vector{
+        matrices, matrices,
+        Tensor::of({std::ssize(boundaries)}, DType::I64, boundaries)};
+  };
+  Program program = compile(DeltaRuleFold{.valueHeads = 1,
+                                          .keySize = 16,
+                                          .valueSize = 16,
+                                          .cuSeqlensType = DType::I64});
+  expectStridesToChangeNoBit(program, makeSummaries({0, 3, 8}));
+  expectNanFromBadBoundaries(program, kTokens, makeSummaries);
 }
 
 INSTANTIATE_ON_DEVICES(DeltaRule);

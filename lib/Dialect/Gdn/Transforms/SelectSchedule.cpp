@@ -74,6 +74,14 @@ Sizes fit(DeltaRuleOperator op, const Target &target, bool backward,
   return {chunk, slice, stages};
 }
 
+/// Whether walks start from given states, and also from those at cuts.
+bool hasTwoStarts(DeltaRuleOperator op) {
+  DeterminismAttr determinism = op.getDeterminism();
+  auto backward = dyn_cast<GatedDeltaRuleBackwardOp>(*op);
+  return (determinism.getSegment() || determinism.getMode() == Mode::Nondet) &&
+         (op.getInitialState() || (backward && backward.getDFinalState()));
+}
+
 /// The chunked form, its backward, and their summaries. A GPU gives them all
 /// one chunk, so that a state has the same bits whichever of them finds it.
 Sizes choose(DeltaRuleOperator op, const Target &target) {
@@ -81,7 +89,15 @@ Sizes choose(DeltaRuleOperator op, const Target &target) {
   int64_t chunk = getElementBytes(op.getK()) == 4 ? 32 : 64;
   bool backward =
       isa<GatedDeltaRuleBackwardOp, DeltaRuleSummaryBackwardOp>(*op);
-  return fit(op, target, backward, fit(op, target, !backward, chunk).chunk);
+  Sizes sizes =
+      fit(op, target, backward, fit(op, target, !backward, chunk).chunk);
+
+  // A walk that may start from either of two f32 states reads both.
+  int64_t keys = getTileSize(getKind(target), op.getKeySize());
+  if (target.isCuda() && hasTwoStarts(op))
+    while (2 * keys * sizes.slice * 4 > target.sharedBytes)
+      sizes.slice /= 2;
+  return sizes;
 }
 
 Sizes choose(RecurrentGatedDeltaRuleOp op, const Target &target) {
@@ -116,14 +132,48 @@ Sizes lookUp(Operator op, const Target &target) {
           [&](auto op) { return choose(op, target); });
 }
 
-LogicalResult assignSchedule(Operator op, const Target &target) {
+bool hasWgmma(const Target &target) { return target.capability == 90; }
+
+/// A group of four warps owns 64 rows of a product, and a block has registers
+/// for two groups with 128 columns of the state.
+std::optional<Sizes> lookUpWgmma(Operator op) {
+  auto rule = dyn_cast<DeltaRuleOperator>(*op);
+  if (!rule || isa<RecurrentGatedDeltaRuleOp>(*op) ||
+      getElementBytes(rule.getK()) != 2)
+    return std::nullopt;
+  int64_t keys = rule.getKeySize(), values = rule.getValueSize();
+  if ((keys != 64 && keys != 128) || (values != 64 && values % 128 != 0))
+    return std::nullopt;
+  return Sizes{64, std::min<int64_t>(values, 128), 2};
+}
+
+LogicalResult checkWgmma(Operator op, ScheduleAttr schedule) {
+  if (!lookUpWgmma(op))
+    return op.emitOpError("has a 'wgmma' schedule, which is only for the "
+                          "chunked delta rule in 16 bits, with keys of 64 or "
+                          "128 and values of 64 or a multiple of 128");
+  if (schedule.getChunk() != 64 ||
+      (schedule.getSlice() != 64 && schedule.getSlice() != 128))
+    return op.emitOpError("needs a 'chunk' of 64 and a 'slice' of 64 or 128 "
+                          "for 'wgmma', got ")
+           << schedule.getChunk() << " and " << schedule.getSlice();
+  return success();
+}
+
+/// What `wgmma` does not suit gets the target's default.
+LogicalResult assignSchedule(Operator op, const Target &target,
+                             bool wantsWgmma) {
   ScheduleKind kind = getKind(target);
   if (!op.getScheduleAttr()) {
-    auto [chunk, slice, stages] = lookUp(op, target);
-    op.setScheduleAttr(
-        ScheduleAttr::get(op.getContext(), kind, chunk, slice, stages));
+    std::optional<Sizes> found = wantsWgmma ? lookUpWgmma(op) : std::nullopt;
+    auto [chunk, slice, stages] = found ? *found : lookUp(op, target);
+    op.setScheduleAttr(ScheduleAttr::get(op.getContext(),
+                                         found ? ScheduleKind::Wgmma : kind,
+                                         chunk, slice, stages));
   }
   ScheduleAttr schedule = op.getScheduleAttr();
+  if (schedule.getKind() == ScheduleKind::Wgmma && hasWgmma(target))
+    return checkWgmma(op, schedule);
   if (schedule.getKind() != kind)
     return op.emitOpError("has a schedule of the family '")
            << stringifyEnum(schedule.getKind()) << "', but " << target.name
@@ -148,12 +198,16 @@ struct SelectSchedule : gdn::impl::SelectScheduleBase<SelectSchedule> {
     if (!parsed)
       return emitError(loc, toString(parsed.takeError()));
     StringRef family = stringifyEnum(getKind(*parsed));
-    if (!schedule.empty() && schedule != family)
+    bool wantsWgmma =
+        hasWgmma(*parsed) && schedule == stringifyEnum(ScheduleKind::Wgmma);
+    if (!schedule.empty() && schedule != family && !wantsWgmma)
       return emitError(loc) << parsed->name << " has no schedule '" << schedule
-                            << "'; it has '" << family << "'";
+                            << "'; it has '" << family << "'"
+                            << (hasWgmma(*parsed) ? " and 'wgmma'" : "");
 
-    WalkResult result = getOperation().walk(
-        [&](Operator op) { return WalkResult(assignSchedule(op, *parsed)); });
+    WalkResult result = getOperation().walk([&](Operator op) {
+      return WalkResult(assignSchedule(op, *parsed, wantsWgmma));
+    });
     return failure(result.wasInterrupted());
   }
 };
