@@ -2,9 +2,10 @@
 
 import recurrence
 import torch
-from programs import conv_inputs, tensor_type
+from programs import conv_inputs, limbs_type, tensor_type
 
-VARIABLES = ("x", "weight", "bias", "initial_state")
+PARAMETERS = ("weight", "bias")
+VARIABLES = ("x", *PARAMETERS, "initial_state")
 #: How many leading sizes are left to run time.
 DYNAMIC = {"x": 2, "dy": 2, "initial_state": 1, "d_final_state": 1, "cu_seqlens": 1}
 
@@ -17,7 +18,7 @@ def backward_inputs(dtype, lengths, **shapes):
     }
 
 
-def backward_ir(inputs, *, wanted=VARIABLES, silu=False, mode="det", schedule=None):
+def backward_ir(inputs, *, wanted=VARIABLES, silu=False, mode="det", schedule=None, limbs=False):
     """The gradient of `x` is the result `d_x`, and so on."""
     types = {}
     for name, tensor in inputs.items():
@@ -26,14 +27,16 @@ def backward_ir(inputs, *, wanted=VARIABLES, silu=False, mode="det", schedule=No
     variables = [name for name in VARIABLES if name in inputs]
     used = [name for name in variables if name in wanted]
     arguments = ", ".join(f'%{n}: {t} {{tile.name = "{n}"}}' for n, t in types.items())
-    results = ", ".join(f'{types[n]} {{tile.name = "d_{n}"}}' for n in used)
+    given = {n: limbs_type(inputs[n]) if limbs and n in PARAMETERS else types[n] for n in used}
+    results = ", ".join(f'{given[n]} {{tile.name = "d_{n}"}}' for n in used)
     optional = [f"{n}(%{n} : {t})" for n, t in types.items() if n not in ("x", "weight", "dy")]
-    options = ["silu"] * silu + ([f"schedule = #gdn.schedule<{schedule}>"] if schedule else [])
+    options = ["silu"] * silu + ["limbs"] * limbs
+    options += [f"schedule = #gdn.schedule<{schedule}>"] if schedule else []
     return f"""func.func @conv_backward({arguments}) -> ({results}) {{
   {", ".join(f"%d_{n}" for n in variables)} = gdn.causal_conv1d_backward #gdn.determinism<{mode}>
       %x, %weight, %dy {" ".join(optional)} {{{", ".join(options)}}}
       : {types["x"]}, {types["weight"]}
-  return {", ".join(f"%d_{n}" for n in used)} : {", ".join(types[n] for n in used)}
+  return {", ".join(f"%d_{n}" for n in used)} : {", ".join(given.values())}
 }}
 """
 

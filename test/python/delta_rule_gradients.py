@@ -3,10 +3,11 @@
 import recurrence
 import torch
 from harness import relative_error
-from programs import BF16, F16, F32, delta_rule_inputs, tensor_type
+from programs import BF16, F16, F32, delta_rule_inputs, limbs_type, tensor_type
 
 REQUIRED = ("q", "k", "v", "g", "beta")
-VARIABLES = (*REQUIRED, "a_log", "dt_bias", "initial_state")
+PARAMETERS = ("a_log", "dt_bias")
+VARIABLES = (*REQUIRED, *PARAMETERS, "initial_state")
 PER_TOKEN = (*REQUIRED, "d_output")
 PER_SEQUENCE = ("initial_state", "d_final_state", "cu_seqlens")
 GATES = ("d_g", "d_beta", "d_a_log", "d_dt_bias")
@@ -34,7 +35,9 @@ def backward_ir(inputs, *, wanted=VARIABLES, mode="det", schedule=None, **flags)
     variables = [name for name in VARIABLES if name in inputs]
     used = [name for name in variables if name in wanted]
     arguments = ", ".join(f'%{n}: {t} {{tile.name = "{n}"}}' for n, t in types.items())
-    results = ", ".join(f'{types[n]} {{tile.name = "d_{n}"}}' for n in used)
+    unrounded = PARAMETERS if "limbs" in flags else ()
+    given = {n: limbs_type(inputs[n]) if n in unrounded else types[n] for n in used}
+    results = ", ".join(f'{given[n]} {{tile.name = "d_{n}"}}' for n in used)
     optional = [
         "scale(%scale)" if n == "scale" else f"{n}(%{n} : {t})"
         for n, t in types.items()
@@ -45,7 +48,7 @@ def backward_ir(inputs, *, wanted=VARIABLES, mode="det", schedule=None, **flags)
   {", ".join(f"%d_{n}" for n in variables)} = gdn.gated_delta_rule_backward #gdn.determinism<{mode}>
       %q, %k, %v, %g, %beta, %d_output {" ".join(optional)} {{{", ".join(options)}}}
       : {", ".join(types[n] for n in REQUIRED)}
-  return {", ".join(f"%d_{n}" for n in used)} : {", ".join(types[n] for n in used)}
+  return {", ".join(f"%d_{n}" for n in used)} : {", ".join(given.values())}
 }}
 """
 

@@ -34,6 +34,12 @@ def assert_same_bits(got, want):
     assert differing == 0, f"{differing} of {got.numel()} values differ"
 
 
+def assert_all_same_bits(got, want):
+    assert got.keys() == want.keys()
+    for name in want:
+        assert_same_bits(got[name], want[name])
+
+
 class Gdn:
     def __init__(self, folder, cache):
         self.folder = folder

@@ -52,6 +52,20 @@ def tensor_type(shape, dtype):
     return f"tensor<{'x'.join([*map(str, shape), TYPE_NAMES[dtype]])}>"
 
 
+def limbs_type(parameter):
+    return tensor_type((11, *parameter.shape), torch.int64)
+
+
+def round_limbs_ir(dtype):
+    limbs, total = "tensor<11x?xi64>", tensor_type("?", dtype)
+    return f"""func.func @round(%limbs: {limbs} {{tile.name = "limbs"}})
+    -> ({total} {{tile.name = "sum"}}) {{
+  %sum = gdn.round_limbs %limbs : {limbs} -> {total}
+  return %sum : {total}
+}}
+"""
+
+
 def _argument_type(name, tensor):
     """Batch, length and the number of sequences are left to run time."""
     if name == "scale":

@@ -1,12 +1,10 @@
 """gdn.causal_conv1d_backward on both back ends."""
 
-from itertools import pairwise
-
 import pytest
 import torch
 from conv_gradients import VARIABLES, backward_inputs, backward_ir, differentiate
-from harness import assert_same_bits, each_dtype, relative_error
-from programs import BF16, F16, F32, boundaries, without
+from harness import assert_all_same_bits, assert_same_bits, each_dtype, relative_error
+from programs import BF16, F16, F32, without
 
 #: Sums are in f32 and rounded once, so the error is little more than that of the result's type.
 LIMITS = {F32: 2e-6, F16: 2**-11, BF16: 2**-8}
@@ -25,11 +23,6 @@ def check(gdn, inputs, device, silu=True, **options):
         assert gradient.dtype == inputs[name.removeprefix("d_")].dtype
         assert relative_error(gradient, want[name]) <= LIMITS[gradient.dtype], name
     return got
-
-
-def assert_all_same_bits(got, want):
-    for name in got:
-        assert_same_bits(got[name], want[name])
 
 
 @each_dtype
@@ -132,7 +125,7 @@ def test_a_gradient_alone_has_the_same_bits(gdn, device, wanted):
     inputs = backward_inputs(F32, (2, 0, 300), tail=3)
     alone = run(gdn, inputs, device, silu=True, wanted=[wanted])
     assert list(alone) == [f"d_{wanted}"]
-    assert_all_same_bits(alone, run(gdn, inputs, device, silu=True))
+    assert_same_bits(alone[f"d_{wanted}"], run(gdn, inputs, device, silu=True)[f"d_{wanted}"])
 
 
 def test_the_schedule_changes_no_bit(gdn, device):
@@ -140,57 +133,6 @@ def test_the_schedule_changes_no_bit(gdn, device):
     schedule = f"{'simd' if device == 'cpu' else 'mma'}, chunk = 16, slice = 16, stages = 2"
     got = run(gdn, inputs, device, silu=True, schedule=schedule)
     assert_all_same_bits(got, run(gdn, inputs, device, silu=True))
-
-
-def pick(inputs, order):
-    """Some sequences of a packed row, and the rows of their tokens."""
-    spans = [range(*ends) for ends in pairwise(inputs["cu_seqlens"].tolist())]
-    rows = [row for n in order for row in spans[n]]
-    tokens = {name: inputs[name][:, rows] for name in ("x", "dy")}
-    states = {name: inputs[name][order] for name in ("initial_state", "d_final_state")}
-    edges = boundaries(*(len(spans[n]) for n in order))
-    return inputs | tokens | states | {"cu_seqlens": edges}, rows
-
-
-@pytest.mark.parametrize(
-    "order",
-    [[5, 4, 3, 2, 1, 0], [2, 0, 5, 3, 1], [4, 3, 4, 1, 5, 0, 4, 2, 4], [0, 1, 2, 3, 5] + [4] * 99],
-    ids=["reversed", "none-empty", "empty-between", "empty-at-the-end"],
-)
-def test_any_order_of_sequences_and_any_empty_ones(gdn, device, order):
-    inputs = backward_inputs(F32, (37, 300, 1, 256, 0, 90))
-    want = run(gdn, inputs, device, silu=True)
-    shuffled, rows = pick(inputs, order)
-    want |= {"d_x": want["d_x"][:, rows], "d_initial_state": want["d_initial_state"][order]}
-    assert_all_same_bits(run(gdn, shuffled, device, silu=True), want)
-
-
-def test_alone_or_among_others(gdn, device):
-    inputs = backward_inputs(F32, (37, 300, 90))
-    packed = run(gdn, inputs, device, silu=True)
-    alone = run(gdn, pick(inputs, [1])[0], device, silu=True)
-    assert_same_bits(alone["d_x"], packed["d_x"][:, 37:337])
-    assert_same_bits(alone["d_initial_state"], packed["d_initial_state"][1:2])
-
-
-def test_packed_or_in_a_batch(gdn, device):
-    inputs = backward_inputs(F32, [270] * 3, tail=100)
-    packed = run(gdn, inputs, device, silu=True)
-
-    def to_batch(row):
-        return row[0, :810].unflatten(0, (3, 270))
-
-    batch = without(inputs, "cu_seqlens") | {name: to_batch(inputs[name]) for name in ("x", "dy")}
-    want = packed | {"d_x": to_batch(packed["d_x"])}
-    assert_all_same_bits(run(gdn, batch, device, silu=True), want)
-
-
-def test_any_threads_and_any_order_of_warps(gdn, device):
-    inputs = backward_inputs(F32, LENGTHS)
-    flag = "--threads" if device == "cpu" else "--emulator-seed"
-    first, *others = (run(gdn, inputs, device, flag, n, silu=True) for n in (1, 2, 5))
-    for other in others:
-        assert_all_same_bits(other, first)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from delta_rule_gradients import (
     differentiate,
 )
 from harness import BUILD, assert_same_bits, each_dtype, relative_error
-from programs import BF16, EDGE_LENGTHS, F16, F32, boundaries, delta_rule_ir, without
+from programs import BF16, EDGE_LENGTHS, F16, F32, delta_rule_ir, without
 from test_delta_rule import FUSED, before_activations
 from torch.nn import functional
 
@@ -197,34 +197,3 @@ def test_f16_holds_a_state_or_its_gradient_beyond_65504(gdn, device, factors):
     for name, factor in (factors | {"g": 0.02}).items():
         inputs[name] *= factor
     check_backward(gdn, inputs, device)
-
-
-# The same bits
-
-
-def test_gradients_depend_on_the_set_of_sequences_alone(gdn, device):
-    lengths, order = (70, 1, 64), (2, 0, 1)
-    inputs = before_activations(backward_inputs(F32, lengths))
-    program = backward_ir(inputs, **FUSED)
-    first = gdn.run(program, inputs, device, ["--threads", "1"] if device == "cpu" else [])
-
-    rows = torch.cat([torch.arange(sum(lengths)).split(lengths)[n] for n in order])
-    shuffled = inputs | {name: inputs[name][:, rows] for name in PER_TOKEN}
-    shuffled |= {name: inputs[name][[*order]] for name in ("initial_state", "d_final_state")}
-    shuffled["cu_seqlens"] = boundaries(*(lengths[n] for n in order))
-    second = gdn.run(program, shuffled, device, ["--threads", "3"] if device == "cpu" else [])
-    for name in REQUIRED:
-        assert_same_bits(second[f"d_{name}"], first[f"d_{name}"][:, rows])
-    assert_same_bits(second["d_initial_state"], first["d_initial_state"][[*order]])
-    for name in ("d_a_log", "d_dt_bias"):
-        assert_same_bits(second[name], first[name])
-
-
-def test_a_batch_gives_the_bits_of_a_packed_row(gdn, device):
-    packed = before_activations(backward_inputs(F32, (70, 70)))
-    batch = without(packed, "cu_seqlens")
-    batch |= {name: packed[name].view(2, 70, *packed[name].shape[2:]) for name in PER_TOKEN}
-    want = gdn.run(backward_ir(packed, **FUSED), packed, device)
-    got = gdn.run(backward_ir(batch, **FUSED), batch, device)
-    for name in want:
-        assert_same_bits(got[name].view(want[name].shape), want[name])

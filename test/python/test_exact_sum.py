@@ -8,10 +8,11 @@ import math
 import random
 from fractions import Fraction
 
+import pytest
 import torch
 from conv_gradients import backward_ir
 from harness import assert_same_bits, each_dtype
-from programs import F32
+from programs import F32, round_limbs_ir
 
 COLUMNS = 256
 LARGEST, LEAST_NORMAL = torch.finfo(F32).max, torch.finfo(F32).tiny
@@ -30,6 +31,18 @@ def round_exactly(leaves, dtype):
     return math.copysign(magnitude if magnitude <= info.max else math.inf, total)
 
 
+def add_at_once(gdn, device, inputs):
+    return gdn.run(backward_ir(inputs, wanted=["bias"]), inputs, device)["d_bias"]
+
+
+def add_in_three_calls(gdn, device, inputs):
+    program, limbs = backward_ir(inputs, wanted=["bias"], limbs=True), 0
+    for first in range(3):
+        dy = inputs["dy"][first::3]
+        limbs += gdn.run(program, inputs | {"x": dy, "dy": dy}, device)["d_bias"]
+    return gdn.run(round_limbs_ir(inputs["bias"].dtype), {"limbs": limbs}, device)["sum"]
+
+
 def check(gdn, device, dtype, cases):
     for first in range(0, len(cases), COLUMNS):
         dy = torch.zeros(max(map(len, cases)), 1, COLUMNS)
@@ -38,9 +51,10 @@ def check(gdn, device, dtype, cases):
         want = [round_exactly(leaves, dtype) for leaves in dy[:, 0].T.tolist()]
         want = torch.tensor(want, dtype=torch.float64).to(dtype)
         inputs = {"x": dy, "weight": torch.ones(COLUMNS, 2), "dy": dy, "bias": want}
-        got = gdn.run(backward_ir(inputs, wanted=["bias"]), inputs, device)["d_bias"]
-        assert torch.equal(got.isnan(), want.isnan())
-        assert_same_bits(got[~want.isnan()], want[~want.isnan()])
+        for add in (add_at_once, add_in_three_calls):
+            got = add(gdn, device, inputs)
+            assert torch.equal(got.isnan(), want.isnan())
+            assert_same_bits(got[~want.isnan()], want[~want.isnan()])
 
 
 def with_both_signs(cases):
@@ -130,3 +144,12 @@ def test_random_leaves_of_every_magnitude(gdn, device, dtype):
         )
         cases.append([scale * chance.uniform(1, 2) for scale in scales])
     check(gdn, device, dtype, cases)
+
+
+@pytest.mark.parametrize("count", [0, 1, 67])
+def test_limbs_that_were_written_by_hand(gdn, device, count):
+    """Limb 4 counts units of 2^-21, and limb 5 those of 2^11."""
+    limbs = torch.zeros(11, count, dtype=torch.int64)
+    limbs[4], limbs[5] = torch.arange(count) << 40, -3
+    got = gdn.run(round_limbs_ir(F32), {"limbs": limbs}, device)["sum"]
+    assert got.tolist() == [n * 2**19 - 3 * 2**11 for n in range(count)]

@@ -51,8 +51,15 @@ blocking = log.blocking
 with tvm_ffi.use_raw_stream(x.device, STREAM):
     # An emulator is for tensors on the host, so these must not get it.
     arguments = (x, weight, None, None, None, False, 0)
-    assert library["causal_conv1d"]("emu:sm_80", "", 0, 1, *arguments, None, y) == 0
+    convolve = library["det"]["causal_conv1d"]
+    assert convolve("emu:sm_80", "", 0, 1, *arguments, None, y) == 0
 assert (log.stream, log.blocking) == (STREAM, blocking)
+try:
+    convolve("", "tensor", 0, 1, *arguments, None, y)
+except ValueError as error:
+    assert "sm_86 has no schedule 'tensor'" in str(error)
+else:
+    sys.exit("the schedule did not reach the GPU")
 
 result = numpy.zeros((5, 8), "float32")
 copy = (c_void_p(result.ctypes.data), c_void_p(y.data_ptr()), c_size_t(result.nbytes))

@@ -6,7 +6,7 @@ import pytest
 import recurrence
 import torch
 from delta_rule_gradients import LIMITS as GRADIENT_LIMITS
-from harness import LIMITS, assert_same_bits, relative_error
+from harness import LIMITS, relative_error
 
 from gdnjit import det
 from gdnjit.compat import causal_conv1d, fla
@@ -123,12 +123,6 @@ def check_rule(form, inputs, upstream=None, backward=True, **options):
 
 def check_conv(inputs, upstream=None, **options):
     return check(conv(**options), lambda **x: expect_conv(**x, **options), inputs, upstream)
-
-
-def assert_all_same_bits(got, want):
-    assert got.keys() == want.keys()
-    for name in want:
-        assert_same_bits(got[name], want[name])
 
 
 def as_transformers_calls(function):

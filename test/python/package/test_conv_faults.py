@@ -4,9 +4,8 @@ from itertools import groupby
 
 import pytest
 import torch
-from harness import assert_same_bits, relative_error
+from harness import assert_all_same_bits, assert_same_bits, relative_error
 from judge import (
-    assert_all_same_bits,
     channel_first_conv,
     check,
     check_conv,

@@ -2,12 +2,11 @@
 
 import pytest
 import torch
-from harness import LIMITS, assert_same_bits, relative_error
+from harness import LIMITS, assert_all_same_bits, assert_same_bits, relative_error
 from judge import (
     CHUNK,
     FUSED,
     RECURRENT,
-    assert_all_same_bits,
     both_forms,
     check,
     check_rule,

@@ -117,21 +117,6 @@ def test_options_of_one_form():
     refuses(RECURRENT, inputs, "g", {"g": None, "use_gate_in_kernel": True, "A_log": inputs["g"]})
 
 
-def test_det_has_no_mode_and_no_segment_length():
-    rule, conv = delta_rule_inputs(BF16, (4,)), conv_inputs(BF16, (4,), packed=False)
-    update = without(conv, "initial_state") | {"cache": conv["initial_state"]}
-    for function, inputs in (
-        (det.chunk_gated_delta_rule_det, rule),
-        (det.recurrent_gated_delta_rule_det, rule),
-        (det.causal_conv1d_det, conv),
-        (det.causal_conv1d_update_det, update),
-    ):
-        refuses(function, inputs, "deterministic", {"deterministic": True}, TypeError)
-        refuses(function, inputs, "segment", {"segment": 4096})
-    assert [name for name in dir(det) if not name.startswith("_")] == det.__all__
-    assert all("_det" in name for name in det.__all__)
-
-
 def test_bad_pools_of_the_delta_rule():
     inputs = delta_rule_inputs(F32, (2, 2), packed=False)
     inputs |= {"initial_state": torch.randn(3, 2, 32, 32), "ssm_state_indices": int32(2, 0)}

@@ -2,14 +2,13 @@
 
 import pytest
 import torch
-from harness import assert_same_bits, each_dtype, relative_error
+from harness import assert_all_same_bits, assert_same_bits, each_dtype, relative_error
 from judge import (
     CHUNK,
     FUSED,
     PER_TOKEN,
     RECURRENT,
     as_transformers_calls,
-    assert_all_same_bits,
     both_forms,
     check_rule,
     cut,

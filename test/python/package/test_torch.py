@@ -6,12 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from harness import assert_same_bits
+from harness import assert_all_same_bits, assert_same_bits
 from judge import (
     CHUNK,
     FUSED,
     RECURRENT,
-    assert_all_same_bits,
     both_forms,
     check,
     differentiate,
@@ -116,9 +115,14 @@ def test_every_operator_passes_opcheck(backend):
         differentiate(rule(RECURRENT), delta_rule_inputs(F32, (3, 4)))
         det.causal_conv1d_det(**leaves(conv_inputs(F32, (3, 4))), output_final_state=True)
         decode(**decode_inputs(2, -1, 0))
+    twins = [
+        (getattr(torch.ops.gdnjit, name.removeprefix("gdnjit::")[:-3] + "nondet").default, args)
+        for name, args in {operator.name(): args for operator, args in calls.ours}.items()
+        if "l2norm" not in name
+    ]
     registered = {n for n in torch._C._dispatch_get_all_op_names() if n.startswith("gdnjit::")}
-    assert {operator.name() for operator, _ in calls.ours} == registered
-    for operator, arguments in calls.ours:
+    assert {operator.name() for operator, _ in calls.ours + twins} == registered
+    for operator, arguments in calls.ours + twins:
         arguments = [
             a.detach().requires_grad_(a.requires_grad) if torch.is_tensor(a) else a
             for a in arguments
