@@ -6,14 +6,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from .._checks import Shapes, is_silu, refuse
 from .._entries.conv import explain_filter
 from .._launch import current
 from .._modes import Mode, check_allowed
 from . import conv
-from .calls import check_has_data, check_objects, outside_graphs, sign, with_dense_rows
+from .calls import (
+    check_has_data,
+    check_objects,
+    differentiate_once,
+    outside_graphs,
+    sign,
+    with_dense_rows,
+)
 from .context import Context
 from .conv import Conv
 from .handle import RecomputeHandle
@@ -142,12 +148,14 @@ class CausalConv1dKcp(torch.autograd.Function):
         return tuple(outputs)
 
     @staticmethod
-    @once_differentiable
     def backward(node: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         call = node.call
         check_allowed(call.ctx.mode, "causal_conv1d_kcp")
-        convs, dys = call.group(node.saved_tensors), list(map(with_dense_rows, d_outputs))
-        gradients = call.perform(conv.backward, convs, dys, node.needs_input_grad[1:])
+        inputs, dys = node.saved_tensors, list(map(with_dense_rows, d_outputs))
+        arguments = (call.group(inputs), dys, node.needs_input_grad[1:])
+        gradients = differentiate_once(
+            [*inputs, *dys], lambda: call.perform(conv.backward, *arguments)
+        )
         if call.handle:
             call.handle._release(_KIND)
         return None, *gradients

@@ -23,7 +23,7 @@ class Rule(NamedTuple):
     #: q, k, v, g and beta, each [1, T, ...].
     tokens: tuple[Tensor, ...]
     #: A_log and dt_bias.
-    gates: tuple[Tensor | None, Tensor | None]
+    gates: tuple[Tensor | None, ...]
     #: The binding's, from `scale` to `state_v_first`.
     options: tuple[Any, ...]
 

@@ -6,14 +6,20 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from .._checks import Shapes, refuse
 from .._entries.delta_rule import agree, explain, get_gates, get_options
 from .._launch import current
 from .._modes import Mode, check_allowed, check_mode
 from . import rule as steps
-from .calls import check_has_data, check_objects, outside_graphs, sign, with_dense_rows
+from .calls import (
+    check_has_data,
+    check_objects,
+    differentiate_once,
+    outside_graphs,
+    sign,
+    with_dense_rows,
+)
 from .context import Context
 from .handle import RecomputeHandle
 from .rule import Received, Rule
@@ -246,25 +252,21 @@ class _Call:
 class ChunkGdnKcp(torch.autograd.Function):
     @staticmethod
     def forward(node: Any, call: _Call, *inputs: Any) -> Tensor:
-        output, received = call.forward(Rule(inputs[:5], (inputs[5], inputs[6]), call.options))
+        output, received = call.forward(Rule(inputs[:5], inputs[5:], call.options))
         node.call = call
         node.save_for_backward(*inputs, *received)
         return output
 
     @staticmethod
-    @once_differentiable
     def backward(node: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
         call = node.call
         check_allowed(call.ctx.mode, "chunk_gdn_kcp")
-        q, k, v, g, beta, A_log, dt_bias, *received = node.saved_tensors
-        rule = Rule((q, k, v, g, beta), (A_log, dt_bias), call.options)
-        arguments = (
-            rule,
-            with_dense_rows(d_output),
-            Received(*received),
-            node.needs_input_grad[6:],
+        saved, do = node.saved_tensors, with_dense_rows(d_output)
+        rule = Rule(saved[:5], saved[5:7], call.options)
+        arguments = (rule, do, Received(*saved[7:]), node.needs_input_grad[6:])
+        gradients = differentiate_once(
+            [*saved[:7], do], lambda: call.perform(steps.backward, *arguments)
         )
-        gradients = call.perform(steps.backward, *arguments)
         if call.handle:
             call.handle._release(_KIND)
         return None, *gradients
@@ -303,7 +305,7 @@ def _measure_forward(ctx: Context, rule: Rule, keep: bool) -> Meter:
 
 
 def _measure_backward(ctx: Context, rule: Rule, is_saved: bool) -> Meter:
-    received = _measure_forward(ctx, rule, False).result[1] if is_saved else None
-    d_output = _measure_forward(ctx, rule, False).result[0]
+    d_output, saved, _ = steps.forward(Meter(ctx, current.emulator), rule, None, None, False)
+    received = saved if is_saved else None
     wanted = [gate is not None for gate in rule.gates]
     return measure(ctx, current.emulator, steps.backward, rule, d_output, received, wanted)

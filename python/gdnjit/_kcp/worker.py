@@ -185,8 +185,6 @@ class Meter(Worker):
     def __init__(self, ctx: Context, emulator: str) -> None:
         super().__init__(ctx, emulator, None)
         self.workspace_bytes = self.saved_bytes = self.sent_bytes = self.received_bytes = 0
-        #: What the call gave.
-        self.result: Any = None
 
     def new(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         return torch.empty(shape, dtype=dtype, device="meta")
@@ -248,7 +246,7 @@ def measure(ctx: Context, emulator: str, call: Callable[..., Any], *arguments: A
     def count() -> Meter:
         meter = Meter(ctx, emulator)
         with torch.no_grad():
-            meter.result = call(meter, *arguments)
+            call(meter, *arguments)
         return meter
 
     return ctx.remember((call, emulator, describe(arguments)), count)

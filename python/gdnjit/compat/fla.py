@@ -90,7 +90,9 @@ def chunk_gated_delta_rule(
     refuse_options(DELTA_RULE, kwargs)
     state_v_first = _is_v_first(state_v_first, transpose_state_layout, head_first)
     if cp_context is not None:
-        _refuse_with_context(initial_state=initial_state, output_final_state=output_final_state)
+        _check_context(
+            cp_context, initial_state=initial_state, output_final_state=output_final_state
+        )
         o = det.chunk_gdn_det_kcp(
             q,
             k,
@@ -203,8 +205,11 @@ def causal_conv1d(
         raise refuse("backend", f"must be 'triton', 'cuda' or 'mix', but is {backend!r}")
     refuse_options(FLA_CONV, kwargs)
     if cp_context is not None:
-        _refuse_with_context(
-            initial_state=initial_state, output_final_state=output_final_state, seq_idx=seq_idx
+        _check_context(
+            cp_context,
+            initial_state=initial_state,
+            output_final_state=output_final_state,
+            seq_idx=seq_idx,
         )
         if residual is not None:
             check_residual(x, residual)
@@ -255,8 +260,11 @@ def l2norm(x: Tensor, eps: float = 1e-6, output_dtype: torch.dtype | None = None
     return l2norm_ops.forward(x, eps, output_dtype or x.dtype, current.emulator)[0]
 
 
-def _refuse_with_context(**options: Any) -> None:
-    """The context also takes the place of `cu_seqlens`, which FLA then ignores."""
+def _check_context(ctx: Any, **options: Any) -> None:
+    """It excludes `options`. It also takes the place of `cu_seqlens`, which FLA then ignores."""
+    if not isinstance(ctx, det.ContextDetKcp):
+        expected = "a ContextDetKcp of the mode 'det', as this module's build_cp_context gives"
+        raise refuse("cp_context", f"must be {expected}, but is {type(ctx).__name__}")
     for name, value in options.items():
         if isinstance(value, Tensor) or value:
             raise refuse(name, "cannot be given together with 'cp_context'")

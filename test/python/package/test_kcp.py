@@ -1,0 +1,467 @@
+"""Context parallelism in real processes. A function that takes `group` runs on every rank."""
+
+import dataclasses
+import os
+import re
+import subprocess
+import sys
+from itertools import accumulate
+
+import pytest
+import torch
+from harness import EXAMPLES, assert_all_same_bits, assert_same_bits
+from judge import FUSED, PER_TOKEN, assert_close, differentiate, leaves
+from programs import BF16, F16, F32
+from ranks import Died, Ranks, watch_collectives
+from shards import LENGTHS, OPERATORS, Case, differentiate_shard, get_api, put_together
+from torch.utils.checkpoint import checkpoint
+
+from gdnjit import det
+from gdnjit.compat import fla
+
+LAYOUTS = ("contiguous", "zigzag", "zigzag_per_document", "explicit")
+each_layout = pytest.mark.parametrize("layout", LAYOUTS)
+each_mode = pytest.mark.parametrize("mode", ["det", "nondet"])
+
+
+@pytest.fixture(scope="session")
+def ranks(tmp_path_factory):
+    processes = Ranks(tmp_path_factory.mktemp("ranks"))
+    yield processes
+    processes.stop()
+
+
+def check(ranks, size, case, in_float64=True):
+    for operator in OPERATORS:
+        # Two ranks leave the programs in the cache, so that eight need not all compile them.
+        if size > 2:
+            ranks.run(2, differentiate_shard, case, operator)
+        got = put_together(ranks.run(size, differentiate_shard, case, operator))
+        if case.mode == "det":
+            assert_all_same_bits(got, case.on_one_device(operator))
+        if in_float64:
+            assert_close(got, case.in_float64(operator), case.dtype)
+
+
+@each_layout
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 8])
+@pytest.mark.parametrize("dtype", [F32, BF16], ids=["f32", "bf16"])
+def test_the_bits_are_those_of_one_device(ranks, dtype, size, layout):
+    check(ranks, size, Case(layout, dtype))
+
+
+@each_layout
+@pytest.mark.parametrize("size", [3, 8])
+def test_aligned_cuts(ranks, size, layout):
+    check(ranks, size, Case(layout, segment=256, align=True))
+    check(ranks, size, Case(layout, align=True))
+
+
+@pytest.mark.parametrize("segment", [None, "auto"])
+def test_other_segments(ranks, segment):
+    check(ranks, 3, Case("zigzag", lengths=(9000, 50), segment=segment), in_float64=False)
+
+
+def test_f16_and_odd_sizes(ranks):
+    check(ranks, 2, Case("zigzag_per_document", F16, (300, 5, 300), odd=True))
+
+
+@each_layout
+@pytest.mark.parametrize("lengths", [(5,), (0, 2, 0, 1), (0,)], ids=str)
+def test_fewer_tokens_than_ranks(ranks, layout, lengths):
+    check(ranks, 8, Case(layout, lengths=lengths), in_float64=any(lengths))
+
+
+def test_through_the_emulator(ranks):
+    """The first rank has no token, and the first document has segments on both the others."""
+    check(ranks, 3, Case("explicit", BF16, (262, 0, 3), target="sm_80"))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
+def test_on_a_gpu_that_the_ranks_share(ranks):
+    check(ranks, 3, Case("zigzag", BF16, device="cuda"))
+
+
+@each_layout
+@pytest.mark.parametrize("size", [1, 3])
+def test_the_other_mode(ranks, size, layout):
+    check(ranks, size, Case(layout, BF16, mode="nondet", segment="auto"))
+    if layout == "zigzag":
+        check(ranks, size, Case(layout, F32, mode="nondet"))
+
+
+def list_collectives(group, case, operator):
+    ctx = case.join(group)
+    inputs, upstream = case.shard(operator, ctx)
+    with watch_collectives(group) as seen:
+        differentiate(case.call(operator, ctx), inputs, [upstream])
+    return [(name, dtype) for name, dtype, *_ in seen]
+
+
+@pytest.mark.parametrize(
+    ("case", "operator", "exchanges", "summed"),
+    [
+        (Case("explicit"), "conv", 2, torch.int64),
+        (Case("explicit"), "rule", 9, torch.int64),
+        # Transitions, summaries and states, and the last two again in the backward.
+        (Case(align=True), "rule", 5, torch.int64),
+        (Case(lengths=(200, 200, 200)), "rule", 0, torch.int64),
+        (Case(lengths=(200, 200, 200)), "conv", 0, torch.int64),
+        # It cuts where the shards end, so no row moves either.
+        (Case("contiguous", BF16, (1500,), "auto", mode="nondet"), "rule", 5, F32),
+    ],
+)
+def test_every_rank_joins_the_same_collectives(ranks, case, operator, exchanges, summed):
+    expected = [("all_to_all", torch.uint8)] * exchanges + [("all_reduce", summed)]
+    assert ranks.run(3, list_collectives, case, operator) == [expected] * 3
+
+
+def compare_several_convolutions(group, case):
+    ctx = case.join(group)
+    inputs, upstream = case.shard("conv", ctx)
+    x, weight, bias = inputs.values()
+    tensors = {"x0": x, "x1": x[..., 1:8].bfloat16(), "x2": x[..., 8:]}
+    tensors |= {"w0": weight, "w1": weight[:7, :2].contiguous(), "b0": bias}
+    upstreams = [upstream, upstream[..., :7], upstream[..., :16]]
+    activations = ["silu", None, "silu"]
+
+    def listed(x0, x1, x2, w0, w1, b0):
+        return [x0, x1, x2], [w0, w1, weight[:16]], [b0, None, None]
+
+    def run(function):
+        variables = leaves(tensors)
+        outputs = function(*listed(**variables))
+        dys = [dy.to(y.dtype) for dy, y in zip(upstreams, outputs, strict=True)]
+        return [*outputs, *torch.autograd.grad(outputs, list(variables.values()), dys)]
+
+    with watch_collectives(group) as seen:
+        together = run(lambda x, w, b: det.causal_conv1d_det_multi_kcp(x, w, ctx, b, activations))
+    assert [name for name, *_ in seen] == ["all_to_all", "all_to_all", "all_reduce"]
+    contexts = [ctx] * 3
+    apart = run(
+        lambda x, w, b: list(map(det.causal_conv1d_det_kcp, x, w, contexts, b, activations))
+    )
+    for got, want in zip(together, apart, strict=True):
+        assert_same_bits(got.detach(), want.detach())
+
+    # The narrow filter has a longer halo than it needs.
+    whole = case.inputs("conv")[0]["x"][..., 1:8].bfloat16()
+    y, _ = det.causal_conv1d_det(whole, tensors["w1"], cu_seqlens=ctx.partition.cu_seqlens)
+    assert_same_bits(together[1].detach(), y[:, ctx.token_indices])
+
+
+def test_several_convolutions_share_their_collectives(ranks):
+    ranks.run(2, compare_several_convolutions, Case("zigzag"))
+
+
+def compare_with_frozen_inputs(group, case):
+    ctx = case.join(group)
+    for operator, choices in (("conv", ["x", "weight"]), ("rule", ["k", "dt_bias"])):
+        inputs, upstream = case.shard(operator, ctx)
+        want = differentiate(case.call(operator, ctx), inputs, [upstream])
+        for name in choices:
+            leaf = inputs[name].detach().requires_grad_()
+            with watch_collectives(group) as seen:
+                case.call(operator, ctx)(**inputs | {name: leaf})[0].backward(upstream)
+            assert_same_bits(leaf.grad, want[name])
+            assert (seen[-1][0] == "all_reduce") == (name != choices[0])
+
+
+def test_frozen_inputs(ranks):
+    ranks.run(2, compare_with_frozen_inputs, Case("zigzag"))
+
+
+def compare_explicit_calls(group, case):
+    ctx, api = case.join(group), case.api
+    inputs, upstream = case.shard("rule", ctx)
+    want = differentiate(case.call("rule", ctx), inputs, [upstream])
+    arguments = inputs | FUSED | {"ctx": ctx}
+    # What a workspace held before must not matter.
+    workspace = api.WorkspaceKcp(torch.full((1 << 23,), 255, dtype=torch.uint8))
+    output, saved = api.chunk_gdn_fwd_kcp(**arguments, workspace=workspace)
+    for kept in (saved, saved, None):
+        workspace.buffer.fill_(255)
+        gradients = api.chunk_gdn_bwd_kcp(**arguments, do=upstream, saved=kept, workspace=workspace)
+        names = ("q", "k", "v", "beta", "g", "A_log", "dt_bias")
+        assert_all_same_bits({"output": output} | dict(zip(names, gradients, strict=True)), want)
+
+
+@each_layout
+def test_saved_and_recomputed_backwards(ranks, layout):
+    ranks.run(4, compare_explicit_calls, Case(layout))
+
+
+def make_layer(group, case, ctx, handle):
+    """A convolution whose output the rule reads through views. It notes its collectives."""
+    rule, _ = case.shard("rule", ctx)
+    conv, _ = case.shard("conv", ctx)
+    x = torch.cat([rule[name].flatten(2) for name in "qkv"], dim=2)
+    inputs = {"x": x, "weight": conv["weight"].repeat(4, 1)}
+    inputs |= {name: rule[name] for name in ("g", "beta", "A_log", "dt_bias")}
+    counts = []
+
+    def layer(x, weight, g, beta, A_log, dt_bias):
+        with watch_collectives(group) as seen:
+            counts.append(seen)
+            y = det.causal_conv1d_det_kcp(x, weight, ctx, recompute_handle=handle)
+            q, k, v = y.unflatten(2, (3, 32)).split(1, dim=2)
+            v = v[:, :, 0].unflatten(2, (2, 16))
+            gates = {"A_log": A_log, "dt_bias": dt_bias}
+            return det.chunk_gdn_det_kcp(q, k, v, g, beta, ctx, handle, **FUSED, **gates).square()
+
+    return layer, inputs, counts
+
+
+def train_once(function, inputs):
+    variables = leaves(inputs)
+    output = function(*variables.values())
+    output.sum().backward()
+    return {"output": output.detach()} | {name: t.grad for name, t in variables.items()}
+
+
+def compare_checkpoints(group, case, reentrant, has_handle):
+    ctx = case.join(group)
+    handle = det.RecomputeHandleDetKcp() if has_handle else None
+    plain, inputs, _ = make_layer(group, case, ctx, None)
+    layer, _, counts = make_layer(group, case, ctx, handle)
+    # The backward has emptied the handle by the second step, which has other inputs.
+    for factor in (1, -2):
+        inputs["x"] = inputs["x"] * factor
+        counts.clear()
+        got = train_once(lambda *x: checkpoint(layer, *x, use_reentrant=reentrant), inputs)
+        assert_all_same_bits(got, train_once(plain, inputs))
+        assert [len(seen) for seen in counts] == [6, 0 if has_handle else 6]
+
+
+@pytest.mark.parametrize("has_handle", [False, True])
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_gives_the_same_bits_and_a_handle_saves_its_collectives(
+    ranks, reentrant, has_handle
+):
+    ranks.run(3, compare_checkpoints, Case("explicit"), reentrant, has_handle)
+
+
+def count_allocations(function):
+    """What `function` gives, and all the bytes that it takes from torch."""
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        result = function()
+    events = profile.kineto_results.events()
+    return result, sum(max(event.nbytes(), 0) for event in events if event.name() == "[memory]")
+
+
+def count_traffic(seen):
+    return [sum(entry[column] for entry in seen) for column in (2, 3)]
+
+
+def compare_rule_queries(group, case):
+    ctx, api = case.join(group), case.api
+    inputs, upstream = case.shard("rule", ctx)
+    tokens = [inputs.pop(name) for name in PER_TOKEN]
+    options = inputs | FUSED
+
+    def ask(query, **more):
+        gates = {name: tensor.to("meta") for name, tensor in inputs.items()}
+        return query(ctx, *(t.to("meta") for t in tokens), **FUSED, **gates, **more)
+
+    def forward(**more):
+        return api.chunk_gdn_fwd_kcp(*tokens, ctx, **options, **more)
+
+    def backward(saved, **more):
+        return api.chunk_gdn_bwd_kcp(*tokens, ctx, upstream, saved, **options, **more)
+
+    scratch = ask(api.gdn_workspace_bytes_kcp, backward=False)
+    whole, kept = ask(api.gdn_workspace_bytes_kcp), ask(api.gdn_saved_bytes_kcp)
+    with watch_collectives(group) as seen:
+        (output, saved), allocated = count_allocations(forward)
+        sent = count_traffic(seen)
+        gradients, with_saved = count_allocations(lambda: backward(saved))
+    assert (allocated, saved.nbytes) == (output.nbytes + kept + scratch, kept)
+    for has_backward, traffic in ((False, sent), (True, count_traffic(seen))):
+        query = api.gdn_comm_bytes_kcp
+        assert traffic == [ask(query, backward=has_backward, received=r) for r in (False, True)]
+
+    results = sum(gradient.nbytes for gradient in gradients)
+    recomputed = count_allocations(lambda: backward(None))[1] - kept
+    assert whole == max(scratch, with_saved - results, recomputed - results)
+    workspace = api.WorkspaceKcp(torch.empty(whole, dtype=torch.uint8))
+    assert count_allocations(lambda: forward(workspace=workspace))[1] == output.nbytes + kept
+    assert count_allocations(lambda: backward(saved, workspace=workspace))[1] == results
+
+    handle = api.RecomputeHandleKcp()
+    forward(recompute_handle=handle)
+    assert handle.nbytes == ask(api.gdn_saved_bytes_kcp, recompute_handle=True)
+    return kept
+
+
+def compare_conv_queries(group, case):
+    ctx, api = case.join(group), case.api
+    inputs, upstream = case.shard("conv", ctx)
+    meta = [tensor.to("meta") for tensor in inputs.values()]
+    scratch = api.causal_conv1d_workspace_bytes_kcp(ctx, *meta, backward=False)
+    whole = api.causal_conv1d_workspace_bytes_kcp(ctx, *meta)
+    (y,), allocated = count_allocations(lambda: case.call("conv", ctx)(**inputs))
+    assert allocated == y.nbytes + scratch
+
+    workspace = api.WorkspaceKcp()
+    function = case.call("conv", ctx, workspace=workspace)
+    with watch_collectives(group) as seen:
+        differentiate(function, inputs, [upstream])
+    assert workspace.nbytes == whole
+    traffic = [api.causal_conv1d_comm_bytes_kcp(ctx, *meta, received=r) for r in (False, True)]
+    assert traffic == count_traffic(seen)
+    found, allocated = count_allocations(lambda: differentiate(function, inputs, [upstream]))
+    assert allocated == sum(tensor.nbytes for tensor in found.values())
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("explicit", BF16),
+        Case("zigzag", segment=256, align=True),
+        Case("contiguous", BF16, mode="nondet", segment="auto"),
+    ],
+    ids=["explicit", "aligned", "nondet"],
+)
+def test_the_queries_equal_what_is_allocated_and_sent(ranks, case):
+    assert any(ranks.run(3, compare_rule_queries, case))
+    ranks.run(3, compare_conv_queries, case)
+
+
+def compare_flas_entries(group, layout):
+    case = Case(layout, segment="auto")
+    cu_seqlens = torch.tensor([0, *accumulate(LENGTHS)], dtype=torch.int32)
+    ctx = fla.build_cp_context(cu_seqlens, group, conv1d_kernel_size=4, layout=layout)
+    assert torch.equal(ctx.token_indices, case.partition(2).token_indices(group.rank()))
+    local = {"cu_seqlens": ctx.cu_seqlens, "cp_context": ctx}
+    functions = {
+        "conv": lambda **x: fla.causal_conv1d(**x, activation="silu", **local)[:1],
+        "rule": lambda **x: fla.chunk_gated_delta_rule(**x, **FUSED, **local)[:1],
+    }
+    for operator, function in functions.items():
+        inputs, upstream = case.shard(operator, ctx)
+        want = differentiate(case.call(operator, ctx), inputs, [upstream])
+        assert_all_same_bits(differentiate(function, inputs, [upstream]), want)
+
+    inputs, residual = case.shard("conv", ctx)
+    y, state = fla.causal_conv1d(**inputs, residual=residual, cp_context=ctx)
+    assert state is None
+    assert_same_bits(y, det.causal_conv1d_det_kcp(**inputs, ctx=ctx, activation=None) + residual)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+def test_flas_entries(ranks, layout):
+    ranks.run(2, compare_flas_entries, layout)
+
+
+def disagree(group, change):
+    """The last rank differs from the others."""
+    settings = {"case": Case(), "size": 3, "rank": group.rank(), "width": 4}
+    if group.rank() == 2:
+        settings |= change
+    case, size, rank, width = settings.values()
+    case.api.build_context_kcp(case.partition(size), group, rank, "cpu", width)
+
+
+@pytest.mark.parametrize(
+    ("change", "theirs", "its"),
+    [
+        ({"case": Case(lengths=(1199, 1))}, "disagree.*'cu_seqlens' differs", None),
+        ({"case": Case("zigzag")}, "disagree.*the layout differs", None),
+        ({"case": Case(segment=128)}, "disagree.*'segment' differs", None),
+        ({"case": Case(mode="nondet")}, "disagree.*the mode differs", None),
+        ({"width": 3}, "disagree.*'conv_kernel_size' differs", None),
+        ({"width": 9}, "disagree.*and rank 2", "'conv_kernel_size' must be None or from 2 to 8"),
+        ({"size": 4}, "disagree.*and rank 2", "'part' is for 4 ranks, but 'group' has 3"),
+        ({"rank": 5}, "rank 2 could not build its context", "'rank' must be 2"),
+    ],
+)
+def test_ranks_that_disagree_all_fail(ranks, change, theirs, its):
+    errors = ranks.run(3, disagree, change, must_succeed=False)
+    for error, message in zip(errors, [theirs, theirs, its or theirs], strict=True):
+        assert isinstance(error, ValueError)
+        assert re.search(message, str(error))
+
+
+def mix_the_modes(group, mode):
+    other = "nondet" if mode == "det" else "det"
+    api, theirs, case = get_api(mode), get_api(other), Case(mode=mode)
+    ctx, foreign = case.join(group), Case(mode=other).join(group)
+    inputs, upstream = case.shard("rule", ctx)
+    arguments = inputs | FUSED | {"ctx": ctx}
+    _, saved = api.chunk_gdn_fwd_kcp(**arguments)
+    twin = theirs.SavedKcp(*(getattr(saved, f.name) for f in dataclasses.fields(saved)))
+
+    def refused(kind):
+        return pytest.raises(ValueError, match=f"must be a {kind.__name__} in the mode '{mode}'")
+
+    with watch_collectives(group) as seen:
+        for kind, wrong in (
+            (api.SavedKcp, {"saved": twin}),
+            (api.WorkspaceKcp, {"workspace": theirs.WorkspaceKcp()}),
+            (api.ContextKcp, {"ctx": foreign}),
+        ):
+            with refused(kind):
+                api.chunk_gdn_bwd_kcp(**arguments | {"do": upstream, "saved": saved} | wrong)
+        for operator in OPERATORS:
+            inputs, _ = case.shard(operator, ctx)
+            with refused(api.ContextKcp):
+                case.call(operator, foreign)(**inputs)
+            with refused(api.RecomputeHandleKcp):
+                case.call(operator, ctx, recompute_handle=theirs.RecomputeHandleKcp())(**inputs)
+        with refused(api.PartitionKcp):
+            api.build_context_kcp(foreign.partition, group, group.rank(), "cpu")
+    assert seen == []
+
+
+@each_mode
+def test_the_other_modes_objects_are_refused_before_any_exchange(ranks, mode):
+    ranks.run(2, mix_the_modes, mode)
+
+
+def fail_on_the_last_rank(group, operator, fault):
+    case = Case()
+    ctx = case.join(group)
+    inputs, upstream = case.shard(operator, ctx)
+    function = case.call(operator, ctx)
+    if group.rank() != 2:
+        return differentiate(function, inputs, [upstream])
+    if fault == "shard":
+        return function(**{n: t[:, 1:] if t.dim() > 2 else t for n, t in inputs.items()})
+    if fault == "death in the backward":
+        function(**inputs)
+    os._exit(1)
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("fault", ["shard", "death in the forward", "death in the backward"])
+def test_if_a_rank_fails_the_others_return_nothing(ranks, tmp_path, fault, operator):
+    ranks.run(3, differentiate_shard, Case(), operator)  # No compile runs against the timeout.
+    few = Ranks(tmp_path, {3: [0, 1, 2]}, timeout=5 if fault == "shard" else 60)
+    try:
+        *others, last = few.run(3, fail_on_the_last_rank, operator, fault, must_succeed=False)
+    finally:
+        few.stop()
+    assert all(isinstance(error, RuntimeError) for error in others), others
+    if fault == "shard":
+        assert "must have the 400 tokens of rank 2's shard, but has 399" in str(last)
+    else:
+        assert isinstance(last, Died)
+
+
+def test_the_example():
+    def train(processes, *options):
+        launch = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+        launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        script = [EXAMPLES / "train_context_parallel.py", "--device=cpu", "--steps=6", "--check"]
+        command = [*(launch if processes > 1 else [sys.executable]), *script, *options]
+        env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+        output = subprocess.check_output(
+            [*command, "--tokens=1000"], env=env, text=True, timeout=600
+        )
+        assert "the mixer has the bits of one device" in output
+        return [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)]
+
+    alone = train(1)
+    assert len(alone) == 6
+    assert alone[-1] < alone[0] - 0.5
+    assert train(2, "--layout=zigzag", "--checkpointing") == pytest.approx(alone, abs=1e-3)
