@@ -1,6 +1,7 @@
 """The forward of a patched stack of layers: it finds the samples, and tells every layer."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,22 +25,26 @@ def forward(
     **kwargs: Any,
 ) -> Any:
     tokens = inputs_embeds if input_ids is None else input_ids
-    samples = None
+    samples, needs_masks = None, False
     if tokens is not None and (input_ids is None or inputs_embeds is None):
         samples = _find(self.config, tokens, attention_mask, position_ids, past_key_values, kwargs)
+        # transformers would cut a row's only sample where its positions jump.
+        needs_masks = attention_mask is None and position_ids is not None and _is_described(kwargs)
 
+    is_flash = is_flash_attention_requested(self.config)
     # A mask that is not a row of flags is the caller's own choice of who sees whom.
     if samples is not None and (attention_mask is None or _is_padding_mask(attention_mask)):
-        if is_flash_attention_requested(self.config):
+        if is_flash:
             attention_mask, kwargs = None, _describe_to_flash(samples, attention_mask, kwargs)
-        elif not _is_masked_by_transformers(
+        needs_masks = not _is_masked_by_transformers(
             self, attention_mask, position_ids, past_key_values, use_cache, kwargs
-        ):
-            if inputs_embeds is None:
-                input_ids, inputs_embeds = None, self.embed_tokens(input_ids)
-            attention_mask = _make_masks(
-                self.config, samples, inputs_embeds, attention_mask, past_key_values, kwargs
-            )
+        )
+    if needs_masks and not is_flash:
+        if inputs_embeds is None:
+            input_ids, inputs_embeds = None, self.embed_tokens(input_ids)
+        attention_mask = _make_masks(
+            self.config, samples, inputs_embeds, attention_mask, past_key_values, kwargs
+        )
 
     return self._stock_class.forward(
         self,
@@ -89,6 +94,11 @@ def _is_padding_mask(mask: Any) -> bool:
     return isinstance(mask, Tensor) and mask.dim() == 2
 
 
+def _is_described(kwargs: dict[str, Any]) -> bool:
+    """Whether the samples are given by something that counts for more than the positions."""
+    return kwargs.get("cu_seq_lens_q") is not None or kwargs.get("seq_idx") is not None
+
+
 def _is_masked_by_transformers(
     model: Any, mask: Any, positions: Any, cache: Any, use_cache: Any, kwargs: dict[str, Any]
 ) -> bool:
@@ -96,9 +106,7 @@ def _is_masked_by_transformers(
     if use_cache is None:
         use_cache = model.config.use_cache
     makes_cache = use_cache and not (model.gradient_checkpointing and model.training)
-    if makes_cache or cache is not None or mask is not None:
-        return False
-    if kwargs.get("cu_seq_lens_q") is not None or kwargs.get("seq_idx") is not None:
+    if makes_cache or cache is not None or mask is not None or _is_described(kwargs):
         return False
     return _is_causal(model.config, kwargs) and (positions.dim() == 2 or len(positions) == 4)
 
@@ -108,23 +116,32 @@ def _is_causal(config: Any, kwargs: dict[str, Any]) -> bool:
 
 
 def _make_masks(
-    config: Any, samples: Samples, embeds: Tensor, mask: Any, cache: Any, kwargs: dict[str, Any]
+    config: Any,
+    samples: Samples | None,
+    embeds: Tensor,
+    mask: Any,
+    cache: Any,
+    kwargs: dict[str, Any],
 ) -> dict[str, Any]:
-    numbers = samples.numbers.to(embeds.device)
+    if kwargs.get("is_causal") is not None:
+        config = copy.copy(config)
+        config.is_causal = kwargs["is_causal"]
+    arguments = (config, embeds, mask, cache)
+    within = None if samples is None else _keep_apart(samples.numbers.to(embeds.device))
+    return {
+        "full_attention": create_causal_mask(*arguments, and_mask_function=within),
+        "linear_attention": create_recurrent_attention_mask(*arguments),
+    }
+
+
+def _keep_apart(numbers: Tensor) -> Callable[..., Tensor]:
     end = numbers.shape[1] - 1
 
     def in_one_sample(row: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
         # A static cache has more keys than there are tokens.
         return numbers[row, query.clamp(max=end)] == numbers[row, key.clamp(max=end)]
 
-    if kwargs.get("is_causal") is not None:
-        config = copy.copy(config)
-        config.is_causal = kwargs["is_causal"]
-    arguments = (config, embeds, mask, cache)
-    return {
-        "full_attention": create_causal_mask(*arguments, and_mask_function=in_one_sample),
-        "linear_attention": create_recurrent_attention_mask(*arguments),
-    }
+    return in_one_sample
 
 
 def _describe_to_flash(samples: Samples, mask: Any, kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from transformers.utils.import_utils import is_tracing
 
-from .._checks import INTEGERS, Shapes, refuse
+from .._checks import INTEGERS, Shapes, check_is_tensor, refuse
 
 #: The keyword that takes `Samples` from the decoder to its layers. Checkpointing keeps a layer's
 #: keywords, so a recomputed forward sees its own batch.
@@ -73,6 +73,10 @@ def find_samples(
         splits = seq_idx[:, 1:] != seq_idx[:, :-1]
     elif position_ids is not None:
         _check_rows("position_ids", position_ids, (2, 3), batch, tokens)
+        if padding_mask is not None:
+            # It also covers the tokens in a cache, which come first.
+            padding_mask = padding_mask[:, -tokens:]
+            _check_rows("attention_mask", padding_mask, (2,), batch, tokens)
         splits = _split_at_positions(position_ids, padding_mask)
     else:
         return None
@@ -131,7 +135,7 @@ def _split_at_positions(positions: Tensor, padding_mask: Tensor | None) -> Tenso
         return splits
 
     # Padding has any position. It joins the sample before it, or else the row's first.
-    real = padding_mask[:, -positions.shape[-1] :].to(positions.device, torch.bool)
+    real = padding_mask.to(positions.device, torch.bool)
     places = torch.arange(real.shape[1], device=real.device)
     latest = torch.where(real, places, -1).cummax(1).values[:, :-1]
     positions = positions.expand(-1, len(real), -1)
@@ -141,5 +145,6 @@ def _split_at_positions(positions: Tensor, padding_mask: Tensor | None) -> Tenso
 
 
 def _check_rows(name: str, rows: Tensor, dims: tuple[int, ...], batch: int, tokens: int) -> None:
+    check_is_tensor(name, rows)
     if rows.dim() not in dims or rows.shape[-2] not in (1, batch) or rows.shape[-1] != tokens:
         raise refuse(name, f"has the shape {list(rows.shape)}, but the input is {[batch, tokens]}")

@@ -260,6 +260,21 @@ def test_no_tensor_on_a_device_is_read(form, monkeypatch):
     assert sequences == 500 if form == "cu_seq_lens_q" else sequences <= 2000 // 64 + 1
 
 
+@pytest.mark.parametrize("use_cache", [False, True])
+@pytest.mark.parametrize(
+    "description",
+    [{"cu_seq_lens_q": torch.tensor([0, 19])}, {"seq_idx": torch.zeros(1, 19, dtype=torch.int32)}],
+    ids=lambda description: next(iter(description)),
+)
+def test_one_described_sample_is_not_cut_where_its_positions_jump(description, use_cache):
+    stock, patched = make_pair()
+    positions = torch.cat([torch.arange(9), torch.arange(100, 110)])
+    batch = {"input_ids": make_samples([19])[0][None], "position_ids": positions[None]}
+    # With a cache, stock transformers looks for no samples.
+    want = run(stock, batch, use_cache=True)
+    assert_close(run(patched, batch | description, use_cache=use_cache), want)
+
+
 def test_the_kernels_get_views_and_shared_heads(monkeypatch):
     _, patched = make_pair(layer_types=["linear_attention"], num_hidden_layers=1)
     calls = {}
@@ -289,9 +304,18 @@ def test_the_kernels_get_views_and_shared_heads(monkeypatch):
         ("cu_seq_lens_q", torch.tensor([0.0, 84.0]), "must be torch.int32"),
         ("seq_idx", torch.zeros(1, 5, dtype=torch.int32), "has the shape"),
         ("position_ids", torch.arange(84), "has the shape"),
+        ("attention_mask", torch.ones(1, 80), "has the shape"),
+        ("attention_mask", torch.ones(2, 84), "has the shape"),
     ],
 )
 def test_bad_descriptions_are_refused(name, value, message):
     _, patched = make_pair()
     with pytest.raises(ValueError, match=f"'{name}' .*{message}"):
         run(patched, pack(make_samples()) | {name: value})
+
+
+@pytest.mark.parametrize("name", ["cu_seq_lens_q", "seq_idx", "position_ids"])
+def test_a_description_must_be_a_tensor(name):
+    _, patched = make_pair()
+    with pytest.raises(TypeError, match=f"'{name}' must be a tensor, but is list"):
+        run(patched, pack(make_samples()) | {name: [0, 84]})
