@@ -12,6 +12,7 @@ import copy
 import hashlib
 import inspect
 import json
+import math
 import os
 import random
 import sys
@@ -39,6 +40,12 @@ def parse_options() -> argparse.Namespace:
             raise argparse.ArgumentTypeError(f"must be at least 1, but is {text}")
         return int(text)
 
+    def device(text: str) -> torch.device:
+        try:
+            return torch.empty(0, device=text).device
+        except (RuntimeError, AssertionError) as error:  # The second is from a build without CUDA.
+            raise argparse.ArgumentTypeError(f"cannot use {text}: {error}") from None
+
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("--model", help="a name on the hub or a folder (default: a small new model)")
@@ -54,7 +61,7 @@ def parse_options() -> argparse.Namespace:
     add("--tokens", type=positive, default=1024, help="the most in one step's row")
     add("--learning-rate", type=float, help="default: 1e-5 with --model, else 1e-3")
     add("--seed", type=int, default=0)
-    add("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
+    add("--device", type=device, default="cuda" if torch.cuda.is_available() else "cpu")
     add("--dtype", choices=DTYPES, help="for autocast (default: bf16 on a GPU, else f32)")
     add("--checkpointing", action="store_true", help="recompute activations to save memory")
     add("--compare", action="store_true", help="also train a stock copy, sample by sample")
@@ -65,6 +72,10 @@ def parse_options() -> argparse.Namespace:
         parser.error("--tokens must be at least 2")
     if options.learning_rate is None:
         options.learning_rate = 1e-5 if options.model else 1e-3
+    if not 0 < options.learning_rate < math.inf:
+        parser.error("--learning-rate must be a positive number")
+    if options.log and options.log.resolve() in map(Path.resolve, options.text or ()):
+        parser.error(f"--log would overwrite the text in {options.log}")
     options.dtype = DTYPES[options.dtype or ("bf16" if options.device.type == "cuda" else "f32")]
     return options
 
@@ -245,6 +256,8 @@ def main() -> None:
     records = []
     with log, tqdm(range(options.steps), unit="step") as bar:
         for _, record in zip(bar, steps, strict=False):
+            if not math.isfinite(record["loss"]):
+                sys.exit(f"error: the loss of step {record['step']} is {record['loss']}")
             records.append(record)
             print(json.dumps(record), file=log, flush=True)
             shown = {name: f"{record[name]:.4f}" for name in record if name.endswith("loss")}

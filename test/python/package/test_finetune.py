@@ -85,3 +85,27 @@ def test_bad_files(finetune, tmp_path, name, content, message):
         (tmp_path / name).write_bytes(content)
     with pytest.raises(SystemExit, match=message):
         finetune("--text", name)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--device", "abacus"], "cannot use abacus"),
+        (["--device", "cuda:99"], "cannot use cuda:99"),
+        (["--learning-rate", "-1"], "must be a positive number"),
+        (["--learning-rate", "nan"], "must be a positive number"),
+        (["--log", "./a.txt"], "would overwrite the text"),
+    ],
+)
+def test_bad_options(finetune, tmp_path, capsys, arguments, message):
+    (tmp_path / "a.txt").write_text("words")
+    with pytest.raises(SystemExit):
+        finetune("--text", "a.txt", *arguments)
+    assert message in capsys.readouterr().err
+    assert (tmp_path / "a.txt").read_text() == "words"
+
+
+def test_a_run_that_diverges_saves_nothing(finetune, tmp_path):
+    with pytest.raises(SystemExit, match=r"the loss of step \d is nan"):
+        finetune("--learning-rate", "1e30", "--output", "tuned")
+    assert not any((tmp_path / "tuned").iterdir())
