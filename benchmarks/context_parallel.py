@@ -118,9 +118,9 @@ def count_sent_bytes(part: Any, rank: int) -> tuple[int, int]:
 def print_plans(samples: int) -> None:
     documents = draw_documents()
     print(
-        f"\n{TABLE_TOKENS} tokens. Traffic is the most that one of {samples} ranks sends in a "
-        "layer's forward and backward,\nand load the busiest rank's tokens over the mean. "
-        f"Planning is for one rank (limit {MOST_PLANNING_SECONDS} s)."
+        f"\n{TABLE_TOKENS} tokens. Traffic is the most that one of {samples} ranks, the busiest "
+        "among them, sends in a layer's\nforward and backward. Load is the busiest rank's tokens "
+        f"over the mean.\nPlanning is for one rank (limit {MOST_PLANNING_SECONDS} s)."
     )
     print("| Documents | Layout | Ranks | Segment | Load | Rule, MiB | Conv, MiB | Planning, ms |")
     print("|---" * 8 + "|")
@@ -137,12 +137,14 @@ def print_plans(samples: int) -> None:
                 start = time.perf_counter()
                 edges = [0, *accumulate(lengths)]
                 part = det.partition_det_kcp(edges, ranks, layout, segment, align=align)
-                sent.append(count_sent_bytes(part, sample * ranks // samples))
+                loads = part.loads
+                rank = sample * ranks // samples if sample else loads.index(max(loads))
+                sent.append(count_sent_bytes(part, rank))
                 seconds.append(time.perf_counter() - start)
             rule, conv = (max(column) / MIB for column in zip(*sent, strict=True))
             print(
                 f"| {len(lengths)} | {layout}{', aligned' if align else ''} | {ranks} | {segment} "
-                f"| {max(part.loads) * ranks / TABLE_TOKENS:.2f} | {rule:.0f} | {conv:.0f} "
+                f"| {max(loads) * ranks / TABLE_TOKENS:.2f} | {rule:.0f} | {conv:.0f} "
                 f"| {1e3 * median(seconds):.0f} |",
                 flush=True,
             )

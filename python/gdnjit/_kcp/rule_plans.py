@@ -83,7 +83,7 @@ class FoldPlan:
     """A chain is one head of one split document, and has a row for each of its segments.
 
     Chains are shared out by their length, so a rank folds about as many summaries as it makes,
-    however many ranks there are. An item is `heads` times the number of a piece, plus a head.
+    while there are enough chains. An item is `heads` times the number of a piece, plus a head.
     """
 
     def __init__(self, ctx: Context, heads: int) -> None:

@@ -25,6 +25,7 @@ PRINT_SIGNATURES = """
 import inspect, json
 from fla.modules.causal_conv1d import causal_conv1d, causal_conv1d_update
 from fla.modules.norm.l2norm import l2norm
+from fla.ops.cp import build_cp_context
 from fla.ops.gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 print(json.dumps({
     name: [[p.name, p.kind.name, repr(p.default)] for p in inspect.signature(f).parameters.values()]
