@@ -18,6 +18,22 @@ def first_block(page, language):
     return re.search(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
 
 
+def find_anchors(page):
+    headings = re.findall("^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        prose = re.sub("```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in find_anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert not broken
+
+
 def test_the_gdn_program(gdn, tmp_path):
     (tmp_path / "layer.mlir").write_text(first_block("ir.md", "mlir"))
     run = gdn("run", "layer.mlir", "--device", "cpu", "--random", "--seq-lens", "70,70", "--check")
