@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .._checks import (
@@ -65,6 +66,7 @@ def causal_conv1d(
             _check_samples(x, seq_idx, cu_seqlens, initial_state, output_final_state)
         if residual is not None:
             check_residual(x, residual)
+            residual = _zero_padding(residual, cu_seqlens, seq_idx=seq_idx)
         if cu_seqlens_cpu is not None:
             check_host_boundaries(cu_seqlens_cpu, cu_seqlens, x)
         length = _get_state_length(weight, initial_state) if output_final_state else 0
@@ -145,11 +147,13 @@ def causal_conv1d_update(
         shape = x.shape
         if len(shape) == 2:
             rows = x.unsqueeze(1)
-        elif shape[0] == 1 and shape[1] > 1 and cu_seqlens is None:
+        elif shape[0] == 1 and shape[1] != 1 and cu_seqlens is None:
             is_column = shape[1] == (cache if slots is None else slots).shape[0]
             rows = x.transpose(0, 1) if is_column else x
         else:
             rows = x
+        if residual is not None:
+            residual = _zero_padding(residual.view(rows.shape), cu_seqlens, slots=slots).view(shape)
         y = ops.update[mode](
             rows, weight, bias, cache, cu_seqlens, silu, slots, positions, current.emulator
         )
@@ -175,6 +179,26 @@ def check_residual(x: Any, residual: Any) -> None:
     shapes = Shapes()
     shapes.check("x", x, layout)
     shapes.check("residual", residual, layout)
+
+
+def _zero_padding(
+    residual: Tensor, cu_seqlens: Any, *, seq_idx: Any = None, slots: Any = None
+) -> Tensor:
+    """Padding gives zeros and gets no gradient, whatever its residual [B, T, D] holds."""
+    if cu_seqlens is None and slots is None:
+        return residual if seq_idx is None else residual.masked_fill(seq_idx[..., None] < 0, 0)
+    shapes = Shapes()
+    shapes.check("x", residual, "B, T, D")
+    shapes.check_sequences(cu_seqlens)
+    shapes.check_optional(UPDATE_NAMES["slots"], slots, "N", INTEGERS)
+    if cu_seqlens is None:
+        return residual.masked_fill(slots[:, None, None] < 0, 0)
+    tokens = torch.arange(residual.shape[1], device=residual.device)
+    if slots is None:
+        return residual.masked_fill(tokens[:, None] >= cu_seqlens[-1], 0)
+    sequences = torch.searchsorted(cu_seqlens[1:].contiguous(), tokens, right=True)
+    is_padding = torch.cat([slots < 0, slots.new_ones(1, dtype=torch.bool)])
+    return residual.masked_fill(is_padding[sequences, None], 0)
 
 
 def _check_samples(x: Any, seq_idx: Any, cu_seqlens: Any, state: Any, output_state: bool) -> None:

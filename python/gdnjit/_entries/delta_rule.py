@@ -143,6 +143,8 @@ def recurrent_gated_delta_rule(
         g = v.new_zeros(v.shape[:3], dtype=torch.float32)
     if beta is None:
         beta = v.new_ones(v.shape[:3])
+    if inplace_final_state is not True:
+        check_flags(inplace_final_state=inplace_final_state)
     if ssm_state_indices is not None:
         if inplace_final_state is not None and not inplace_final_state:
             raise refuse("inplace_final_state", "cannot be False with 'ssm_state_indices'")

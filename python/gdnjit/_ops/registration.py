@@ -175,8 +175,9 @@ def define_update(name: str, parameters: str, like: int, run: Run) -> Any:
         return output
 
     def record(compute: Callable[..., Any], *arguments: Any) -> Tensor:
-        if arguments[pool].requires_grad and arguments[pool].is_leaf:
-            raise ValueError("'pool' is a leaf that requires a gradient, so it cannot be changed")
+        # Its history would go on to describe the old values.
+        if arguments[pool].requires_grad:
+            raise ValueError("'pool' requires a gradient, so it cannot be changed in place")
         reason = (
             f"{name} changes its states in place, and has no gradient. "
             "Call it under torch.no_grad(), or use the form that returns a new state"

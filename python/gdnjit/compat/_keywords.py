@@ -13,6 +13,7 @@ _DELTA_RULE_OPTIONS = (
     "inplace_final_state",
     "num_accepted_tokens",
     "return_intermediate_states",
+    "segment",
     "ssm_state_indices",
 )
 _CONV_OPTIONS = (

@@ -5,10 +5,11 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .. import det
-from .._checks import INTEGERS, Shapes, check_is_tensor, is_silu, renamed
+from .._checks import INTEGERS, Shapes, check_is_tensor, is_silu, refuse, renamed
 from .._entries.conv import UPDATE_NAMES, explain_filter, explain_update
 from .._launch import current
 from .._ops import conv as ops
@@ -41,6 +42,8 @@ def causal_conv1d_fn(
     shapes.bind("W - 1", shapes["W"] - 1, "weight")
     shapes.check_optional("initial_states", initial_states, "B, D, W - 1")
     shapes.check_optional("final_states_out", final_states_out, "B, D, W - 1")
+    if final_states_out is not None:
+        _check_is_writable("final_states_out", final_states_out)
 
     y, states = det.causal_conv1d_det(
         x.transpose(1, 2),
@@ -82,3 +85,13 @@ def causal_conv1d_update(
         explain_update(shapes, "conv_state", conv_state, weight, bias, slots, positions)
         raise renamed(error, pool="conv_state", **UPDATE_NAMES) from None
     return y.squeeze(1) if is_flat else y.mT
+
+
+def _check_is_writable(name: str, tensor: Tensor) -> None:
+    """Refuses what `copy_` would, but before the launch."""
+    dims = zip(tensor.shape, tensor.stride(), strict=True)
+    if tensor.numel() > 0 and any(size > 1 and stride == 0 for size, stride in dims):
+        raise refuse(name, "is written to, but its strides give two elements one address")
+    base = tensor if tensor._base is None else tensor._base
+    if torch.is_grad_enabled() and base.requires_grad and base.is_leaf:
+        raise refuse(name, "is written to, but is a leaf that requires a gradient")

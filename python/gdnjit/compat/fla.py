@@ -5,6 +5,7 @@ FLA's hints for its own kernels (`backend`, `chunk_indices`, `chunk_size`, `disa
 library knows are dropped, since transformers passes a model's on.
 """
 
+from numbers import Real
 from typing import Any, cast
 
 import torch
@@ -255,9 +256,9 @@ def l2norm(x: Tensor, eps: float = 1e-6, output_dtype: torch.dtype | None = None
         raise refuse("x", "must have at least one dimension")
     if output_dtype is not None and output_dtype not in FLOATS:
         raise refuse("output_dtype", f"must be one of {FLOATS}, but is {output_dtype}")
-    if not isinstance(eps, (float, int)):
+    if not isinstance(eps, (float, int, Real)):
         raise TypeError(f"'eps' must be a number, but is {type(eps).__name__}")
-    return l2norm_ops.forward(x, eps, output_dtype or x.dtype, current.emulator)[0]
+    return l2norm_ops.forward(x, float(eps), output_dtype or x.dtype, current.emulator)[0]
 
 
 def _check_context(ctx: Any, **options: Any) -> None:

@@ -40,7 +40,10 @@ def expect_conv(activation=None, residual=None, **arguments):
     state = arguments.get("initial_state")
     length = arguments["weight"].shape[1] if state is None else state.shape[2]
     y, final = recurrence.conv(**arguments, silu=bool(activation), state_length=length).values()
-    return y if residual is None else y + residual, final
+    if residual is None:
+        return y, final
+    end = arguments["cu_seqlens"][-1] if "cu_seqlens" in arguments else y.shape[1]
+    return y + torch.where(torch.arange(y.shape[1])[:, None] < end, residual, 0), final
 
 
 def leaves(inputs, dtype=None):

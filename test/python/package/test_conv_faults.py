@@ -16,6 +16,7 @@ from judge import (
 )
 from programs import BF16, F32, boundaries, conv_inputs, without
 
+from gdnjit import det
 from gdnjit.compat.causal_conv1d import causal_conv1d_fn, causal_conv1d_update
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -92,6 +93,31 @@ def test_states_padding_and_empty_sequences():
     got = check_conv(inputs, activation="silu")
     assert not got["output"][:, 73:].any()
     assert_same_bits(got["state"][[0, 4]], inputs["initial_state"][[0, 4]])
+
+
+def test_padding_takes_no_residual():
+    inputs = conv_inputs(BF16, (0, 1, 2, 70, 0), tail=6, state_length=4)
+    inputs["residual"] = torch.randn_like(inputs["x"])
+    inputs["residual"][:, 73:] = torch.nan
+    got = check_conv(inputs, activation="silu")
+    assert not got["output"][:, 73:].any()
+    assert not got["residual"][:, 73:].any()
+
+    # With a filter of zeros, the output is the residual.
+    x, weight, pool = torch.ones(3, 2, 8), torch.zeros(8, 4), torch.zeros(3, 8, 4)
+    residual, ids = torch.randn(3, 2, 8), torch.tensor([2, -1, 0])
+    want = residual * (ids >= 0)[:, None, None]
+    residual[1] = torch.nan
+    y, _ = det.causal_conv1d_det(x, weight, None, residual, seq_idx=ids[:, None].expand(3, 2))
+    assert torch.equal(y, want)
+    y, _ = det.causal_conv1d_update_det(x, pool, residual, weight, conv_state_indices=ids)
+    assert torch.equal(y, want)
+    x, residual, want = (t.view(1, 6, 8) for t in (x, residual, want))
+    want[:, 5] = 0
+    y, _ = det.causal_conv1d_update_det(
+        x, pool, residual, weight, conv_state_indices=ids, cu_seqlens=torch.tensor([0, 2, 4, 5])
+    )
+    assert torch.equal(y, want)
 
 
 def test_every_run_gives_the_same_bits():

@@ -1,5 +1,6 @@
 """Every option has its effect."""
 
+import numpy as np
 import pytest
 import torch
 from harness import LIMITS, assert_all_same_bits, assert_same_bits, relative_error
@@ -171,3 +172,13 @@ def test_no_length_batch_or_scale_compiles(backend):
     after = gdnjit.cache_info()
     assert (after.compiles, after.disk_hits) == (before.compiles, before.disk_hits)
     assert after.memory_hits > before.memory_hits
+
+
+def test_eps_may_be_one_of_numpys_numbers():
+    x = torch.randn(2, 7)
+    assert_same_bits(fla.l2norm(x, np.float32(0.5)), fla.l2norm(x, 0.5))
+
+
+def test_the_update_takes_a_column_of_no_sequences():
+    x, cache = torch.zeros(1, 0, 16), torch.zeros(0, 16, 4)
+    assert fla.causal_conv1d_update(x, cache, weight=torch.ones(16, 4))[0].shape == x.shape

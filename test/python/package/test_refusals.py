@@ -113,6 +113,8 @@ def test_options_of_the_delta_rule(form, name, changes, error):
 def test_options_of_one_form():
     inputs = delta_rule_inputs(BF16, (4,))
     refuses(CHUNK, inputs, "chunk_size", {"chunk_size": 48})
+    refuses(CHUNK, inputs, "segment", {"segment": 128})
+    refuses(RECURRENT, inputs, "inplace_final_state", {"inplace_final_state": "no"}, TypeError)
     refuses(CHUNK, inputs, "ssm_state_indices", {"ssm_state_indices": int32(0)})
     refuses(RECURRENT, inputs, "g", {"g": None, "use_gate_in_kernel": True, "A_log": inputs["g"]})
 
@@ -131,7 +133,8 @@ def test_bad_pools_of_the_delta_rule():
         refuses(RECURRENT, inputs, "ssm_state_indices", {"ssm_state_indices": bad})
     refuses(RECURRENT, inputs, "inplace_final_state", {"inplace_final_state": False})
     pool = inputs["initial_state"]
-    for bad in (None, pool[:1].expand(pool.shape), pool[:, :1], pool.clone().requires_grad_()):
+    leaf = pool.clone().requires_grad_()
+    for bad in (None, pool[:1].expand(pool.shape), pool[:, :1], leaf, leaf[:], leaf * 2):
         refuses(RECURRENT, inputs, "initial_state", {"initial_state": bad})
 
 
@@ -168,6 +171,9 @@ def test_bad_input_of_the_channel_first_convolution():
         ("seq_idx", ids.float()),
         ("initial_states", torch.zeros(2, 8, 4)),
         ("final_states_out", torch.zeros(2, 3, 8)),
+        ("final_states_out", torch.zeros(8, 3).expand(2, 8, 3)),
+        ("final_states_out", torch.zeros(2, 8, 3, requires_grad=True)),
+        ("final_states_out", torch.zeros(3, 8, 3, requires_grad=True)[1:]),
         ("activation", "relu"),
         ("query_start_loc", int32(0, 6)),
         ("cu_seqlens", int32(0, 6)),
@@ -194,6 +200,7 @@ def test_bad_input_of_the_update(function, state):
         (state, pool.mT),
         (state, pool[:1].expand(3, 8, 4)),
         (state, pool.to("meta")),
+        (state, pool.clone().requires_grad_() * 2),
         ("conv_state_indices", int32(3, 0)),
         ("conv_state_indices", int32(1, 1)),
         ("cache_seqlens", int32(0, -1)),
