@@ -104,7 +104,7 @@ def show(row: dict[str, Any]) -> None:
             text = f"{result['median_ms']:9.3f} ms ({min(turns):.3f} to {max(turns):.3f}), "
             text += f"{result['roofline_share']:.1%} of the roofline"
             text += f", {result['over_gdnjit']:.2f}x gdnjit's time" if result["over_gdnjit"] else ""
-        print(f"  {result['contender']:22}{text}", flush=True)
+        print(f"  {result['contender']:24}{text}", flush=True)
 
 
 def parse_heads(text: str) -> tuple[int, int]:

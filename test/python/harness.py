@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,8 @@ from safetensors.torch import load, save_file
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
+#: Without a build, the tools are those that the wheel has installed.
+TOOLS = BUILD / "bin" if BUILD.is_dir() else Path(sys.executable).parent
 EXAMPLES = ROOT / "examples"
 GPU_TARGETS = ("sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120")
 
@@ -51,7 +54,7 @@ class Gdn:
 
     def __call__(self, *arguments, status=0, **popen):
         process = subprocess.run(
-            [BUILD / "bin/gdn", *map(str, arguments)],
+            [TOOLS / "gdn", *map(str, arguments)],
             cwd=self.folder,
             env=self.env,
             capture_output=True,

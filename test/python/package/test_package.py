@@ -26,6 +26,11 @@ assert gdnjit.det.causal_conv1d_det(x, weight)[0][0, :, 0].tolist() == [1, 2, 3,
 """
 
 
+needs_build = pytest.mark.skipif(
+    not BUILD.is_dir(), reason="needs the checkout's build, and gdnjit comes from a wheel"
+)
+
+
 def python(code, executable=sys.executable, **env):
     process = subprocess.run(
         [executable, "-c", code], env=os.environ | env, cwd="/", capture_output=True, text=True
@@ -106,6 +111,7 @@ def test_other_threads_run_during_a_call_of_the_library():
     assert steps == ["other", "compiled"]
 
 
+@needs_build
 def test_tensors_on_a_gpu_choose_it_and_its_current_stream(tmp_path):
     env = {"LD_LIBRARY_PATH": str(BUILD / "unit/mock"), "GDN_MOCK_GPUS": "75,86"}
     env["GDN_CACHE_DIR"] = str(tmp_path)
@@ -194,6 +200,7 @@ def test_the_manuals_examples_run():
     python(f"import os; os.chdir({str(ROOT)!r})\n" + "\n".join(blocks))
 
 
+@needs_build
 def test_the_wheel_works_in_another_environment(gdn, tmp_path):
     subprocess.run([ROOT / "scripts/wheel.sh", "--no-build", "--output", tmp_path], check=True)
     (wheel,) = tmp_path.glob("gdnjit-*.whl")
