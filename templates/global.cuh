@@ -98,8 +98,6 @@ GDN_DEVICE void addToGlobal(const Window<float, Columns> &window,
 /// read, and arrives as zeros.
 template <typename Layout, int Width, typename Offsets, typename T, int Columns>
 GDN_DEVICE void copyAsync(const Window<T, Columns> &window, Shared buffer) {
-  constexpr int kBytes = Width * sizeof(T);
-  static_assert(kBytes == 4 || kBytes == 8 || kBytes == 16, "no such cp.async");
   if (!Layout::isOwner())
     return;
   Offsets offset;
@@ -107,17 +105,7 @@ GDN_DEVICE void copyAsync(const Window<T, Columns> &window, Shared buffer) {
     Shared to =
         buffer +
         offset(GDN_CONSTANT(Offsets::Registers::of(decltype(i)::kValue)));
-    auto source = __cvta_generic_to_global(from);
-    int bytes = valid * kBytes;
-    // Only whole 16 bytes may pass by the L1 cache.
-    if constexpr (kBytes == 16)
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                   :
-                   : "r"(to), "l"(source), "r"(bytes));
-    else
-      asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
-                   :
-                   : "r"(to), "l"(source), "n"(kBytes), "r"(bytes));
+    copyPieceAsync<Width * sizeof(T)>(valid, to, from);
   });
 }
 

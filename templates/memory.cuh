@@ -5,7 +5,8 @@
 
 #include "numeric.cuh"
 
-extern __shared__ __align__(128) char gdnSharedMemory[];
+// TMA and wgmma permute by bits of the address, in periods of 1024 bytes.
+extern __shared__ __align__(1024) char gdnSharedMemory[];
 
 namespace gdn {
 
@@ -84,6 +85,23 @@ GDN_DEVICE void storeShared(Shared to, const void *from) {
                : __VA_ARGS__, "r"(to))
   GDN_BY_SIZE(GDN_ACCESS, "r", words);
 #undef GDN_ACCESS
+}
+
+/// Starts a copy, which reads nothing and writes zeros unless `valid`.
+template <int Bytes>
+GDN_DEVICE void copyPieceAsync(bool valid, Shared to, const void *from) {
+  static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16, "no such cp.async");
+  auto source = __cvta_generic_to_global(from);
+  int bytes = valid * Bytes;
+  // Only whole 16 bytes may pass by the L1 cache.
+  if constexpr (Bytes == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :
+                 : "r"(to), "l"(source), "r"(bytes));
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+                 :
+                 : "r"(to), "l"(source), "n"(Bytes), "r"(bytes));
 }
 
 #undef GDN_IF

@@ -68,9 +68,14 @@ GDN_DEVICE unsigned narrowPair(float low, float high) {
   return pair;
 }
 
+/// From sm_90 on, ties to even take one instruction, and ties away take four.
 GDN_DEVICE float roundToTf32(float x) {
   unsigned bits;
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+#else
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+#endif
   return __uint_as_float(bits);
 }
 

@@ -1,6 +1,6 @@
 // The inverse X of a unit lower triangular Size x Size matrix L of floats in
-// shared memory, in two steps with a barrier between them. The whole block must
-// call these.
+// shared memory, in two steps with a barrier between them. All `Warps` warps
+// must call these.
 
 #pragma once
 
@@ -44,7 +44,8 @@ template <int Size, int Warps, typename Offsets>
 GDN_DEVICE void invertDiagonal(Shared matrix) {
   constexpr int kBlocks = Size / 16;
 #pragma unroll 1
-  for (int pair = threadIdx.x / 32 * 2; pair < kBlocks; pair += 2 * Warps) {
+  for (int pair = threadIdx.x / 32 % Warps * 2; pair < kBlocks;
+       pair += 2 * Warps) {
     int block = pair + threadIdx.x / 16 % 2;
     int corner = Offsets::of(block % kBlocks * 16 * (Size + 1));
     invertBlock<Size, Offsets>(matrix, corner, block < kBlocks, UpTo<16>());
@@ -106,7 +107,7 @@ struct RowSolver {
 
 template <int Blocks, int Warps, typename Solver, int... Own>
 GDN_DEVICE void solveRows(float *x, Shared matrix, Sequence<Own...>) {
-  int first = threadIdx.x / 32 % Blocks;
+  int first = threadIdx.x / 32 % Warps % Blocks;
   (Solver{matrix, first + Own * Warps, Own}.solve(x + 8 * Blocks * Own), ...);
 }
 

@@ -35,6 +35,8 @@ void gdn::registerPasses() {
 void gdn::buildTilePipeline(OpPassManager &passes, const Target &target,
                             StringRef schedule) {
   passes.addPass(createSelectSchedule({target.name, schedule.str()}));
+  passes.addNestedPass<tile::KernelOp>(
+      tile::createSelectRoles({schedule == "wgmma"}));
   passes.addPass(createConvertGdnToTile());
   // Before anything that could fold a fault away, or trip over it.
   passes.addNestedPass<tile::KernelOp>(tile::createVerifyKernels());

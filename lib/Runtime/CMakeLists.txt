@@ -14,6 +14,7 @@ gdn_add_library(GdnRuntime
   Cuda/Driver.cpp
   Cuda/EmulatedDriver.cpp
   Cuda/SelectTarget.cpp
+  Cuda/TensorMaps.cpp
   DType.cpp
   Device.cpp
   EmulatedDevice.cpp

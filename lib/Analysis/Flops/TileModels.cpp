@@ -2,7 +2,7 @@
 
 #include "Models.h"
 
-#include "gdn/Dialect/Tile/IR/Tile.h"
+#include "gdn/Dialect/Tile/IR/Roles.h"
 
 using namespace mlir;
 using namespace gdn::tile;
@@ -13,7 +13,6 @@ namespace {
 /// The side of the blocks that a warp multiplies.
 constexpr int64_t kBlock = 16;
 constexpr int64_t kTf32Passes = 3;
-constexpr StringLiteral kEdgesAttr = "tile.edges";
 
 struct TileModel {
   void count(DotOp op) {
@@ -32,11 +31,17 @@ struct TileModel {
                 op.getTf32() ? 1 : kTf32Passes);
   }
 
+  static int64_t getWarps(Operation *op, KernelOp kernel) {
+    SmallVector<Role> roles = getRoles(kernel);
+    return roles.empty() ? kernel.getWarps()
+                         : roles[findRole(op, roles).value_or(0)].warps;
+  }
+
   /// Warps share out the blocks of rows, and those in excess repeat them.
   void addProducts(Operation *op, const Formula &flops, int64_t passes) {
     auto kernel = op->getParentOfType<KernelOp>();
     int64_t rows = cast<ShapedType>(op->getResult(0).getType()).getDimSize(0);
-    int64_t copies = kernel ? kernel.getWarps() * kBlock / rows : 1;
+    int64_t copies = kernel ? getWarps(op, kernel) * kBlock / rows : 1;
     counter.addExecuted(flops, flops * passes * std::max<int64_t>(copies, 1));
   }
 

@@ -22,11 +22,20 @@ void lower(Host &host, const Sequences &sequences, ChunkGatedDeltaRuleOp op) {
       Step step = walks.getStep(chunk, head);
       Tile v = load(host.get(op.getV()), chunk.at(head, slice));
       Narrowed entering = step.narrow(z);
+      auto put = [&](Tile oT) { store(oT.t(), output, chunk.at(head, slice)); };
+      if (op.getScheduleAttr().getKind() == ScheduleKind::Wgmma) {
+        // The state's warps have no room for U beside the narrowed state.
+        Narrowed surprise = step.getSurprise(entering, v);
+        Tile recalled = step.recall(entering);
+        Tile uT = step.solve(surprise);
+        put(step.readOut(recalled, uT));
+        return step.carry(z, uT);
+      }
       // Finishing U before O starts keeps a GPU thread within its registers.
       Tile uT = step.solve(entering, v);
-      Tile oT = step.readOut(entering, uT);
+      Tile oT = step.readOut(step.recall(entering), uT);
       z = step.carry(z, uT);
-      store(oT.t(), output, chunk.at(head, slice));
+      put(oT);
       return z;
     });
     ends.storeAtEnd(walk, Side::After, state, finalState);

@@ -9,6 +9,7 @@
 #include "DeltaRuleGradients.h"
 #include "DeltaRuleRecords.h"
 #include "DeltaRuleResults.h"
+#include "RoleScope.h"
 #include "SegmentStates.h"
 
 using namespace mlir;
@@ -250,13 +251,21 @@ private:
     if (!results.needStates())
       return;
 
-    if (results.needGate())
+    bool sideBySide = op.getScheduleAttr().getKind() == ScheduleKind::Wgmma &&
+                      inputs.getSliceCount() == 1;
+    if (results.needGate() && !sideBySide)
       queriesFromState = host.allocate(
           {sequences.getBatchSize(), op.getValueHeads(), sequences.getTokens()},
           builder.getF32Type());
     auto program = [&](Chunk chunk, Index keyHead) {
       sequences.dispatch(
-          chunk.sequence, [&] { differentiateGroup(chunk, keyHead); },
+          chunk.sequence,
+          [&] {
+            if (sideBySide)
+              differentiateSideBySide(chunk, keyHead);
+            else
+              differentiateGroup(chunk, keyHead);
+          },
           [&](Scalar fill) {
             results.padKeys(chunk, keyHead, fill);
             int64_t group = inputs.getGroupSize();
@@ -267,6 +276,15 @@ private:
     };
     sequences.launchOverChunks(walks.getOptions("delta_rule_gradients", size),
                                size, op.getKeyHeads(), program);
+  }
+
+  ValueSlice readSlice(const Chunk &chunk, Index head, const Range &slice) {
+    return {.state = states.get(chunk, head, slice),
+            .dState = stateGradients.get(chunk, head, slice),
+            .u = written.get(chunk, head, slice).t(),
+            .w = solved ? solved.get(chunk, head, slice).t() : Scaled(),
+            .dOutput = {loadValues(op.getDOutput(), chunk, head, slice)},
+            .v = loadValues(op.getV(), chunk, head, slice)};
   }
 
   /// Sums over V by reading the records one slice at a time.
@@ -283,14 +301,7 @@ private:
         Range slice{first, width, width};
         if (op.getValueSize() % width != 0)
           slice.valid = op.getValueSize() - first;
-        return add(
-            {.state = states.get(chunk, head, slice),
-             .dState = stateGradients.get(chunk, head, slice),
-             .u = written.get(chunk, head, slice).t(),
-             .w = solved ? solved.get(chunk, head, slice).t() : Scaled(),
-             .dOutput = {loadValues(op.getDOutput(), chunk, head, slice)},
-             .v = loadValues(op.getV(), chunk, head, slice)},
-            sums);
+        return add(readSlice(chunk, head, slice), sums);
       };
       return loop(index(builder, op.getValueSize()), width, zeros, addSlice);
     };
@@ -325,6 +336,50 @@ private:
       });
       results.storeKeys(chunk, keyHead, keys, scales, {.k = dk});
     }
+  }
+
+  /// One group of warps for dq and one for dk, so that each record is read
+  /// once.
+  void differentiateSideBySide(const Chunk &chunk, Index keyHead) {
+    constexpr int64_t kMany = 232, kFew = 40;
+    declareRoles(builder, {{kKeysRole, 4, kMany},
+                           {kPairsRole, 4, kMany},
+                           {tile::kLoadRole, 1, kFew},
+                           {tile::kStoreRole, 1, kFew},
+                           {kGatesRole, 1, kFew}});
+    Keys keys = inRole(builder, tile::kLoadRole,
+                       [&] { return inputs.loadKeys(chunk, keyHead); });
+    RowScales scales = walks.getScales(keys);
+    int64_t group = inputs.getGroupSize();
+
+    auto addHead = [&](Index member, Tiles totals) -> Tiles {
+      Index head = keyHead * group + member;
+      ValueSlice all = inRole(builder, tile::kLoadRole, [&] {
+        return readSlice(chunk, head, inputs.getValueColumns({}));
+      });
+      auto once = [&](ArrayRef<Tile> zeros, auto add) {
+        return add(all, Tiles(zeros));
+      };
+      Gates gates = inRole(builder, kGatesRole, [&] {
+        return inputs.getActivatedGates(chunk, head);
+      });
+      ChunkGradients stages{keys, scales, gates, once};
+      QueryGradient queries = inRole(builder, kPairsRole, [&] {
+        return stages.differentiateQueries(totals[0]);
+      });
+      if (!results.needKeyStage())
+        return {queries.dq, totals[1]};
+      KeyGradient found = stages.differentiateKeys(
+          totals[1], results.needGate() ? queries.fromState : Tile());
+      RoleScope role(builder, tile::kStoreRole);
+      results.storeGates(chunk, head, found.dGates);
+      return {queries.dq, found.dk};
+    };
+    Tile zeros = filled(builder, keys.k.getShape(), builder.getF32Type(), 0.0);
+    Tiles totals = loop(index(builder, group), 1, {zeros, zeros}, addHead);
+    results.storeKeys(chunk, keyHead, keys, scales, {.k = totals[1]});
+    RoleScope role(builder, kPairsRole);
+    results.storeKeys(chunk, keyHead, keys, scales, {.q = totals[0]});
   }
 
   Host &host;

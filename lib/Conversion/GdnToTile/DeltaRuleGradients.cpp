@@ -1,5 +1,7 @@
 #include "DeltaRuleGradients.h"
 
+#include "RoleScope.h"
+
 using namespace mlir;
 
 namespace gdn::build {
@@ -18,6 +20,17 @@ static Tile addTo(Tile total, Tile x) { return total ? total + x : x; }
 
 /// rowsum(a * b).
 static Tile dotRows(Tile a, Tile b) { return sum(a.toF32() * b.toF32()); }
+
+/// For a matrix whose factors run along its columns.
+static Tile widen(const Scaled &x) {
+  Tile values = x.values.toF32();
+  return x.factors ? scaleColumns(values, x.factors) : values;
+}
+
+static Decays findDecays(const Gates &gates) {
+  return inRole(gates.g.getBuilder(), kGatesRole,
+                [&] { return Decays(gates.g); });
+}
 
 /// sum(Z * dZ).
 static Scalar dotStates(const Scaled &a, const Scaled &b) {
@@ -46,10 +59,10 @@ QueryGradient ChunkGradients::differentiateQueries(Tile total) const {
                       return {contract(slice.dOutput, slice.u.t(), sums[0]),
                               contract(slice.dOutput, slice.state, sums[1])};
                     });
-  Decays decays(gates.g);
-  Tile f = lowerPart(decays.getMatrix() * sums[0]);
+  Decays decays = findDecays(gates);
   Tile fromState = dotRows(q, sums[1]) * decays.fromStart * scales.query;
   Tile dq = addTo(total, scaleRows(sums[1], decays.fromStart));
+  Tile f = lowerPart(decays.getMatrix() * sums[0]);
   Narrowed scores(scaleColumns(f, scales.key), k.getElementType());
   return {scores.times(k, dq), fromState};
 }
@@ -59,7 +72,7 @@ KeyGradient ChunkGradients::differentiateKeys(Tile total,
   auto [q, k] = keys;
   auto [keyScale, queryScale] = scales;
   Tile beta = gates.beta;
-  Decays decays(gates.g);
+  Decays decays = findDecays(gates);
 
   // Through the states. Two sums over V, one after the other, halve the
   // accumulators that a GPU thread holds.
@@ -71,28 +84,33 @@ KeyGradient ChunkGradients::differentiateKeys(Tile total,
                               sums[2] + dotStates(slice.state, slice.dState)};
                     });
   Tile read = dotRows(k, sums[0]) * decays.fromStart * keyScale;
+  Tile dk = addTo(total, scaleRows(sums[0], -decays.fromStart * beta));
   Tile written = dotRows(k, sums[1]) * decays.toEnd * keyScale;
   Scalar carried = sums[2] * decays.whole;
-  Tile dk = addTo(total, scaleRows(sums[1], decays.toEnd)) -
-            scaleRows(sums[0], decays.fromStart * beta);
+  dk = dk + scaleRows(sums[1], decays.toEnd);
 
   // Within the chunk.
-  sums = sumOverValues({zerosForPairs(k), zerosForPairs(k), zerosLike(beta)},
-                       [](const ValueSlice &slice, Tiles sums) -> Tiles {
-                         Tile w = slice.w.values.toF32();
-                         if (slice.w.factors)
-                           w = scaleColumns(w, slice.w.factors);
-                         return {contract(slice.dOutput, slice.u.t(), sums[0]),
-                                 contract(slice.w, slice.u.t(), sums[1]),
-                                 sums[2] + dotRows(w, slice.v)};
-                       });
+  Builder &builder = k.getBuilder();
+  std::optional<RoleScope> role(std::in_place, builder, kPairsRole);
+  sums =
+      sumOverValues({zerosForPairs(k), zerosForPairs(k), zerosLike(beta)},
+                    [&](const ValueSlice &slice, Tiles sums) -> Tiles {
+                      Tile given = inRole(builder, kKeysRole, [&] {
+                        return sums[2] + dotRows(widen(slice.w), slice.v);
+                      });
+                      return {contract(slice.dOutput, slice.u.t(), sums[0]),
+                              contract(slice.w, slice.u.t(), sums[1]), given};
+                    });
   Tile f = scaleRows(lowerPart(decays.getMatrix() * sums[0]), queryScale);
   Tile l = strictLowerPart(-decays.getMatrix() * sums[1]);
   Tile e = scaleRows(l, beta);
   Type type = k.getElementType();
-  dk = Narrowed(f.t(), type).times(q, dk);
-  dk = Narrowed(scaleColumns(e + e.t(), keyScale), type).times(k, dk);
+  Narrowed scores(f.t(), type);
+  Narrowed overlaps(scaleColumns(e + e.t(), keyScale), type);
+  role.reset();
+  dk = overlaps.times(k, scores.times(q, dk));
 
+  role.emplace(builder, kPairsRole);
   auto [kk, qk] = computeOverlaps(keys);
   Tile solved = scaleColumns(l * kk, keyScale);
   Gates dGates{.beta = sums[2] - read + sum(solved) * keyScale};

@@ -51,6 +51,10 @@ struct KeyGradient {
   Gates dGates;
 };
 
+/// A kernel may have these roles, in this order. The first computes dK, and the
+/// second the [C, C] matrices and the gates' gradients.
+inline constexpr llvm::StringLiteral kKeysRole = "keys", kPairsRole = "pairs";
+
 struct ChunkGradients {
   Keys keys;
   RowScales scales;

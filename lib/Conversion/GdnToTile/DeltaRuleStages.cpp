@@ -43,33 +43,37 @@ Tile Decays::getMatrix() const {
 }
 
 Factors factorize(const RowScales &scales, const Overlaps &overlaps,
-                  const Gates &gates, Type operandType) {
+                  const Decays &decays, Tile beta, Type operandType) {
   auto [keyScale, queryScale] = scales;
   auto [kk, qk] = overlaps;
-  Decays decays(gates.g);
   Tile between = scaleColumns(decays.getMatrix(), keyScale);
-  Tile p = lowerPart(scaleRows(between * qk, queryScale));
-  Tile t = inverseOfUnitLower(scaleRows(between * kk, gates.beta * keyScale),
+  Tile p = lowerPart(scaleRows(between * qk, queryScale)).to(operandType);
+  Tile t = inverseOfUnitLower(scaleRows(between * kk, beta * keyScale),
                               /*allowTf32=*/!operandType.isF32());
   return {.t = t.to(operandType),
-          .p = p.to(operandType),
-          .beta = gates.beta,
+          .p = p,
+          .beta = beta,
           .read = decays.fromStart * keyScale,
           .query = decays.fromStart * queryScale,
           .write = decays.toEnd * keyScale,
           .decay = decays.whole};
 }
 
-Tile Step::solve(const Narrowed &state, Tile v) const {
+Narrowed Step::getSurprise(const Narrowed &state, Tile v) const {
   Tile known = scaleColumns(state.times(keys.k.t()), factors.read);
-  Tile surprise = scaleColumns(v.t().toF32() - known, factors.beta);
-  return narrow(surprise).times(factors.t.t());
+  return narrow(scaleColumns(v.t().toF32() - known, factors.beta));
 }
 
-Tile Step::readOut(const Narrowed &state, Tile uT) const {
-  Narrowed written = narrow(uT);
-  return written.times(factors.p.t(),
-                       scaleColumns(state.times(keys.q.t()), factors.query));
+Tile Step::solve(const Narrowed &surprise) const {
+  return surprise.times(factors.t.t());
+}
+
+Tile Step::recall(const Narrowed &state) const {
+  return scaleColumns(state.times(keys.q.t()), factors.query);
+}
+
+Tile Step::readOut(Tile recalled, Tile uT) const {
+  return narrow(uT).times(factors.p.t(), recalled);
 }
 
 Tile Step::carry(Tile state, Tile uT) const {

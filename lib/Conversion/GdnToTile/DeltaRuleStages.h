@@ -65,7 +65,7 @@ struct Factors {
 RowScales computeScales(const Keys &keys, Scalar scale, bool normalize);
 Overlaps computeOverlaps(const Keys &keys);
 Factors factorize(const RowScales &scales, const Overlaps &overlaps,
-                  const Gates &gates, mlir::Type operandType);
+                  const Decays &decays, Tile beta, mlir::Type operandType);
 
 /// `x` below the diagonal, with or without it, and zero elsewhere.
 Tile lowerPart(Tile x);
@@ -79,10 +79,16 @@ struct Step {
 
   Narrowed narrow(Tile x) const { return {x, keys.k.getElementType()}; }
 
+  /// (V^T - (Z K^T) * y) * beta.
+  Narrowed getSurprise(const Narrowed &state, Tile v) const;
   /// U^T, what the tokens write.
-  Tile solve(const Narrowed &state, Tile v) const;
-  /// O^T.
-  Tile readOut(const Narrowed &state, Tile uT) const;
+  Tile solve(const Narrowed &surprise) const;
+  Tile solve(const Narrowed &state, Tile v) const {
+    return solve(getSurprise(state, v));
+  }
+  /// The state's share in O^T, and then all of it.
+  Tile recall(const Narrowed &state) const;
+  Tile readOut(Tile recalled, Tile uT) const;
   /// The state after the chunk.
   Tile carry(Tile state, Tile uT) const;
 

@@ -1,5 +1,7 @@
 #include "DeltaRuleWalks.h"
 
+#include "RoleScope.h"
+
 using namespace mlir;
 
 namespace gdn::build {
@@ -15,7 +17,7 @@ DeltaRuleWalks::DeltaRuleWalks(Host &host, const Sequences &sequences,
       schedule(op.getScheduleAttr()),
       segments(host, sequences, op,
                op.getValueHeads() * inputs.getSliceCount()) {
-  if (!inputs.isOnCpu())
+  if (schedule.getKind() == ScheduleKind::Mma)
     prepare();
 }
 
@@ -62,23 +64,42 @@ void DeltaRuleWalks::prepare() {
           int64_t group = inputs.getGroupSize();
           loop(index(builder, group), 1, [&](Index member) {
             Index head = keyHead * group + member;
+            Gates gates = inputs.getActivatedGates(chunk, head);
             put(chunk, head,
-                factorize(scales, overlaps,
-                          inputs.getActivatedGates(chunk, head),
+                factorize(scales, overlaps, Decays(gates.g), gates.beta,
                           inputs.getOperandType()));
           });
         });
       });
 }
 
+/// The state's warps run the five serial products, and `aux` works a chunk
+/// ahead of them. The narrow roles give up their registers to these two.
+static void declareWalkRoles(Builder &builder, int64_t slice) {
+  constexpr int64_t kFew = 32;
+  bool isWide = slice > 64;
+  declareRoles(builder, {{"state", slice / 16, isWide ? 176 : 232},
+                         {"aux", 4, isWide ? 128 : 232},
+                         {tile::kLoadRole, 1, kFew},
+                         {tile::kStoreRole, 1, kFew},
+                         {kGatesRole, 1, kFew}});
+}
+
 Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head) const {
+  Builder &builder = host.getBuilder();
+  if (schedule.getKind() == ScheduleKind::Wgmma)
+    declareWalkRoles(builder, schedule.getSlice());
   Keys keys = inputs.loadKeys(chunk, head / inputs.getGroupSize());
   if (!table.t) {
+    auto [beta, decays] = inRole(builder, kGatesRole, [&] {
+      Gates gates = inputs.getActivatedGates(chunk, head);
+      return std::pair(gates.beta, Decays(gates.g));
+    });
+    RoleScope aux(builder, "aux");
     RowScales scales = getScales(keys);
     Overlaps overlaps = computeOverlaps(keys);
     return {keys,
-            factorize(scales, overlaps, inputs.getActivatedGates(chunk, head),
-                      inputs.getOperandType())};
+            factorize(scales, overlaps, decays, beta, inputs.getOperandType())};
   }
 
   Factors factors;

@@ -1,8 +1,9 @@
 // The serial walks over a segment's chunks, and where their factors come from.
 //
-// A CPU has few cores, so a walk computes each chunk's factors as it goes. A
-// GPU first computes those of all chunks in parallel ("prepare"), which leaves
-// five products in each step.
+// A CPU has few cores, so a walk computes each chunk's factors as it goes. The
+// `mma` schedule first computes those of all chunks in parallel ("prepare"),
+// which leaves five products in each step. Under `wgmma`, other warps of the
+// same block compute them a chunk ahead.
 
 #ifndef GDN_CONVERSION_GDNTOTILE_DELTARULEWALKS_H
 #define GDN_CONVERSION_GDNTOTILE_DELTARULEWALKS_H

@@ -15,6 +15,21 @@ static constexpr int64_t kDefaultUnit = 512;
 Segments::Segments(Host &host, const Sequences &sequences, Operator op,
                    int64_t programs)
     : host(host), sequences(sequences) {
+  chooseLength(op, programs);
+  // Under wgmma a block has its processor to itself, so the tail costs most.
+  if (op.getScheduleAttr().getKind() != ScheduleKind::Wgmma ||
+      !sequences.isPacked())
+    return;
+  Index count = *this ? sequences.getSlotCount(unit) : sequences.getSpanCount();
+  order = WorkOrder(host, count, [&](Index item) {
+    if (!*this)
+      return sequences.get(item).length;
+    auto [segment, begins] = findSegment(sequences.findChunk(item, unit));
+    return select(begins, segment.end - segment.begin, 0);
+  });
+}
+
+void Segments::chooseLength(Operator op, int64_t programs) {
   if (!isa<ChunkGatedDeltaRuleOp, GatedDeltaRuleBackwardOp>(*op))
     return;
   DeterminismAttr determinism = op.getDeterminism();
@@ -42,9 +57,12 @@ void Segments::launch(const KernelOptions &options, int64_t heads,
   if (*this)
     return launchCopies(options, heads * slices, slices, body);
   host.launch(options, {slices, heads, sequences.getSpanCount()}, [&] {
-    Sequence sequence = sequences.get(host.getProgramId(2));
-    Index head = host.getProgramId(1), slice = host.getProgramId(0);
-    body({sequence, index(host.getBuilder(), 0), sequence.length}, head, slice);
+    order.take(host.getProgramId(2), [&](Index number) {
+      Sequence sequence = sequences.get(number);
+      Index head = host.getProgramId(1), slice = host.getProgramId(0);
+      body({sequence, index(host.getBuilder(), 0), sequence.length}, head,
+           slice);
+    });
   });
 }
 
@@ -57,20 +75,30 @@ void Segments::launchAtCuts(Side side, const KernelOptions &options,
                });
 }
 
+std::pair<Segment, Scalar> Segments::findSegment(const Chunk &chunk) const {
+  const Sequence &sequence = chunk.sequence;
+  Index begin = chunk.position;
+  Scalar cut = isCut(sequence);
+  Scalar begins = begin < select(cut, sequence.length, 1);
+  if (!matchPattern(length.getValue(), m_Constant()))
+    begins = begins & equal(begin % length, 0);
+  Index end =
+      select(cut, min(begin + length, sequence.length), sequence.length);
+  return {{sequence, begin, end}, begins};
+}
+
 void Segments::launchCopies(const KernelOptions &options, const Operand &copies,
                             int64_t slices, Body body) const {
   auto program = [&](Chunk chunk, Index copy) {
-    const Sequence &sequence = chunk.sequence;
-    Index begin = chunk.position;
-    Scalar cut = isCut(sequence);
-    Scalar begins = begin < select(cut, sequence.length, 1);
-    if (!matchPattern(length.getValue(), m_Constant()))
-      begins = begins & equal(begin % length, 0);
-    Index end =
-        select(cut, min(begin + length, sequence.length), sequence.length);
-    when(begins,
-         [&] { body({sequence, begin, end}, copy / slices, copy % slices); });
+    auto [segment, begins] = findSegment(chunk);
+    when(begins, [&] { body(segment, copy / slices, copy % slices); });
   };
+  if (order)
+    return host.launch(options, {copies, sequences.getSlotCount(unit)}, [&] {
+      order.take(host.getProgramId(1), [&](Index slot) {
+        program(sequences.findChunk(slot, unit), host.getProgramId(0));
+      });
+    });
   // An empty sequence has a state too.
   sequences.launchOverSlots(options, unit, copies, program,
                             /*evenIfEmpty=*/true);

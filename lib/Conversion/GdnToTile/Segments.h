@@ -4,6 +4,7 @@
 #define GDN_CONVERSION_GDNTOTILE_SEGMENTS_H
 
 #include "Sequences.h"
+#include "WorkOrder.h"
 
 namespace gdn::build {
 
@@ -63,6 +64,9 @@ public:
   Index getSlot(const Segment &segment, Side side) const;
 
 private:
+  void chooseLength(Operator op, int64_t programs);
+  /// The segment that begins with `chunk`, and whether one does.
+  std::pair<Segment, Scalar> findSegment(const Chunk &chunk) const;
   void launchCopies(const KernelOptions &options, const Operand &copies,
                     int64_t slices, Body body) const;
 
@@ -74,6 +78,8 @@ private:
   Index length;
   /// 1 if a row is longer than two segments, and else 0.
   Index hasRoom;
+  /// Of the slots if there may be cuts, and else of the spans.
+  WorkOrder order;
 };
 
 } // namespace gdn::build

@@ -56,6 +56,7 @@ public:
 
   // On the host.
 
+  bool isPacked() const { return bool(edges); }
   Index getBatchSize() const { return batchSize; }
   Index getTokens() const { return tokens; }
   Index getCount() const { return count; }
@@ -87,6 +88,8 @@ public:
   Index getSlot(const Chunk &chunk) const;
   /// Whether `slot` holds a chunk of a sequence: it is not idle, nor padding.
   Scalar hasChunk(Index slot, int64_t size) const;
+  /// For a packed row.
+  Chunk findChunk(Index slot, int64_t size) const;
   Sequence get(Index number) const;
   /// Runs `real` for a sequence, and `padding` with the value that fills it.
   void dispatch(const Sequence &sequence, llvm::function_ref<void()> real,
@@ -96,8 +99,6 @@ public:
 
 private:
   void checkBoundaries();
-  /// For a packed row.
-  Chunk findChunk(Index slot, int64_t size) const;
 
   Host *host;
   mlir::Value source, boundaries;

@@ -1,4 +1,6 @@
 gdn_add_library(GdnTileGpuToEmitC MLIR
+  CudaWriter.cpp
+  HopperEmitter.cpp
   KernelEmitter.cpp
   Spelling.cpp
   TileGpuToEmitC.cpp

@@ -1,10 +1,8 @@
 #include "KernelEmitter.h"
 
-#include "mlir/Dialect/EmitC/IR/EmitC.h"
-#include "mlir/Dialect/Utils/StaticValueUtils.h"
-#include "mlir/IR/IRMapping.h"
+#include "HopperEmitter.h"
+
 #include "llvm/ADT/TypeSwitch.h"
-#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using llvm::formatv;
@@ -12,183 +10,22 @@ using llvm::formatv;
 namespace gdn::tilegpu {
 namespace {
 
-/// The name of a primitive with its template arguments.
-template <typename... Args>
-std::string instantiate(StringRef name, const Args &...arguments) {
-  std::array<std::string, sizeof...(Args)> texts{formatv("{0}", arguments)...};
-  return formatv("{0}<{1}>", name, llvm::join(texts, ", "));
-}
-
-class KernelEmitter {
+class KernelEmitter : CudaWriter {
 public:
-  KernelEmitter(tile::KernelOp kernel, LayoutNames &names)
-      : kernel(kernel), names(names), builder(kernel.getLoc(), kernel),
-        indexType(convert(builder.getIndexType())) {}
+  KernelEmitter(tile::KernelOp kernel, StringRef symbol, LayoutNames &names)
+      : CudaWriter(kernel, symbol, names), hopper(*this) {}
 
-  void emit(StringRef symbol) {
-    int64_t threads = kLanes * kernel.getWarps();
-    auto function =
-        emitc::FuncOp::create(builder, symbol, builder.getFunctionType({}, {}));
-    // Without the 1, ptxas would spill to make room for another block.
-    std::string bounds = formatv("__launch_bounds__({0}, 1)", threads);
-    function.setSpecifiersAttr(
-        builder.getStrArrayAttr({"extern \"C\"", "__global__", bounds}));
-    function->setAttr(kThreadsAttr, builder.getI64IntegerAttr(threads));
-    function->setAttr(kSharedBytesAttr, kernel->getAttr(kSharedBytesAttr));
-
-    Block *body = builder.createBlock(&function.getBody());
-    addParameters(*body);
-    function.setFunctionType(
-        builder.getFunctionType(body->getArgumentTypes(), {}));
+  void emit() {
     emit(kernel.getBodyRegion().front());
-    emitc::ReturnOp::create(builder, Value());
+    finish(hopper.emitRoles([&](Block &body) { emit(body); }));
   }
 
 private:
-  struct Array {
-    Value address;
-    SmallVector<Value> sizes, strides;
-  };
-
-  /// The slots that tile.kernel describes, and the number of the first program.
-  void addParameters(Block &body) {
-    auto add = [&](Type type) -> Value {
-      return body.addArgument(type, builder.getLoc());
-    };
-    auto addIfDynamic = [&](int64_t value) {
-      return ShapedType::isDynamic(value) ? add(indexType) : index(value);
-    };
-    for (BlockArgument argument : kernel.getArguments()) {
-      auto memory = dyn_cast<MemRefType>(argument.getType());
-      if (!memory) {
-        values.map(argument, add(convert(argument.getType())));
-        continue;
-      }
-      Array &array = arrays[argument];
-      array.address =
-          add(emitc::PointerType::get(convert(memory.getElementType())));
-      array.sizes = llvm::map_to_vector(memory.getShape(), addIfDynamic);
-      array.strides =
-          llvm::map_to_vector(memory.getStridesAndOffset().first, addIfDynamic);
-    }
-    for (int axis = 0; axis < tile::kGridRank; ++axis)
-      grid.push_back(add(indexType));
-    firstProgram = add(indexType);
-  }
-
-  //===--------------------------------------------------------------------===//
-  // Pieces of C++
-  //===--------------------------------------------------------------------===//
-
-  Type opaque(StringRef name) {
-    return emitc::OpaqueType::get(builder.getContext(), name);
-  }
-  Type convert(Type type) {
-    if (auto tile = dyn_cast<TileType>(type))
-      return emitc::ArrayType::get(1 << getLayout(tile).getRegisters().size(),
-                                   convert(tile.getElementType()));
-    return type.isInteger(1) ? type : opaque(spellType(type));
-  }
-
-  /// A variable for a value of `type`.
-  Value declare(Type type) {
-    type = convert(type);
-    if (!isa<emitc::ArrayType>(type))
-      type = emitc::LValueType::get(type);
-    return emitc::VariableOp::create(
-        builder, type, emitc::OpaqueAttr::get(builder.getContext(), ""));
-  }
-  void assign(Value variable, Value value) {
-    if (isa<emitc::ArrayType>(variable.getType()))
-      emitc::CallOpaqueOp::create(builder, TypeRange(), "copy",
-                                  ValueRange{variable, value});
-    else
-      emitc::AssignOp::create(builder, variable, value);
-  }
-  /// The value that `variable` has now, of `type`.
-  Value read(Value variable, Type type) {
-    if (!isa<TileType>(type))
-      return emitc::LoadOp::create(builder, convert(type), variable);
-    Value snapshot = declare(type);
-    assign(snapshot, variable);
-    return snapshot;
-  }
-
-  Value literal(Type type, StringRef text) {
-    return emitc::LiteralOp::create(builder, convert(type), text);
-  }
-  Value index(int64_t value) {
-    return literal(builder.getIndexType(), std::to_string(value));
-  }
-
-  /// Stands for `op`, which has at most one result. A tile is declared first,
-  /// and passed for the primitive to fill.
-  void call(Operation *op, StringRef callee, ValueRange operands) {
-    SmallVector<Value> arguments(operands);
-    SmallVector<Type> types;
-    for (Value result : op->getResults()) {
-      if (!isa<TileType>(result.getType())) {
-        types.push_back(convert(result.getType()));
-        continue;
-      }
-      values.map(result, declare(result.getType()));
-      arguments.insert(arguments.begin(), values.lookup(result));
-    }
-    auto call = emitc::CallOpaqueOp::create(builder, types, callee, arguments);
-    values.map(op->getResults(), call.getResults());
-  }
-
-  /// Passes on the op's own operands.
-  void call(Operation *op, StringRef callee) {
-    call(op, callee, llvm::map_to_vector(op->getOperands(), [&](Value operand) {
-           return values.lookup(operand);
-         }));
-  }
-
-  Value getOffset(const Array &array, ValueRange positions) {
-    Value offset;
-    for (auto [position, stride] : llvm::zip_equal(positions, array.strides)) {
-      if (isZeroInteger(position))
-        continue;
-      Value term = emitc::MulOp::create(builder, indexType,
-                                        values.lookup(position), stride);
-      offset = offset ? emitc::AddOp::create(builder, indexType, offset, term)
-                      : term;
-    }
-    return offset ? offset : index(0);
-  }
-
-  Value getWindow(tile::AccessOpInterface op) {
-    const Array &array = arrays[op.getMemory()];
-    SmallVector<int64_t> shape(op.getTileType().getShape());
-    SmallVector<Value> strides, valid;
-    for (auto [axis, dim] : llvm::enumerate(op.getAlong())) {
-      strides.push_back(array.strides[dim]);
-      valid.push_back(op.getValid().empty()
-                          ? index(shape[axis])
-                          : values.lookup(op.getValid()[axis]));
-    }
-    if (shape.size() == 1) {
-      shape.insert(shape.begin(), 1);
-      strides.insert(strides.begin(), index(0));
-      valid.insert(valid.begin(), index(1));
-    }
-    SmallVector<Value> all{array.address, getOffset(array, op.getOffsets()),
-                           strides[0],    strides[1],
-                           valid[0],      valid[1]};
-    return emitc::CallOpaqueOp::create(
-               builder, opaque("auto"),
-               instantiate("getWindow", shape[0], shape[1]), all)
-        .getResult(0);
-  }
-
-  //===--------------------------------------------------------------------===//
-  // Ops
-  //===--------------------------------------------------------------------===//
-
   void emit(Block &block) {
     for (Operation &op : block.without_terminator()) {
       builder.setLoc(op.getLoc());
+      if (hopper.tryToEmit(&op))
+        continue;
       TypeSwitch<Operation *>(&op)
           .Case<arith::ConstantOp, memref::DimOp, memref::LoadOp, scf::ForOp,
                 scf::IfOp, tile::AtomicAddOp, tile::BroadcastOp, tile::CumsumOp,
@@ -388,10 +225,9 @@ private:
   // Tensor cores.
 
   /// How to read a right operand, of the shape of `type`, from `buffer`.
-  std::string getRightAccess(TileType type, SharedType buffer,
+  std::string getRightAccess(Operation *op, TileType type, SharedType buffer,
                              bool transposed) {
-    type =
-        type.cloneWithEncoding(getRightOperandLayout(type, kernel.getWarps()));
+    type = type.cloneWithEncoding(getRightOperandLayout(type, getWarps(op)));
     return names.getAccess(transposed ? transpose(type) : type, buffer,
                            /*writing=*/false);
   }
@@ -400,39 +236,32 @@ private:
     int64_t depth = op.getLhs().getType().getDimSize(1);
     int64_t width = op.getType().getDimSize(1);
     SharedType buffer = op.getRhs().getType();
-    std::string right = getRightAccess(buffer.getTile().clone({depth, width}),
-                                       buffer, op.getTransposed());
+    std::string right = getRightAccess(
+        op, buffer.getTile().clone({depth, width}), buffer, op.getTransposed());
     call(op, instantiate("mma", right, depth / 16, width / 16));
   }
 
   void emit(InvertDiagonalOp op) {
     SharedType buffer = op.getBuffer().getType();
     call(op, instantiate("invertDiagonal", buffer.getTile().getDimSize(0),
-                         kernel.getWarps(), names.getOffsets(buffer)));
+                         getWarps(op), names.getOffsets(buffer)));
   }
 
   void emit(MergeInverseOp op) {
     SharedType buffer = op.getBuffer().getType();
     std::string left = names.getAccess(op.getType(), buffer, /*writing=*/false);
-    std::string right = getRightAccess(op.getType(), buffer, false);
+    std::string right = getRightAccess(op, op.getType(), buffer, false);
     call(op, instantiate("mergeInverse", op.getType().getDimSize(0),
-                         kernel.getWarps(), op.getTf32(), left, right));
+                         getWarps(op), op.getTf32(), left, right));
   }
 
-  tile::KernelOp kernel;
-  LayoutNames &names;
-  ImplicitLocOpBuilder builder;
-  Type indexType;
-  IRMapping values;
-  DenseMap<Value, Array> arrays;
-  SmallVector<Value> grid;
-  Value firstProgram;
+  HopperEmitter hopper;
 };
 
 } // namespace
 
 void emitKernel(tile::KernelOp kernel, StringRef symbol, LayoutNames &names) {
-  KernelEmitter(kernel, names).emit(symbol);
+  KernelEmitter(kernel, symbol, names).emit();
 }
 
 } // namespace gdn::tilegpu

@@ -20,6 +20,7 @@ namespace {
 constexpr StringLiteral kHeaders[] = {"block.cuh",  "elementwise.cuh",
                                       "global.cuh", "mma.cuh",
                                       "reduce.cuh", "triangular.cuh"};
+constexpr StringLiteral kRoleHeaders[] = {"bulk.cuh", "wgmma.cuh"};
 
 /// Profilers show this. The IR's name may hold anything, so only its letters
 /// and digits are kept, behind a prefix that makes it unique.
@@ -38,8 +39,12 @@ bool canEmit(Operation *op) {
     return uint64_t(dim.getConstantIndex().value_or(-1)) <
            uint64_t(cast<ShapedType>(dim.getSource().getType()).getRank());
   if (llvm::any_of(op->getResultTypes(), llvm::IsaPred<BaseMemRefType>) ||
-      isa<tile::DotOp, tile::TriInverseOp, tile::SpanOp, tile::FindPieceOp>(op))
+      isa<tile::DotOp, tile::TriInverseOp, tile::SpanOp, tile::FindPieceOp,
+          tile::PoolSlotOp>(op))
     return false;
+  if (auto product = dyn_cast<WgmmaOp>(op))
+    return op->getParentOfType<RoleOp>() && getWarps(op) % 4 == 0 &&
+           product.getType().getDimSize(0) >= 16 * getWarps(op);
   if (isa<scf::IfOp>(op))
     return op->getNumResults() == 0;
   if (isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()))
@@ -51,7 +56,6 @@ bool canEmit(Operation *op) {
 LogicalResult verifyLowered(tile::KernelOp kernel) {
   if (!kernel->hasAttr(kSharedBytesAttr))
     return emitError(kernel.getLoc(), "run tilegpu's passes first");
-  size_t warpBits = llvm::Log2_64(kernel.getWarps());
   WalkResult result =
       kernel.getBodyRegion().walk([&](Operation *op) -> WalkResult {
         if (!canEmit(op))
@@ -59,9 +63,10 @@ LogicalResult verifyLowered(tile::KernelOp kernel) {
         for (Type type : op->getResultTypes()) {
           LayoutAttr layout = getLayout(type);
           if (isa<ShapedType>(type) &&
-              (!layout || layout.getWarps().size() != warpBits))
+              (!layout ||
+               layout.getWarps().size() != llvm::Log2_64(getWarps(op))))
             return op->emitOpError("needs a layout for ")
-                   << kernel.getWarps() << " warps, got " << type;
+                   << getWarps(op) << " warps, got " << type;
         }
         return WalkResult::advance();
       });
@@ -78,10 +83,12 @@ struct ConvertTileGpuToEmitC
     ModuleOp module = getOperation();
     auto old = llvm::to_vector(llvm::make_pointer_range(module.getOps()));
     LayoutNames names(capability);
+    bool hasRoles = false;
     for (auto [number, kernel] :
          llvm::enumerate(module.getOps<tile::KernelOp>())) {
       if (failed(verifyLowered(kernel)))
         return signalPassFailure();
+      hasRoles |= !kernel.getOps<RoleOp>().empty();
       emitKernel(kernel, getSymbol(kernel, number), names);
     }
     for (Operation *op : old)
@@ -94,6 +101,9 @@ struct ConvertTileGpuToEmitC
     };
     for (StringRef header : kHeaders)
       emitc::IncludeOp::create(builder, header);
+    if (hasRoles)
+      for (StringRef header : kRoleHeaders)
+        emitc::IncludeOp::create(builder, header);
     addLine("using namespace gdn;");
     llvm::for_each(names.getDeclarations(), addLine);
   }

@@ -10,9 +10,9 @@ static void setLayout(Value value, LayoutAttr layout) {
     value.setType(type.cloneWithEncoding(layout));
 }
 
-LayoutInference::LayoutInference(tile::KernelOp kernel)
-    : kernel(kernel), warps(kernel.getWarps()) {
-  kernel.walk([&](Operation *op) {
+LayoutInference::LayoutInference(Block &body, int64_t warps)
+    : body(body), warps(warps), hasProducts(isRole()) {
+  body.walk([&](Operation *op) {
     hasProducts |= isa<tile::DotOp, tile::TriInverseOp>(op);
     if (auto access = dyn_cast<tile::AccessOpInterface>(op))
       run16 =
@@ -34,7 +34,9 @@ LayoutAttr LayoutInference::getInputLayout(tile::ReduceOp op) const {
     type = type.cloneWithEncoding(getDefault(type));
   if (isWithinWarp(type, op.getAxis()))
     return getLayout(type);
-  return getBlockedLayout(type, warps, run16, op.getAxis());
+  // A role reads these from shared memory, where long runs of f32 meet in
+  // banks.
+  return getBlockedLayout(type, warps, isRole() ? 1 : run16, op.getAxis());
 }
 
 LayoutAttr LayoutInference::inferResult(Operation *op) const {

@@ -9,12 +9,13 @@ namespace gdn::tilegpu {
 
 class LayoutInference {
 public:
-  explicit LayoutInference(tile::KernelOp kernel);
+  /// Takes the body of a kernel or of a role.
+  LayoutInference(mlir::Block &body, int64_t warps);
 
   /// Writes layouts into the types of the fixed tiles: results of products,
   /// sums and loops, and what is computed from them elementwise. The others are
   /// free: cheap to make in any layout. Operands may not agree afterwards.
-  void run() { infer(kernel.getBodyRegion().front()); }
+  void run() { infer(body); }
 
   /// For a tile that must have some layout, and has no reason to choose.
   LayoutAttr getDefault(TileType type) const;
@@ -22,14 +23,15 @@ public:
   LayoutAttr getInputLayout(tile::ReduceOp op) const;
 
 private:
+  bool isRole() const { return mlir::isa<RoleOp>(body.getParentOp()); }
   void infer(mlir::Block &block);
   void infer(mlir::scf::ForOp loop);
   LayoutAttr inferResult(mlir::Operation *op) const;
 
-  tile::KernelOp kernel;
+  mlir::Block &body;
   int64_t warps;
   /// Tensor cores then set the pattern, and otherwise global memory does.
-  bool hasProducts = false;
+  bool hasProducts;
   /// Elements in 16 bytes of the narrowest type that is loaded or stored.
   int64_t run16 = 1;
 };

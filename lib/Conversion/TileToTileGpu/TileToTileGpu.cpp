@@ -4,8 +4,10 @@
 #include "LayoutInference.h"
 
 #include "gdn/Conversion/TileToTileGpu/Passes.h"
+#include "gdn/Dialect/Tile/IR/Roles.h"
 #include "gdn/Dialect/Tile/Transforms/Passes.h"
 
+#include "mlir/IR/Matchers.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -24,6 +26,7 @@ namespace {
 constexpr int64_t kMinAsyncBits = 32, kMaxAccessBits = 128;
 /// A thread has 255 registers. Far beyond them, NVRTC would take minutes.
 constexpr int64_t kMaxElementsPerThread = 1024;
+constexpr int64_t kMaxStagedBytes = 16384;
 
 TileType getTileType(Value value) { return cast<TileType>(value.getType()); }
 
@@ -33,18 +36,21 @@ bool isFree(Value value) {
 
 class KernelConverter {
 public:
-  explicit KernelConverter(tile::KernelOp kernel)
-      : kernel(kernel), warps(kernel.getWarps()), layouts(kernel),
+  /// Converts `body`, which is the kernel's own or that of one of its roles.
+  KernelConverter(tile::KernelOp kernel, Block &body, int64_t warps)
+      : kernel(kernel), body(body), warps(warps),
+        isRole(isa<RoleOp>(body.getParentOp())), layouts(body, warps),
         builder(kernel.getContext()) {}
 
   void run() {
     layouts.run();
     SmallVector<Operation *> ops;
-    kernel.getBodyRegion().walk<WalkOrder::PreOrder>(
-        [&](Operation *op) { ops.push_back(op); });
+    body.walk<WalkOrder::PreOrder>([&](Operation *op) { ops.push_back(op); });
 
     SmallVector<Operation *> free;
     for (Operation *op : ops) {
+      if (auto read = dyn_cast<ReadOp>(op))
+        buffers[read] = read.getBuffer();
       if (llvm::any_of(op->getResults(), isFree)) {
         free.push_back(op);
         continue;
@@ -65,6 +71,9 @@ private:
         })
         .Case<tile::StoreOp, tile::AtomicAddOp>([&](auto op) {
           require(op.getTileMutable(), getLayoutForStore(op));
+        })
+        .Case([&](WriteOp op) {
+          op.getTileMutable().set(getInAnyLayout(op.getTile()));
         })
         .Case([&](tile::ReduceOp op) {
           require(op.getInputMutable(), layouts.getInputLayout(op));
@@ -97,10 +106,27 @@ private:
     Value rhs = op.getRhs();
     auto swap = rhs.getDefiningOp<tile::TransposeOp>();
     Value buffer = getBuffer(swap ? swap.getInput() : rhs);
+    if (isRole && tile::suitsWarpGroups(op, warps))
+      return convertToWgmma(op, buffer, bool(swap));
     Value lhs = get(op.getLhs(), getMmaLayout(op.getLhs().getType(), warps));
     Value accumulator = get(op.getAccumulator(), getLayout(op.getType()));
     return MmaOp::create(builder, op.getLoc(), op.getType(), lhs, buffer,
                          accumulator, bool(swap));
+  }
+
+  /// A left operand that comes through shared memory anyway stays there.
+  Value convertToWgmma(tile::DotOp op, Value rhs, bool transposedRhs) {
+    auto swap = op.getLhs().getDefiningOp<tile::TransposeOp>();
+    Value source = swap ? swap.getInput() : op.getLhs();
+    bool stays = isa_and_present<ReadOp, tile::LoadOp>(source.getDefiningOp());
+    Value lhs =
+        stays ? getBuffer(source)
+              : get(op.getLhs(), getMmaLayout(op.getLhs().getType(), warps));
+    Value accumulator;
+    if (!matchPattern(op.getAccumulator(), m_PosZeroFloat()))
+      accumulator = get(op.getAccumulator(), getLayout(op.getType()));
+    return WgmmaOp::create(builder, op.getLoc(), op.getType(), lhs, rhs,
+                           accumulator, stays && swap, transposedRhs);
   }
 
   Value convertToTensorCores(tile::TriInverseOp op) {
@@ -111,13 +137,22 @@ private:
                                   op.getTf32());
   }
 
+  /// Channels leave a role no room for a large matrix that it moves just once.
+  bool goesDirectly(tile::AccessOpInterface op) {
+    TileType type = op.getTileType();
+    return !kernel.getOps<ChannelOp>().empty() &&
+           !op->getParentOfType<scf::ForOp>() &&
+           type.getNumElements() * type.getElementTypeBitWidth() >
+               8 * kMaxStagedBytes;
+  }
+
   /// A matrix goes through shared memory if that makes its stores wider.
   LayoutAttr getLayoutForStore(tile::AccessOpInterface op) {
     TileType type = op.getTileType();
     if (!getLayout(type))
       type = type.cloneWithEncoding(layouts.getDefault(type));
     int64_t width = getMaxWidth(op);
-    if (type.getRank() == 1 || getRun(type) >= width)
+    if (type.getRank() == 1 || getRun(type) >= width || goesDirectly(op))
       return getLayout(type);
     return getBlockedLayout(type, warps, width);
   }
@@ -199,12 +234,12 @@ private:
   bool isStaged(Operation *op, TileType type) {
     auto load = dyn_cast<tile::LoadOp>(op);
     if (!load)
-      return false;
+      return isa<ReadOp>(op);
     if (buffers.contains(load) ||
         (kernel.getStages() > 1 && isa<scf::ForOp>(load->getParentOp()) &&
          canCopyAsync(load)))
       return true;
-    return type.getRank() == 2 &&
+    return type.getRank() == 2 && !goesDirectly(load) &&
            getRun(type) * type.getElementTypeBitWidth() < kMaxAccessBits;
   }
 
@@ -247,55 +282,49 @@ private:
   }
 
   tile::KernelOp kernel;
+  Block &body;
   int64_t warps;
+  bool isRole;
   LayoutInference layouts;
   OpBuilder builder;
   DenseMap<std::pair<Value, LayoutAttr>, Value> remade;
   DenseMap<Value, Value> buffers;
 };
 
-/// Runs `check` on the type of each tile that an op of the kernel gives.
-LogicalResult
-checkTiles(tile::KernelOp kernel,
-           function_ref<LogicalResult(Operation *, TileType)> check) {
-  WalkResult result = kernel.walk([&](Operation *op) {
-    for (Type type : op->getResultTypes())
-      if (isa<TileType>(type) && failed(check(op, cast<TileType>(type))))
-        return WalkResult::interrupt();
+LogicalResult checkRegisters(tile::KernelOp kernel) {
+  WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
+    for (Type type : op->getResultTypes()) {
+      LayoutAttr layout = getLayout(type);
+      int64_t elements = int64_t(1)
+                         << (layout ? layout.getRegisters().size() : 0);
+      if (elements > kMaxElementsPerThread)
+        return op->emitOpError("would keep ")
+               << elements << " elements in each thread, and the limit is "
+               << kMaxElementsPerThread << "; use smaller tiles or more warps";
+    }
     return WalkResult::advance();
   });
   return failure(result.wasInterrupted());
-}
-
-LogicalResult checkShape(Operation *op, TileType type) {
-  if (llvm::all_of(type.getShape(), llvm::isPowerOf2_64))
-    return success();
-  return op->emitOpError("gives ")
-         << type << ", but on a GPU a tile's sizes are powers of two; pad it, "
-         << "and mask the rest with 'valid'";
-}
-
-LogicalResult checkRegisters(Operation *op, TileType type) {
-  int64_t elements = int64_t(1) << getLayout(type).getRegisters().size();
-  if (elements <= kMaxElementsPerThread)
-    return success();
-  return op->emitOpError("would keep ")
-         << elements << " elements in each thread, and the limit is "
-         << kMaxElementsPerThread << "; use smaller tiles or more warps";
 }
 
 struct ConvertTileToTileGpu
     : gdn::impl::ConvertTileToTileGpuBase<ConvertTileToTileGpu> {
   void runOnOperation() override {
     tile::KernelOp kernel = getOperation();
-    // The conversion relies on its rules, such as that no tile has a layout.
-    OpPassManager checks(tile::KernelOp::getOperationName());
-    checks.addPass(tile::createVerifyKernels());
-    if (failed(runPipeline(checks, kernel)) ||
-        failed(checkTiles(kernel, checkShape)))
-      return signalPassFailure();
-    KernelConverter(kernel).run();
-    if (failed(checkTiles(kernel, checkRegisters)))
+    auto roles = kernel.getOps<RoleOp>();
+    if (roles.empty()) {
+      // The conversion relies on its rules, such as that no tile has a layout.
+      // tilegpu-split-roles has checked the kernels that it made.
+      OpPassManager checks(tile::KernelOp::getOperationName());
+      checks.addPass(tile::createVerifyKernels());
+      if (failed(runPipeline(checks, kernel)) || failed(verifyShapes(kernel)))
+        return signalPassFailure();
+      KernelConverter(kernel, kernel.getBodyRegion().front(), kernel.getWarps())
+          .run();
+    }
+    for (RoleOp role : roles)
+      KernelConverter(kernel, *role.getBody(), role.getWarps()).run();
+    if (failed(checkRegisters(kernel)))
       signalPassFailure();
   }
 };

@@ -4,7 +4,12 @@ gdn_add_library(GdnTileGpuDialect MLIR
   LINK GdnTileDialect)
 
 gdn_add_library(GdnTileGpuTransforms MLIR
+  Transforms/InsertFences.cpp
   Transforms/InsertSync.cpp
   Transforms/PipelineLoads.cpp
+  Transforms/PlaceWaits.cpp
   Transforms/PlanSharedMemory.cpp
-  LINK GdnTileGpuDialect MLIRPass)
+  Transforms/Slicing.cpp
+  Transforms/SplitRoles.cpp
+  Transforms/UseBulkCopies.cpp
+  LINK GdnTileGpuDialect GdnTileTransforms MLIRPass)

@@ -35,7 +35,10 @@ MEMBERS(plan::Launch, kernel, programs, slots)
 MEMBERS(plan::Contents, rule, input, offset, count, stride, limit, columnStride)
 MEMBERS(LaunchPlan, name, inputs, results, steps, requirements, contents,
         temporaries, workspaceBytes, launches)
-MEMBERS(KernelInfo, symbol, threads, scratchBytes)
+MEMBERS(TensorMapInfo::Number, isSlot, value)
+MEMBERS(TensorMapInfo::Dimension, size, stride, box)
+MEMBERS(TensorMapInfo, addressSlot, dimensions)
+MEMBERS(KernelInfo, symbol, threads, scratchBytes, tensorMaps)
 MEMBERS(Binary, kernels, code, ptx)
 MEMBERS(CompiledProgram, target, plan, binary, tileIr)
 #undef MEMBERS

@@ -2,6 +2,8 @@
 
 #include "gdn/Runtime/Cuda/CudaModule.h"
 
+#include "TensorMaps.h"
+
 using namespace gdn;
 using namespace gdn::cuda;
 
@@ -76,6 +78,15 @@ llvm::Error CudaModule::launch(const Kernel &kernel, int64_t programs,
     parameters.push_back(&slot);
   int64_t first = 0;
   parameters.push_back(&first);
+
+  size_t mapCount = programs > 0 ? kernel.info.tensorMaps.size() : 0;
+  llvm::SmallVector<TensorMap, 8> maps(mapCount);
+  llvm::SmallVector<int64_t, 8> made(mapCount);
+  for (size_t index = 0; index < mapCount; ++index) {
+    made[index] = encodeTensorMap(site.table, kernel.info.tensorMaps[index],
+                                  slots, maps[index]);
+    parameters.append({&maps[index], &made[index]});
+  }
 
   while (first < programs) {
     int64_t blocks = std::min(programs - first, site.maxBlocks);

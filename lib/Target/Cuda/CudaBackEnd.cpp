@@ -25,13 +25,32 @@ void gdn::registerCudaPasses() {
 
 void gdn::buildCudaPipeline(OpPassManager &passes, const Target &target) {
   using tile::KernelOp;
+  // Later GPUs have no wgmma.
+  bool isHopper = target.capability == 90;
+  if (isHopper) {
+    passes.addNestedPass<KernelOp>(tilegpu::createSplitRoles());
+    passes.addNestedPass<KernelOp>(tilegpu::createUseBulkCopies());
+  }
   passes.addNestedPass<KernelOp>(createConvertTileToTileGpu());
   passes.addNestedPass<KernelOp>(tilegpu::createPipelineLoads());
   passes.addNestedPass<KernelOp>(createCSEPass());
+  if (isHopper)
+    passes.addNestedPass<KernelOp>(tilegpu::createPlaceWaits());
   passes.addNestedPass<KernelOp>(
       tilegpu::createPlanSharedMemory({target.sharedBytes}));
   passes.addNestedPass<KernelOp>(tilegpu::createInsertSync());
+  if (isHopper)
+    passes.addNestedPass<KernelOp>(tilegpu::createInsertFences());
   passes.addPass(createConvertTileGpuToEmitC({target.capability}));
+}
+
+static gdn::TensorMapInfo readTensorMap(ArrayRef<int64_t> numbers) {
+  auto next = [&] { return numbers.consume_front(); };
+  gdn::TensorMapInfo map{next(), {}};
+  while (!numbers.empty())
+    map.dimensions.push_back(
+        {{next() != 0, next()}, {next() != 0, next()}, next()});
+  return map;
 }
 
 llvm::Expected<gdn::CudaSource> gdn::translateToCuda(ModuleOp lowered) {
@@ -46,6 +65,10 @@ llvm::Expected<gdn::CudaSource> gdn::translateToCuda(ModuleOp lowered) {
     source.kernels.push_back({function.getName().str(),
                               get(tilegpu::kThreadsAttr),
                               get(tilegpu::kSharedBytesAttr)});
+    if (auto maps =
+            function->getAttrOfType<ArrayAttr>(tilegpu::kTensorMapsAttr))
+      for (auto map : maps.getAsRange<DenseI64ArrayAttr>())
+        source.kernels.back().tensorMaps.push_back(readTensorMap(map));
   }
   return source;
 }

@@ -1,6 +1,6 @@
 // States which ops and types a kernel may hold, once for both back ends.
 
-#include "gdn/Dialect/Tile/IR/Tile.h"
+#include "gdn/Dialect/Tile/IR/Roles.h"
 #include "gdn/Dialect/Tile/Transforms/Passes.h"
 
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -120,7 +120,7 @@ struct VerifyKernels : gdn::tile::impl::VerifyKernelsBase<VerifyKernels> {
     WalkResult result =
         getOperation().getBodyRegion().walk<WalkOrder::PreOrder>(
             [](Operation *op) { return WalkResult(verifyOp(op)); });
-    if (result.wasInterrupted())
+    if (result.wasInterrupted() || failed(verifyRoles(getOperation())))
       signalPassFailure();
     markAllAnalysesPreserved();
   }

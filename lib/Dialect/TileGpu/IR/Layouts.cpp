@@ -132,4 +132,13 @@ int64_t getMaxWidth(tile::AccessOpInterface access) {
   return std::max<int64_t>(width, 1);
 }
 
+bool suitsTensorMap(tile::AccessOpInterface access) {
+  constexpr int64_t kMaxRank = 5, kMaxBox = 256;
+  TileType tile = access.getTileType();
+  return tile.getRank() == 2 && tile.getDimSize(0) <= kMaxBox &&
+         access.getMemory().getType().getRank() <= kMaxRank &&
+         tile.getElementTypeBitWidth() == 16 &&
+         2 * getMaxWidth(access) == tile::kMaxAlignment;
+}
+
 } // namespace gdn::tilegpu

@@ -47,7 +47,7 @@ struct LayoutRules : gdn::tile::LayoutInterface {
 
 void TileGpuDialect::initialize() {
   addAttributes<LayoutAttr>();
-  addTypes<SharedType>();
+  addTypes<ChannelType, SharedType>();
   addOperations<
 #define GET_OP_LIST
 #include "gdn/Dialect/TileGpu/IR/TileGpuOps.cpp.inc"
@@ -132,7 +132,6 @@ LayoutAttr::verifyEncoding(ArrayRef<int64_t> shape, Type,
 
 LogicalResult SharedType::verify(function_ref<InFlightDiagnostic()> emitError,
                                  RankedTensorType tile, int64_t slots) {
-  constexpr int64_t kMaxSlots = 8;
   Type element = tile.getElementType();
   if (!isGpuShape(tile.getShape()) || tile.getEncoding() ||
       !(gdn::tile::isStorable(element) || element.isSignlessInteger(1)))
@@ -153,14 +152,25 @@ int64_t SharedType::getSlotBytes() const {
   return getTile().getNumElements() * getElementBytes();
 }
 
+/// The 32 banks span a line of 128 bytes; short rows share one.
+static constexpr int64_t kPiece = 16, kLine = 128;
+
+int64_t SharedType::getPanelWidth() const {
+  return std::min(getTile().getShape().back() * getElementBytes(), kLine);
+}
+
 int64_t SharedType::getByteOffset(int64_t index) const {
-  // The 32 banks span a line of 128 bytes; short rows share one.
-  constexpr int64_t kPiece = 16, kLine = 128;
-  int64_t row = getTile().getShape().back() * getElementBytes();
-  int64_t offset = index * getElementBytes();
-  int64_t line = offset / std::max(row, kLine);
-  int64_t pieces = std::min(row, kLine) / kPiece;
-  return offset ^ (line % pieces * kPiece);
+  int64_t columns = getTile().getShape().back(), width = getPanelWidth();
+  int64_t rows = getTile().getNumElements() / columns;
+  int64_t byte = index % columns * getElementBytes();
+  int64_t offset =
+      (byte / width * rows + index / columns) * width + byte % width;
+  int64_t turn = rows == 1 ? 0 : offset / kLine % (width / kPiece);
+  // Threads hold two pieces of a row of 32-bit elements, in four rows that are
+  // one apart, or two apart for a transpose. Both must cover all the banks.
+  if (getElementBytes() == 4 && width == kLine)
+    turn = (turn % 4 * 2) ^ (turn / 4 * 3);
+  return offset ^ (turn * kPiece);
 }
 
 bool gdn::tilegpu::holds(Type buffer, Type tile) {
@@ -176,16 +186,45 @@ AllocOp gdn::tilegpu::getAllocation(Value buffer) {
   return buffer.getDefiningOp<AllocOp>();
 }
 
+int64_t gdn::tilegpu::getWarps(Operation *op) {
+  if (auto role = op->getParentOfType<RoleOp>())
+    return role.getWarps();
+  return op->getParentOfType<tile::KernelOp>().getWarps();
+}
+
+bool gdn::tilegpu::isOnlyStored(Value memory) {
+  return llvm::all_of(memory.getUsers(),
+                      llvm::IsaPred<tile::StoreOp, BulkStoreOp, memref::DimOp>);
+}
+
+LogicalResult gdn::tilegpu::verifyShapes(tile::KernelOp kernel) {
+  WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
+    for (Type type : op->getResultTypes())
+      if (auto tile = dyn_cast<TileType>(type);
+          tile && !llvm::all_of(tile.getShape(), llvm::isPowerOf2_64))
+        return op->emitOpError("gives ")
+               << type << ", but on a GPU a tile's sizes are powers of two; "
+               << "pad it, and mask the rest with 'valid'";
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
+
 LogicalResult gdn::tilegpu::verifyBuffers(tile::KernelOp kernel, bool placed) {
   if (placed && !kernel->getAttrOfType<IntegerAttr>(kSharedBytesAttr))
     return emitError(kernel.getLoc(), "run tilegpu-plan-shared-memory first");
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
-    for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
+    for (Value value :
+         llvm::concat<Value>(op->getOperands(), op->getResults())) {
+      if (isa<ChannelType>(value.getType()) &&
+          !value.getDefiningOp<ChannelOp>())
+        return op->emitOpError(
+            "needs channels that come straight from tilegpu.channel");
       if (isa<SharedType>(value.getType()) && !getAllocation(value))
         return op->emitOpError(
             "needs buffers that come straight from tilegpu.alloc or .slot");
-    auto alloc = dyn_cast<AllocOp>(op);
-    if (placed && alloc && !alloc.getOffset())
+    }
+    if (placed && isa<AllocOp, ChannelOp>(op) && !op->hasAttr("offset"))
       return op->emitOpError("has no offset; run tilegpu-plan-shared-memory");
     return WalkResult::advance();
   });
@@ -211,6 +250,42 @@ LogicalResult MmaOp::verify() {
       !holds(getRhs().getType(), TileType::get(shape, lhs.getElementType())))
     return emitOpError("needs operands whose sizes and types make a product");
   return success();
+}
+
+int64_t WgmmaOp::getDepth() {
+  ArrayRef<int64_t> shape = getRhs().getType().getTile().getShape();
+  return getTransposedRhs() ? shape.back() : shape.front();
+}
+
+LogicalResult WgmmaOp::verify() {
+  Type element = getRhs().getType().getTile().getElementType();
+  auto fits = [&](Value operand, int64_t rows, int64_t columns, bool swapped) {
+    if (auto tile = dyn_cast<TileType>(operand.getType()))
+      return !swapped &&
+             tile.dropEncoding() == TileType::get({rows, columns}, element);
+    if (swapped)
+      std::swap(rows, columns);
+    return holds(operand.getType(), TileType::get({rows, columns}, element));
+  };
+  if (!isa<BFloat16Type, Float16Type>(element) ||
+      !fits(getLhs(), getType().getDimSize(0), getDepth(),
+            getTransposedLhs()) ||
+      !fits(getRhs(), getDepth(), getType().getDimSize(1),
+            getTransposedRhs()) ||
+      (getAccumulator() && getAccumulator().getType() != getType()))
+    return emitOpError("needs operands whose sizes and types make a product");
+  return success();
+}
+
+void WgmmaWaitOp::getEffects(
+    SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  // It writes the results, so it is never dead.
+  for (OpOperand &operand : getFinishedMutable()) {
+    if (isa<SharedType>(operand.get().getType()))
+      effects.emplace_back(MemoryEffects::Read::get(), &operand);
+    else
+      effects.emplace_back(MemoryEffects::Write::get(), &operand);
+  }
 }
 
 static LogicalResult verifySquare(Operation *op, SharedType buffer) {

@@ -74,17 +74,23 @@ struct Touched {
 
 /// Stores alone, or atomic adds alone, may be applied in any order.
 bool needsOrder(Value memory) {
-  return !llvm::all_of(memory.getUsers(),
-                       llvm::IsaPred<tile::StoreOp, memref::DimOp>) &&
+  return !isOnlyStored(memory) &&
          !llvm::all_of(memory.getUsers(),
                        llvm::IsaPred<tile::AtomicAddOp, memref::DimOp>);
+}
+
+/// Then the channel orders all accesses to it.
+bool isInChannel(Value buffer) {
+  auto slot = buffer.getDefiningOp<SlotOp>();
+  return slot &&
+         isa_and_present<AcquireOp, ReceiveOp>(slot.getIndex().getDefiningOp());
 }
 
 Touched getTouched(Operation *op) {
   Touched touched;
   for (Value operand : op->getOperands()) {
     Value memory;
-    if (isa<SharedType>(operand.getType()))
+    if (isa<SharedType>(operand.getType()) && !isInChannel(operand))
       memory = getAllocation(operand);
     else if (isa<MemRefType>(operand.getType()) && needsOrder(operand))
       memory = operand;
@@ -112,6 +118,8 @@ Touched insertBarriers(Block &block, Touched touched) {
       // A thread has waited for its own copies only.
       if (op.getNextNode() && !isa<BarrierOp>(op.getNextNode()))
         insertBefore(op.getNextNode());
+    } else if (auto role = dyn_cast<RoleOp>(op)) {
+      insertBarriers(*role.getBody(), {});
     } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
       while (touched.add(insertBarriers(*loop.getBody(), touched)))
         ;

@@ -44,6 +44,10 @@ inline constexpr llvm::StringLiteral kStridedAttr = "tile.strided";
 inline constexpr llvm::StringLiteral kInPlaceAttr = "tile.in_place";
 inline constexpr llvm::StringLiteral kAlignmentAttr = "tile.alignment";
 inline constexpr llvm::StringLiteral kOwnLengthAttr = "tile.own_length";
+// Those of workspaces, kernels and their ops.
+inline constexpr llvm::StringLiteral kEdgesAttr = "tile.edges";
+inline constexpr llvm::StringLiteral kRolesAttr = "tile.roles";
+inline constexpr llvm::StringLiteral kRoleAttr = "tile.role";
 
 /// The `tile.name` of an argument or result, or else "arg0", "result0", ...
 std::string getArgumentName(mlir::func::FuncOp function, unsigned index);

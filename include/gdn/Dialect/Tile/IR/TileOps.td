@@ -34,6 +34,9 @@ def Tile_Dialect : Dialect {
     | `tile.in_place` | host argument | Launches may change it, and the caller sees the change |
     | `tile.alignment` | kernel memref | Its address, and every stride but a last one of 1, are multiples of this many bytes |
     | `tile.own_length` | kernel index or memref | The author's word that this, or whatever a program loads from it, is a length within the program's own document, so it may bound a sum |
+    | `tile.edges` | workspace | It will hold the boundaries that `tile.require_boundaries` last named, and then their limit, so that FLOPs can be counted |
+    | `tile.roles` | kernel | Groups of warps that run side by side on sm_90a: a list of `{name, warps, registers}`, the widest first |
+    | `tile.role` | op in a kernel | The name of the role that runs it. Roles change no value, and other targets ignore them |
 
     Left out on purpose: tensors of pointers (offsets and extents make overlap
     provable), layouts and barriers (the back ends derive them), and implicit

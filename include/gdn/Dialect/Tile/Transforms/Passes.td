@@ -10,6 +10,17 @@ def Mirror : Pass<"tile-mirror", "::gdn::tile::KernelOp"> {
   }];
 }
 
+def SelectRoles : Pass<"tile-select-roles", "::gdn::tile::KernelOp"> {
+  let summary = "Give a hand-written kernel roles, or take them away";
+  let description = [{
+    A kernel that lists no roles, and has a product that suits wgmma, gets one
+    role of its `warps`, and a `load` role if its loops load matrices.
+  }];
+  let options = [
+    Option<"enable", "enable", "bool", "true", "Whether the schedule is wgmma">
+  ];
+}
+
 def Simplify : Pass<"tile-simplify", "::mlir::ModuleOp"> {
   let summary = "Fold ops, inline loops of one iteration, and drop dead code";
   let description = [{

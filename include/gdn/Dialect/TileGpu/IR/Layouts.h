@@ -49,6 +49,9 @@ bool isWithinWarp(TileType type, int64_t axis);
 /// and all valid or all not.
 int64_t getMaxWidth(tile::AccessOpInterface access);
 
+/// Whether the types and operands leave TMA able to move a whole tile.
+bool suitsTensorMap(tile::AccessOpInterface access);
+
 } // namespace gdn::tilegpu
 
 #endif // GDN_DIALECT_TILEGPU_IR_LAYOUTS_H

@@ -52,8 +52,10 @@ def TileGpu_SharedType : TypeDef<TileGpu_Dialect, "Shared"> {
   let mnemonic = "shared";
   let summary = "A tile in shared memory, or a ring of them";
   let description = [{
-    Rows are stored in order. The 16-byte pieces of each row are permuted by the
-    row's number, so that eight neighbouring rows meet in no bank.
+    A matrix is cut into panels of 128 bytes of every row, which lie one after
+    the other. The 16-byte pieces of each row are permuted by the row's number,
+    so that eight neighbouring rows meet in no bank. TMA and wgmma know the
+    permutation of 16-bit elements.
 
         !tilegpu.shared<tensor<64x128xbf16>, slots = 2>
   }];
@@ -64,6 +66,8 @@ def TileGpu_SharedType : TypeDef<TileGpu_Dialect, "Shared"> {
   let extraClassDeclaration = [{
     int64_t getElementBytes() const;
     int64_t getSlotBytes() const;
+    /// The bytes of one row of a panel.
+    int64_t getPanelWidth() const;
     int64_t getBytes() const { return getSlots() * getSlotBytes(); }
     /// Where in its slot the element of this row-major index lies. The offset
     /// of an XOR of indices is the XOR of their offsets.
@@ -96,8 +100,8 @@ def TileGpu_AllocOp : TileGpu_Op<"alloc"> {
 def TileGpu_SlotOp : TileGpu_Op<"slot", [Pure]> {
   let summary = "One tile of a ring";
   let description = [{
-    The pipeliner sees to it that a slot is read only while no copy to it is in
-    flight.
+    The pipeliner, or a channel, sees to it that a slot is read only while
+    nothing writes it.
   }];
   let arguments = (ins TileGpu_SharedType:$ring, Index:$index);
   let results = (outs TileGpu_SharedType:$buffer);
@@ -160,7 +164,7 @@ def TileGpu_WaitOp : TileGpu_Op<"wait"> {
 }
 
 def TileGpu_BarrierOp : TileGpu_Op<"barrier"> {
-  let summary = "Orders the memory accesses of all the block's threads";
+  let summary = "Orders the memory accesses of all the threads of the role, or else of the block";
   let assemblyFormat = "attr-dict";
 }
 
@@ -205,5 +209,7 @@ def TileGpu_MergeInverseOp : TileGpu_Op<"merge_inverse", [TileGpu_HoldsTile]> {
   let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer)) `->` type($tile)";
   let hasVerifier = 1;
 }
+
+include "gdn/Dialect/TileGpu/IR/HopperOps.td"
 
 #endif // GDN_DIALECT_TILEGPU_IR_TILEGPUOPS_TD

@@ -1,5 +1,32 @@
 include "mlir/Pass/PassBase.td"
 
+def SplitRoles : Pass<"tilegpu-split-roles", "::gdn::tile::KernelOp"> {
+  let summary = "Give each of `tile.roles` its own program, joined by channels";
+  let description = [{
+    A role gets the ops that it owns, and repeats the scalars and control flow
+    that they need. Values that cross between the same roles, with no use in
+    between, share a channel. `tilegpu-place-waits` ends the turns.
+  }];
+  let dependentDialects = ["::gdn::tilegpu::TileGpuDialect"];
+}
+
+def UseBulkCopies : Pass<"tilegpu-use-bulk-copies", "::gdn::tile::KernelOp"> {
+  let summary = "Move matrices straight between global memory and channels";
+}
+
+def PlaceWaits : Pass<"tilegpu-place-waits", "::gdn::tile::KernelOp"> {
+  let summary = "Wait for each product and each slot just before its first use";
+  let description = [{
+    A slot is published or released just after its last use. For an operand of
+    wgmma that is the wait. Products overlap, unless their results would crowd a
+    role's registers.
+  }];
+}
+
+def InsertFences : Pass<"tilegpu-insert-fences", "::gdn::tile::KernelOp"> {
+  let summary = "Fence the writes to shared memory that wgmma or TMA will read";
+}
+
 def PipelineLoads : Pass<"tilegpu-pipeline-loads", "::gdn::tile::KernelOp"> {
   let summary = "Start a loop's copies `stages - 1` iterations early";
   let description = [{
@@ -10,6 +37,10 @@ def PipelineLoads : Pass<"tilegpu-pipeline-loads", "::gdn::tile::KernelOp"> {
 
 def PlanSharedMemory : Pass<"tilegpu-plan-shared-memory", "::gdn::tile::KernelOp"> {
   let summary = "Place buffers, by first fit over their live intervals";
+  let description = [{
+    Roles run side by side, so they share no memory. Channels lose slots until
+    all fits.
+  }];
   let options = [
     Option<"limit", "limit", "int64_t", "49152", "The bytes that a block can have">
   ];

@@ -1,0 +1,58 @@
+// wgmma and TMA reach shared memory by a path of their own, which sees a
+// thread's writes only after that thread has passed a fence.
+
+#include "gdn/Dialect/TileGpu/IR/TileGpu.h"
+#include "gdn/Dialect/TileGpu/Transforms/Passes.h"
+
+namespace gdn::tilegpu {
+#define GEN_PASS_DEF_INSERTFENCES
+#include "gdn/Dialect/TileGpu/Transforms/Passes.h.inc"
+} // namespace gdn::tilegpu
+
+using namespace mlir;
+using namespace gdn;
+using namespace gdn::tilegpu;
+
+namespace {
+
+/// Puts one fence before the first op that could pass a write on to others.
+void insertFences(Block &block, const DenseSet<AllocOp> &readAsync) {
+  bool written = false, copying = false;
+  auto fence = [&](Block::iterator before) {
+    ImplicitLocOpBuilder builder(block.getParentOp()->getLoc(), &block, before);
+    // A bulk load may have used cp.async. If not, this waits for nothing.
+    if (std::exchange(copying, false)) {
+      CommitOp::create(builder);
+      WaitOp::create(builder, 0);
+    }
+    if (std::exchange(written, false))
+      FenceOp::create(builder);
+  };
+  for (Operation &op : block) {
+    if (isa<BarrierOp, PublishOp, scf::YieldOp>(op) || op.getNumRegions() != 0)
+      fence(op.getIterator());
+    auto write = dyn_cast<WriteOp>(op);
+    copying |= isa<BulkLoadOp>(op);
+    written |= copying || (isa<WaitOp>(op) && !readAsync.empty()) ||
+               (write && readAsync.contains(getAllocation(write.getBuffer())));
+  }
+  fence(block.end());
+}
+
+struct InsertFences : gdn::tilegpu::impl::InsertFencesBase<InsertFences> {
+  void runOnOperation() override {
+    tile::KernelOp kernel = getOperation();
+    if (failed(verifyBuffers(kernel, /*placed=*/false)))
+      return signalPassFailure();
+    DenseSet<AllocOp> readAsync;
+    kernel.walk([&](Operation *op) {
+      if (isa<WgmmaOp, BulkStoreOp>(op))
+        for (Value operand : op->getOperands())
+          if (isa<SharedType>(operand.getType()))
+            readAsync.insert(getAllocation(operand));
+    });
+    kernel.walk([&](Block *block) { insertFences(*block, readAsync); });
+  }
+};
+
+} // namespace

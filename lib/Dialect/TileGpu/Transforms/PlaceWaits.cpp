@@ -1,0 +1,158 @@
+// Waits for products and for channels as late as can be, and gives slots back
+// as early.
+
+#include "gdn/Dialect/TileGpu/IR/TileGpu.h"
+#include "gdn/Dialect/TileGpu/Transforms/Passes.h"
+
+namespace gdn::tilegpu {
+#define GEN_PASS_DEF_PLACEWAITS
+#include "gdn/Dialect/TileGpu/Transforms/Passes.h.inc"
+} // namespace gdn::tilegpu
+
+using namespace mlir;
+using namespace gdn;
+using namespace gdn::tilegpu;
+
+namespace {
+
+/// The first op after `product` that needs it finished.
+Operation *findFirstNeed(WgmmaOp product) {
+  Operation *op = product->getNextNode();
+  while (op && op->getNumRegions() == 0 &&
+         !llvm::is_contained(op->getOperands(), product.getResult()))
+    op = op->getNextNode();
+  return op;
+}
+
+/// Whether results of so many elements take over a quarter of the registers.
+bool crowds(RoleOp role, int64_t elements) {
+  constexpr int64_t kAllRegisters = 256, kShare = 4;
+  return role && kShare * elements / (kLanes * role.getWarps()) >
+                     role.getRegisters().value_or(kAllRegisters);
+}
+
+/// A product that holds no register until it starts may start later. It does if
+/// its result, with those that are used before it, would crowd the role.
+void delayIfCrowded(WgmmaOp product) {
+  Operation *need = findFirstNeed(product);
+  if (!need || product.getAccumulator() ||
+      !isa<SharedType>(product.getLhs().getType()))
+    return;
+  int64_t elements = 0;
+  for (WgmmaOp other : product->getBlock()->getOps<WgmmaOp>())
+    if (Operation *used = findFirstNeed(other);
+        used && product->isBeforeInBlock(used) && !need->isBeforeInBlock(used))
+      elements += other.getType().getNumElements();
+  if (crowds(product->getParentOfType<RoleOp>(), elements))
+    product->moveBefore(need);
+}
+
+/// Renews a left operand that has to outlast another product, in a role whose
+/// registers are counted out.
+void renewOperand(WgmmaOp product) {
+  auto role = product->getParentOfType<RoleOp>();
+  Value lhs = product.getLhs();
+  if (!role || !role.getRegisters() || isa<SharedType>(lhs.getType()))
+    return;
+  // The last product before this one that the operand was already there for.
+  Operation *op = product->getPrevNode();
+  while (op && op != lhs.getDefiningOp() && !isa<WgmmaOp>(op))
+    op = op->getPrevNode();
+  if (!isa_and_present<WgmmaOp>(op))
+    return;
+  bool isReused = llvm::any_of(lhs.getUsers(), [&](Operation *user) {
+    return isa<WgmmaOp>(user) && user->getBlock() == product->getBlock() &&
+           user->isBeforeInBlock(product);
+  });
+  OpBuilder builder(product);
+  if (!isReused)
+    builder.setInsertionPointAfterValue(lhs);
+  product.getLhsMutable().assign(
+      RenewOp::create(builder, product.getLoc(), lhs));
+}
+
+/// A product never runs across control flow, which ptxas would serialise.
+void waitForProducts(Block &block) {
+  SmallVector<WgmmaOp> running;
+  auto finish = [&](size_t count, Block::iterator before) {
+    if (count == 0)
+      return;
+    SetVector<Value> finished;
+    for (WgmmaOp product : ArrayRef(running).take_front(count)) {
+      finished.insert(product);
+      for (Value operand : product->getOperands())
+        if (isa<SharedType>(operand.getType()))
+          finished.insert(operand);
+    }
+    OpBuilder builder(&block, before);
+    WgmmaWaitOp::create(builder, running[count - 1].getLoc(),
+                        finished.getArrayRef(), running.size() - count);
+    running.erase(running.begin(), running.begin() + count);
+  };
+
+  for (Operation &op : block) {
+    size_t count = 0;
+    for (auto [position, product] : llvm::enumerate(running))
+      if (op.getNumRegions() != 0 || isa<scf::YieldOp, InvertDiagonalOp>(op) ||
+          llvm::is_contained(op.getOperands(), product.getResult()) ||
+          (!isa<WgmmaOp, ReadOp>(op) &&
+           llvm::is_contained(op.getOperands(), product.getLhs())))
+        count = position + 1;
+    auto product = dyn_cast<WgmmaOp>(op);
+    if (product && !running.empty() &&
+        crowds(op.getParentOfType<RoleOp>(),
+               product.getType().getNumElements() +
+                   running.back().getType().getNumElements()))
+      count = running.size();
+    finish(count, op.getIterator());
+    if (product)
+      running.push_back(product);
+  }
+  finish(running.size(), block.end());
+}
+
+/// Makes the turn span just the uses of its slots.
+template <typename EndOp, typename BeginOp>
+void fitTurn(BeginOp begin) {
+  Block *block = begin->getBlock();
+  SmallVector<Operation *> slots(begin->getUsers()), users;
+  for (Operation *slot : slots)
+    for (Operation *user : slot->getUsers())
+      users.push_back(block->findAncestorOpInBlock(*user));
+  Operation *last = begin;
+  if (!users.empty()) {
+    llvm::sort(users, std::mem_fn(&Operation::isBeforeInBlock));
+    begin->moveBefore(users.front());
+    for (Operation *slot : slots)
+      slot->moveBefore(users.front());
+    last = users.back();
+  }
+  OpBuilder builder(block, std::next(last->getIterator()));
+  EndOp::create(builder, begin.getLoc(), begin.getChannel());
+}
+
+struct PlaceWaits : gdn::tilegpu::impl::PlaceWaitsBase<PlaceWaits> {
+  void runOnOperation() override {
+    tile::KernelOp kernel = getOperation();
+    if (failed(verifyBuffers(kernel, /*placed=*/false)))
+      return signalPassFailure();
+    SmallVector<WgmmaOp> products;
+    kernel.walk([&](WgmmaOp product) { products.push_back(product); });
+    llvm::for_each(products, delayIfCrowded);
+    llvm::for_each(products, renewOperand);
+    kernel.walk([](Block *block) { waitForProducts(*block); });
+    SmallVector<Operation *> turns;
+    kernel.walk([&](Operation *op) {
+      if (isa<AcquireOp, ReceiveOp>(op))
+        turns.push_back(op);
+    });
+    for (Operation *op : turns) {
+      if (auto acquire = dyn_cast<AcquireOp>(op))
+        fitTurn<PublishOp>(acquire);
+      else
+        fitTurn<ReleaseOp>(cast<ReceiveOp>(op));
+    }
+  }
+};
+
+} // namespace
