@@ -44,7 +44,10 @@ using Turn = Regs<int, 1>;
 template <int Offset, int Slots>
 struct Channel {
   static GDN_DEVICE int getSlot(const Turn &turn) {
-    return turn[0] < Slots ? turn[0] : turn[0] - Slots;
+    if constexpr ((Slots & (Slots - 1)) == 0)
+      return turn[0] & (Slots - 1);
+    else
+      return turn[0] < Slots ? turn[0] : turn[0] - Slots;
   }
   static GDN_DEVICE Shared getFull(int slot) {
     return getShared(Offset) + 8 * slot;

@@ -69,13 +69,21 @@ struct Constant {
 };
 #define GDN_CONSTANT(...) Constant<(__VA_ARGS__)>::kValue
 
+/// NVRTC cannot share or hoist what is computed from this.
+GDN_DEVICE int readThreadAgain() {
+  int thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread;
+}
+
 /// From a register of this thread to an element's index, or to its offset.
-template <typename RegisterBases, typename ThreadBases>
+/// `Afresh` spends instructions at each use, and saves registers between them.
+template <typename RegisterBases, typename ThreadBases, bool Afresh = false>
 struct Map {
   using Registers = RegisterBases;
   using Threads = ThreadBases;
 
-  int ofThread = Threads::of(threadIdx.x);
+  int ofThread = Threads::of(Afresh ? readThreadAgain() : threadIdx.x);
 
   /// Takes `Registers::of(register)`. The XOR is a sum as far as it can be,
   /// since a sum fits in an address for free.

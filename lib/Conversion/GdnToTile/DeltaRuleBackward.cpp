@@ -251,8 +251,10 @@ private:
     if (!results.needStates())
       return;
 
+    // Operands with factors are scaled again, for which that has no room.
     bool sideBySide = op.getScheduleAttr().getKind() == ScheduleKind::Wgmma &&
-                      inputs.getSliceCount() == 1;
+                      inputs.getSliceCount() == 1 &&
+                      !Narrowed::needsFactors(inputs.getOperandType());
     if (results.needGate() && !sideBySide)
       queriesFromState = host.allocate(
           {sequences.getBatchSize(), op.getValueHeads(), sequences.getTokens()},
@@ -367,13 +369,14 @@ private:
       QueryGradient queries = inRole(builder, kPairsRole, [&] {
         return stages.differentiateQueries(totals[0]);
       });
+      Tile dq = results.q ? queries.dq : totals[0];
       if (!results.needKeyStage())
-        return {queries.dq, totals[1]};
+        return {dq, totals[1]};
       KeyGradient found = stages.differentiateKeys(
           totals[1], results.needGate() ? queries.fromState : Tile());
       RoleScope role(builder, tile::kStoreRole);
       results.storeGates(chunk, head, found.dGates);
-      return {queries.dq, found.dk};
+      return {dq, results.k ? found.dk : totals[1]};
     };
     Tile zeros = filled(builder, keys.k.getShape(), builder.getF32Type(), 0.0);
     Tiles totals = loop(index(builder, group), 1, {zeros, zeros}, addHead);

@@ -41,13 +41,14 @@ std::string spellRegistersWithout(TileType matrix, int64_t axis) {
   return spellBases(bases);
 }
 
-static std::string spellMap(LayoutAttr layout,
-                            function_ref<int64_t(int64_t)> map) {
+std::string LayoutNames::spellMap(LayoutAttr layout,
+                                  function_ref<int64_t(int64_t)> map) const {
   SmallVector<int64_t> threads(layout.getLanes());
   llvm::append_range(threads, layout.getWarps());
-  return formatv("Map<{0}, {1}>",
+  return formatv("Map<{0}, {1}{2}>",
                  spellBases(llvm::map_to_vector(layout.getRegisters(), map)),
-                 spellBases(llvm::map_to_vector(threads, map)));
+                 spellBases(llvm::map_to_vector(threads, map)),
+                 afresh ? ", true" : "");
 }
 
 std::string LayoutNames::getName(StringRef prefix, const std::string &type) {

@@ -30,13 +30,19 @@ public:
   /// The widest way to move `tile` from or to `buffer`.
   std::string getAccess(TileType tile, SharedType buffer, bool writing);
 
+  /// Whether the names from now on work out a thread's part at every use.
+  void setAfresh(bool value) { afresh = value; }
+
   /// One `using` for each name that has been given out.
   llvm::ArrayRef<std::string> getDeclarations() const { return declarations; }
 
 private:
   std::string getName(llvm::StringRef prefix, const std::string &type);
 
-  bool canStoreMatrices;
+  std::string spellMap(LayoutAttr layout,
+                       llvm::function_ref<int64_t(int64_t)> map) const;
+
+  bool canStoreMatrices, afresh = false;
   llvm::StringMap<std::string> names;
   std::vector<std::string> declarations;
 };
