@@ -158,3 +158,10 @@ def test_ptxas_neither_spills_nor_serialises(gdn):
         assert "delta_rule_prepare" not in process.stdout
         for instruction in ("wgmma.mma_async", "cp.async.bulk.tensor", "setmaxnreg.inc"):
             assert instruction in process.stdout
+
+
+def test_the_gradients_of_ungrouped_heads_do_not_spill(gdn):
+    inputs = before_activations(backward_inputs(BF16, [1], heads=(2, 2), sizes=(128, 128)))
+    log = emit(gdn, backward_ir(inputs, **FUSED), "ptx", "wgmma", "--resource-usage").stderr
+    assert re.search(r"_gradients\n.* (\d+) bytes spill stores", log)[1] == "0"
+    assert "serialized" not in log

@@ -178,7 +178,10 @@ private:
     // made where it is used. A load stays, since memory may change.
     bool sinks = type.getRank() == 2 && !isa<tile::LoadOp>(op);
     Value made = remade.lookup({value, layout});
-    if (!made || (sinks && !isAtHand(made))) {
+    // Nor has a role the registers to keep a widened one outside a loop.
+    bool repeats = isRole && isa<arith::ExtFOp>(op) &&
+                   !isa<scf::ForOp>(builder.getBlock()->getParentOp());
+    if (!made || (sinks && (repeats || !isAtHand(made)))) {
       OpBuilder::InsertionGuard guard(builder);
       if (!sinks)
         builder.setInsertionPoint(op);
