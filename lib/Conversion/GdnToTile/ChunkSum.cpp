@@ -82,12 +82,16 @@ Tile ChunkSum::getEmptyTotals() const {
 void ChunkSum::storeTotals(Index row, const Range &columns,
                            function_ref<Tile(Type)> getRounded,
                            function_ref<Tiles()> getLimbs) const {
-  for (Memory result : results) {
+  // Outside the branches the results share the work, and limbs die sooner.
+  Tiles rounded = llvm::map_to_vector(results, [&](Memory result) {
+    return takesLimbs(result) ? Tile() : getRounded(result.getElementType());
+  });
+  for (auto [result, totals] : llvm::zip_equal(results, rounded)) {
     Index term = row - getFirstRow(result);
     when((0 <= term) & (term < getTermCount(result)), [&] {
       size_t rank = result.getShape().size();
-      if (!takesLimbs(result))
-        return store(getRounded(result.getElementType()), result,
+      if (totals)
+        return store(totals, result,
                      ArrayRef<Subscript>({columns, term}).take_front(rank));
       Tiles limbs = getLimbs();
       for (int64_t k = 0; k < kLimbCount; ++k)
