@@ -102,7 +102,10 @@ Sizes choose(DeltaRuleOperator op, const Target &target) {
 
 Sizes choose(RecurrentGatedDeltaRuleOp op, const Target &target) {
   int64_t values = getTileSize(getKind(target), op.getValueSize());
-  return {16, std::min<int64_t>(values, target.isCuda() ? 32 : 64), 1};
+  // A CPU reads a [K, V] state fastest in whole rows.
+  if (!target.isCuda() && !op.getStateVFirst())
+    return {16, values, 1};
+  return {16, std::min<int64_t>(values, 32), 1};
 }
 
 Sizes choose(DeltaRuleFoldOp, const Target &) { return {16, kFoldSlice, 1}; }
