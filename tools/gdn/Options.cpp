@@ -71,7 +71,7 @@ static void declareRunOptions(CommandLine &line, RunRequest &request) {
   add("threads", parsed("N", setThreads),
       "on a CPU (default: $GDN_NUM_THREADS, or all cores)");
   add("schedule", stored("NAME", request.compile.schedule),
-      "a family of schedules, such as simd or mma");
+      "a family of schedules: simd, mma or wgmma");
   add("inputs", stored("IN.safetensors", request.safetensorsPath),
       "read the inputs from this file");
   add("input", parsed<Words>("NAME=X.npy", setBindings),

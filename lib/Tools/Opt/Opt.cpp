@@ -40,7 +40,9 @@ struct Flags {
                "(default: sm_80 for CUDA output, otherwise cpu)"),
       cl::cat(category)};
   cl::opt<std::string> schedule{
-      "schedule", cl::desc("simd for a CPU, mma for a GPU"), cl::cat(category)};
+      "schedule",
+      cl::desc("simd for a CPU, mma for a GPU, or wgmma for sm_90a"),
+      cl::cat(category)};
   cl::opt<Emit> emit{
       "emit", cl::desc("What to write, after any passes that are named"),
       cl::init(Emit::Mlir), cl::cat(category),
