@@ -140,11 +140,13 @@ class CausalConv1dKcp(torch.autograd.Function):
         node.call = call
         node.save_for_backward(*tensors)
         convs, handle = call.group(tensors), call.handle
-        identity = (_KIND, sign(call.ctx, convs), convs[0].x)
+        identity = (_KIND, sign(call.ctx, convs), [each.x for each in convs])
         kept = handle._recall(*identity) if handle else None
         outputs, message = call.perform(conv.forward, convs, kept and kept[0], bool(handle))
         if handle and not kept:
             handle._store(*identity, [message])
+        if handle and not any(node.needs_input_grad):
+            handle._release(_KIND)  # A frozen call has no backward that would.
         return tuple(outputs)
 
     @staticmethod

@@ -19,7 +19,7 @@ _ADVICE = "A handle serves one call of the delta rule and one of the convolution
 @dataclass(frozen=True)
 class _Record:
     signature: Hashable
-    sample: Tensor
+    samples: Sequence[Tensor]
     received: Sequence[Tensor]
 
 
@@ -44,17 +44,22 @@ class RecomputeHandle:
         """For a forward that will have no backward. All ranks must do alike."""
         self._records.clear()
 
-    def _store(self, kind: str, signature: Hashable, rows: Tensor, kept: Sequence[Tensor]) -> None:
-        self._records[kind] = _Record(signature, _sample(rows), kept)
+    def _store(
+        self, kind: str, signature: Hashable, inputs: Sequence[Tensor], kept: Sequence[Tensor]
+    ) -> None:
+        self._records[kind] = _Record(signature, list(map(_sample, inputs)), kept)
 
-    def _recall(self, kind: str, signature: Hashable, rows: Tensor) -> Sequence[Tensor] | None:
-        """`rows` is one of the call's inputs. Another call's states would give a wrong result."""
+    def _recall(
+        self, kind: str, signature: Hashable, inputs: Sequence[Tensor]
+    ) -> Sequence[Tensor] | None:
+        """What was received for other `inputs` would give a wrong result."""
         if (record := self._records.get(kind)) is None:
             return None
         if record.signature != signature:
             problem = "was filled by a call with another context, shapes or options"
             raise refuse("recompute_handle", f"{problem}. {_ADVICE}")
-        differs = (_sample(rows) - record.sample).norm() > _TOLERANCE * record.sample.norm()
+        pairs = zip(map(_sample, inputs), record.samples, strict=True)
+        differs = torch.stack([(a - b).norm() > _TOLERANCE * b.norm() for a, b in pairs]).any()
         error = refuse("recompute_handle", f"was filled by a call with other inputs. {_ADVICE}")
         if not differs.is_cpu:
             torch._assert_async(~differs, str(error))
@@ -63,9 +68,12 @@ class RecomputeHandle:
         return record.received
 
     def _release(self, kind: str) -> None:
-        """In a backward. A graph that is retained may be recomputed once more."""
+        """Acts only within autograd's backward, and not if that retains its graph for another."""
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            self._records.pop(kind, None)
+            self._drop(kind)
+
+    def _drop(self, kind: str) -> None:
+        self._records.pop(kind, None)
 
 
 class RecomputeHandleDetKcp(RecomputeHandle):
@@ -84,6 +92,8 @@ HANDLES: dict[Mode, type[RecomputeHandle]] = {
 }
 
 
-def _sample(rows: Tensor) -> Tensor:
-    step = rows.shape[1] // _SAMPLED_ROWS + 1
-    return rows.detach()[0, ::step].to(torch.float32, copy=True)
+def _sample(tensor: Tensor) -> Tensor:
+    """Some rows of a shard, or all of a gate's parameter."""
+    if tensor.dim() > 1:
+        tensor = tensor[0, :: tensor.shape[1] // _SAMPLED_ROWS + 1]
+    return tensor.detach().to(torch.float32, copy=True)

@@ -36,6 +36,8 @@ class Saved:
     received: Received
     signature: Hashable
     emulator: str
+    #: The forward's, which the backward empties.
+    handle: RecomputeHandle | None = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.nbytes} bytes>"
@@ -127,7 +129,7 @@ def chunk_gdn_fwd_kcp(
     check_has_data("q", q)
     call = _Call(ctx, rule.options, recompute_handle, workspace, current.emulator)
     output, received = call.forward(rule)
-    return output, SAVED_SETS[mode](received, sign(ctx, rule), call.emulator)
+    return output, SAVED_SETS[mode](received, sign(ctx, rule), call.emulator, recompute_handle)
 
 
 @outside_graphs
@@ -177,19 +179,31 @@ def chunk_gdn_bwd_kcp(
     emulator, received = (saved.emulator, saved.received) if saved else (current.emulator, None)
     arguments = (rule, with_dense_rows(do), received, [gate is not None for gate in rule.gates])
     dq, dk, dv, dg, dbeta, *d_gates = perform(ctx, emulator, workspace, steps.backward, *arguments)
+    if saved and saved.handle:
+        saved.handle._drop(_KIND)
     return dq, dk, dv, dbeta, dg, *(d_gates if use_gate_in_kernel else ())
 
 
 def gdn_workspace_bytes_kcp(
-    mode: Mode, /, ctx: Context, *tokens: Tensor, backward: bool = True, **options: Any
+    mode: Mode,
+    /,
+    ctx: Context,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    *,
+    backward: bool = True,
+    **options: Any,
 ) -> int:
-    """The workspace that this rank needs. `tokens` are q, k, v, g and beta.
+    """The workspace that this rank needs.
 
-    They may be on the meta device, and `options` are the call's, from `scale` on. With `backward`,
-    the answer includes a backward, with or without a saved set. Nothing is sent or launched, but
-    the programs are compiled.
+    The tensors may be on the meta device, and `options` are the call's, from `scale` on. With
+    `backward`, the answer includes a backward, with or without a saved set. Nothing is sent or
+    launched, but the programs are compiled.
     """
-    rule = _take_query(mode, ctx, tokens, **options)
+    rule = _take_query(mode, ctx, (q, k, v, g, beta), **options)
     meters = [_measure_forward(ctx, rule, False)]
     if backward:
         meters += [_measure_backward(ctx, rule, saved) for saved in (True, False)]
@@ -197,13 +211,23 @@ def gdn_workspace_bytes_kcp(
 
 
 def gdn_saved_bytes_kcp(
-    mode: Mode, /, ctx: Context, *tokens: Tensor, recompute_handle: bool = False, **options: Any
+    mode: Mode,
+    /,
+    ctx: Context,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    *,
+    recompute_handle: bool = False,
+    **options: Any,
 ) -> int:
     """What this rank keeps from a forward beside its inputs, or what a `recompute_handle` does.
 
     The other arguments are the workspace query's.
     """
-    rule = _take_query(mode, ctx, tokens, **options)
+    rule = _take_query(mode, ctx, (q, k, v, g, beta), **options)
     return _measure_forward(ctx, rule, bool(recompute_handle)).saved_bytes
 
 
@@ -211,7 +235,12 @@ def gdn_comm_bytes_kcp(
     mode: Mode,
     /,
     ctx: Context,
-    *tokens: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    *,
     backward: bool = True,
     received: bool = False,
     **options: Any,
@@ -220,7 +249,7 @@ def gdn_comm_bytes_kcp(
 
     The other arguments are the workspace query's.
     """
-    rule = _take_query(mode, ctx, tokens, **options)
+    rule = _take_query(mode, ctx, (q, k, v, g, beta), **options)
     meters = [_measure_forward(ctx, rule, False)]
     if backward:
         meters.append(_measure_backward(ctx, rule, True))
@@ -240,7 +269,8 @@ class _Call:
 
     def forward(self, rule: Rule) -> tuple[Tensor, Received]:
         handle = self.handle
-        identity = (_KIND, sign(self.ctx, rule), rule.tokens[2])
+        inputs = [tensor for tensor in (*rule.tokens, *rule.gates) if tensor is not None]
+        identity = (_KIND, sign(self.ctx, rule), inputs)
         kept = handle._recall(*identity) if handle else None
         given = (Received(*kept[:-1]), kept[-1]) if kept else (None, None)
         output, received, returned = self.perform(steps.forward, rule, *given, bool(handle))
@@ -255,6 +285,8 @@ class ChunkGdnKcp(torch.autograd.Function):
         output, received = call.forward(Rule(inputs[:5], inputs[5:], call.options))
         node.call = call
         node.save_for_backward(*inputs, *received)
+        if call.handle and not any(node.needs_input_grad):
+            call.handle._release(_KIND)  # A frozen call has no backward that would.
         return output
 
     @staticmethod
@@ -295,8 +327,6 @@ def _take_rule(
 
 def _take_query(mode: Mode, ctx: Context, tokens: tuple[Any, ...], **options: Any) -> Rule:
     check_objects(mode, ctx)
-    if len(tokens) != 5:
-        raise TypeError(f"a query takes q, k, v, g and beta after 'ctx', but got {len(tokens)}")
     return _take_rule(ctx, tokens, **options)
 
 

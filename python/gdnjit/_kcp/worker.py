@@ -6,9 +6,11 @@ new kind of call is measured first, which also compiles its programs before anyt
 """
 
 import contextlib
+import ctypes
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, ClassVar
 
 import torch
@@ -26,6 +28,8 @@ from .route import Route
 _PIECE_ALIGNMENT, _FIELD_ALIGNMENT = 256, 4
 #: `gdn::kBufferAlignment`.
 _BUFFER_ALIGNMENT = 16
+#: As wide as the least row of a message. In every float type it is NaNs that no operation makes.
+_UNWRITTEN = b"\xa5\xff\xc3\xff"
 
 
 @dataclass(eq=False)
@@ -56,7 +60,7 @@ class Workspace:
         Shapes().check(name, buffer, "bytes", (torch.uint8,))
         if buffer.device != device:
             raise refuse(name, f"must be on {device} as 'ctx' is, but is on {buffer.device}")
-        if not (buffer.is_contiguous() and _is_aligned(buffer)):
+        if not buffer.is_contiguous() or buffer.data_ptr() % _BUFFER_ALIGNMENT:
             raise refuse(name, f"must be dense, and start at a multiple of {_BUFFER_ALIGNMENT}")
         if len(buffer) < needed:
             raise refuse(name, f"has {len(buffer)} bytes, but the call needs {needed}")
@@ -134,8 +138,20 @@ class Worker:
         dist.all_reduce(tensor, group=self.ctx.group)
 
     def _trade(self, route: Route, received: Tensor, sent: Tensor) -> None:
-        counts = route.receive_counts, route.send_counts
-        dist.all_to_all_single(received, sent, *counts, group=self.ctx.group)
+        counts, group = (route.receive_counts, route.send_counts), self.ctx.group
+        # gloo takes a message that is too short without a word, so each one's end is marked.
+        is_watched = received.is_cpu and "gloo" in dist.get_backend_config(group)
+        ends = _find_ends(received, route.receive_counts) if is_watched else {}
+        for address in ends.values():
+            ctypes.memmove(address, _UNWRITTEN, len(_UNWRITTEN))
+        dist.all_to_all_single(received, sent, *counts, group=group)
+        for sender, address in ends.items():
+            if ctypes.string_at(address, len(_UNWRITTEN)) == _UNWRITTEN:
+                raise RuntimeError(
+                    f"rank {sender} has sent less than rank {self.ctx.rank} expects. All ranks "
+                    "must make the same calls, with the same context, heads and types, and the "
+                    "same parameters requiring a gradient"
+                )
 
     # Moving rows.
 
@@ -269,6 +285,13 @@ def perform(
     worker = Worker(ctx, emulator, workspace.reserve(needed, ctx.place.device))
     with torch.no_grad():
         return call(worker, *arguments)
+
+
+def _find_ends(message: Tensor, counts: Sequence[int]) -> dict[int, int]:
+    """For each rank that has rows in `message`, the address of their last word."""
+    first, width = message.data_ptr() - len(_UNWRITTEN), message.shape[1]
+    ends = enumerate(accumulate(counts))
+    return {rank: first + end * width for rank, end in ends if counts[rank] * width}
 
 
 def _is_aligned(tensor: Tensor) -> bool:

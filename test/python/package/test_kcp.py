@@ -1,6 +1,7 @@
 """Context parallelism in real processes. A function that takes `group` runs on every rank."""
 
 import dataclasses
+import functools
 import os
 import re
 import subprocess
@@ -380,6 +381,50 @@ def test_ranks_that_disagree_all_fail(ranks, change, theirs, its):
     for error, message in zip(errors, [theirs, theirs, its or theirs], strict=True):
         assert isinstance(error, ValueError)
         assert re.search(message, str(error))
+
+
+def convolve_fewer_rows_on_the_first_rank(group, difference):
+    """The only message is the second rank's halo."""
+    parts = (det.partition_det_kcp(edges, 2) for edges in ([0, 100], [0, 49, 100]))
+    ctx, other = (det.build_context_det_kcp(part, group, group.rank(), "cpu") for part in parts)
+    x, weight = torch.ones(1, 50, 24), torch.ones(24, 4)
+    if group.rank() == 0:
+        x, ctx = (x.bfloat16(), ctx) if difference == "type" else (x, other)
+    return det.causal_conv1d_det_kcp(x, weight, ctx)
+
+
+@pytest.mark.parametrize("difference", ["type", "context"])
+def test_a_short_message_gives_no_result(ranks, difference):
+    _, error = ranks.run(2, convolve_fewer_rows_on_the_first_rank, difference, must_succeed=False)
+    assert isinstance(error, RuntimeError)
+    assert "rank 0 has sent less than rank 1 expects" in str(error)
+
+
+def compare_two_layers(group, case):
+    """Each rank freezes another input, and torch's flag is set."""
+    ctx = case.join(group)
+    layers = [make_layer(group, case, ctx, det.RecomputeHandleDetKcp())[0] for _ in range(2)]
+    plain, inputs, _ = make_layer(group, case, ctx, None)
+    frozen = ("x", "g", "beta")[group.rank()]
+
+    def train(first, second, variables):
+        others = variables | {"x": -variables["x"]}
+        output = first(*variables.values()) + second(*others.values())
+        output.sum().backward()
+        return {name: t.grad for name, t in variables.items() if name != frozen}
+
+    want = train(plain, plain, leaves(inputs))
+    layers = [functools.partial(checkpoint, layer, use_reentrant=False) for layer in layers]
+    torch.use_deterministic_algorithms(True)  # It also fills new memory with NaNs.
+    try:
+        got = train(*layers, leaves(inputs) | {frozen: inputs[frozen]})
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert_all_same_bits(got, want)
+
+
+def test_two_layers_on_one_context_with_other_inputs_frozen_on_each_rank(ranks):
+    ranks.run(3, compare_two_layers, Case("explicit"))
 
 
 def mix_the_modes(group, mode):

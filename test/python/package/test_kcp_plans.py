@@ -1,6 +1,6 @@
 """What context parallelism decides and refuses before any rank talks to another."""
 
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 
 import pytest
 import torch
@@ -8,6 +8,7 @@ from harness import assert_same_bits
 from judge import FUSED, PER_TOKEN
 from programs import BF16
 from shards import LENGTHS, Case
+from torch.utils.checkpoint import checkpoint
 
 from gdnjit import det, nondet
 from gdnjit.compat import fla
@@ -191,13 +192,13 @@ def test_bad_arguments(alone):
 
 
 def test_bad_workspaces(alone):
-    ctx, _, rule, _ = alone
-    options = FUSED | {"A_log": rule["A_log"], "dt_bias": rule["dt_bias"], "backward": False}
-    needed = det.gdn_det_workspace_bytes_kcp(ctx, *(rule[name] for name in PER_TOKEN), **options)
+    _, _, rule, _ = alone
+    needed = det.gdn_det_workspace_bytes_kcp(**rule, backward=False)
     memory = torch.empty(needed + 1, dtype=torch.uint8)
     for buffer, message in (
         (memory[:-2], f"has {needed - 1} bytes, but the call needs {needed}"),
         (memory[1:], "start at a multiple of 16"),
+        (torch.from_numpy(memory.numpy()[1:]), "start at a multiple of 16"),
         (memory.float(), "must be torch.uint8"),
     ):
         with refused(message):
@@ -220,6 +221,39 @@ def test_a_handle_refuses_another_call(alone):
             function(**arguments)
         handle.clear()
         function(**arguments)
+
+
+def test_a_handle_looks_at_every_input(alone):
+    ctx, conv, rule, _ = alone
+    handle, x, weights = det.RecomputeHandleDetKcp(), conv["x"], [conv["weight"]] * 2
+    det.chunk_gdn_det_kcp(**rule, recompute_handle=handle)
+    for name in (*PER_TOKEN, "A_log", "dt_bias"):
+        with refused("filled by a call with other inputs"):
+            det.chunk_gdn_det_kcp(**rule | {name: rule[name] / 2}, recompute_handle=handle)
+    det.causal_conv1d_det_multi_kcp([x, x], weights, ctx, recompute_handle=handle)
+    with refused("filled by a call with other inputs"):
+        det.causal_conv1d_det_multi_kcp([x, -x], weights, ctx, recompute_handle=handle)
+
+
+def test_a_handle_serves_the_next_step_of_a_frozen_layer_and_of_explicit_calls(alone):
+    _, conv, rule, do = alone
+    conv["recompute_handle"] = handle = det.RecomputeHandleDetKcp()
+    gain = torch.ones((), requires_grad=True)
+
+    def layer(gain, x, v):
+        y = det.causal_conv1d_det_kcp(**conv | {"x": x})
+        o = det.chunk_gdn_det_kcp(**rule | {"v": v}, recompute_handle=handle)
+        return gain * (y.sum() + o.sum())
+
+    for reentrant, factor in product((False, True), (1, -1)):
+        inputs = (gain, factor * conv["x"], factor * rule["v"])
+        checkpoint(layer, *inputs, use_reentrant=reentrant).backward()
+        assert not handle._records
+
+    _, saved = det.chunk_gdn_det_fwd_kcp(**rule, recompute_handle=handle)
+    assert handle._records
+    det.chunk_gdn_det_bwd_kcp(**rule, do=do, saved=saved)
+    assert not handle._records
 
 
 def test_flas_entries_take_no_states_with_a_context(alone):
