@@ -34,8 +34,9 @@ def main() -> int:
     total: Counter[str] = Counter()
     for report, status in parser.parse_args().runner:
         total += count(Path(report), int(status))
-    skipped = f", {total['skipped']} skipped" if total["skipped"] else ""
-    print(f"{total['passed']} passed, {total['failed']} failed{skipped}")
+    if total["skipped"]:
+        print(f"{total['skipped']} skipped")
+    print(f"{total['passed']} passed, {total['failed']} failed")
     return 1 if total["failed"] else 0
 
 

@@ -16,7 +16,7 @@ FAILED = "<testcase><failure/></testcase><testcase><error/></testcase>"
     ("cases", "status", "line"),
     [
         (PASSED, 0, "2 passed, 0 failed"),
-        (PASSED + SKIPPED, 0, "2 passed, 0 failed, 1 skipped"),
+        (PASSED + SKIPPED, 0, "1 skipped\n2 passed, 0 failed"),
         (PASSED + FAILED, 1, "2 passed, 2 failed"),
         (PASSED + FAILED, 0, "2 passed, 2 failed"),
         (PASSED, 139, "2 passed, 1 failed"),
