@@ -70,18 +70,22 @@ def _argument_type(name, tensor):
     """Batch, length and the number of sequences are left to run time."""
     if name == "scale":
         return "f32"
+    name = {"dy": "x", "d_output": "v", "d_final_state": "initial_state"}.get(name, name)
     dynamic = 2 if name in PER_TOKEN else int(name in PER_SEQUENCE)
     text = tensor_type(["?"] * dynamic + list(tensor.shape[dynamic:]), tensor.dtype)
     return text.replace("tensor", "memref") if name == "pool" else text
 
 
+def _optional_operands(types, required):
+    return " ".join(
+        "scale(%scale)" if name == "scale" else f"{name}(%{name} : {type_})"
+        for name, type_ in types.items()
+        if name not in required
+    )
+
+
 def _function(op, required, inputs, results, options, mode):
     types = {name: _argument_type(name, tensor) for name, tensor in inputs.items()}
-    optional = [
-        "scale(%scale)" if name == "scale" else f"{name}(%{name} : {types[name]})"
-        for name in inputs
-        if name not in required
-    ]
     attributes = [
         name if value is True else f"{name} = {value}" for name, value in options.items() if value
     ]
@@ -94,9 +98,31 @@ def _function(op, required, inputs, results, options, mode):
     {arguments})
     -> ({named_results}) {{
   {values} = gdn.{op} #gdn.determinism<{mode}> {", ".join(f"%{name}" for name in required)}
-      {" ".join(optional)} {{{", ".join(attributes)}}}
+      {_optional_operands(types, required)} {{{", ".join(attributes)}}}
       : {", ".join(types[name] for name in required)}{arrow}
   return {values} : {result_types}
+}}
+"""
+
+
+def backward_function(
+    name, op, required, variables, parameters, inputs, *, wanted, mode, schedule, flags
+):
+    """The last of `required` is the output's gradient. The gradient of `x` is the result `d_x`."""
+    types = {n: _argument_type(n, tensor) for n, tensor in inputs.items()}
+    variables = [n for n in variables if n in inputs]
+    unrounded = parameters if "limbs" in flags else ()
+    given = {
+        n: limbs_type(inputs[n]) if n in unrounded else types[n] for n in variables if n in wanted
+    }
+    arguments = ", ".join(f'%{n}: {t} {{tile.name = "{n}"}}' for n, t in types.items())
+    results = ", ".join(f'{t} {{tile.name = "d_{n}"}}' for n, t in given.items())
+    options = [*flags] + ([f"schedule = #gdn.schedule<{schedule}>"] if schedule else [])
+    return f"""func.func @{name}({arguments}) -> ({results}) {{
+  {", ".join(f"%d_{n}" for n in variables)} = gdn.{op} #gdn.determinism<{mode}>
+      {", ".join(f"%{n}" for n in required)} {_optional_operands(types, required)}
+      {{{", ".join(options)}}} : {", ".join(types[n] for n in required[:-1])}
+  return {", ".join(f"%d_{n}" for n in given)} : {", ".join(given.values())}
 }}
 """
 

@@ -79,3 +79,14 @@ def delta_rule(
             o[row, t] = (q[row, t, :, None, :] @ state).squeeze(1)
         final[n] = state
     return {"o": o, "final_state": final.mT if state_v_first else final}
+
+
+def backpropagate(variables, *pairs):
+    """The gradients `d_NAME`, from pairs of a result and its gradient, which may be None."""
+    for result, upstream in pairs:
+        if upstream is not None and result.requires_grad:
+            result.backward(upstream.double(), retain_graph=True)
+    return {
+        f"d_{name}": torch.zeros_like(variable) if variable.grad is None else variable.grad
+        for name, variable in variables.items()
+    }
