@@ -1,6 +1,8 @@
 import contextlib
 import os
+from pathlib import Path
 
+import gpus
 import pytest
 import torch
 
@@ -14,11 +16,24 @@ torch.set_num_threads(1)
 
 def pytest_addoption(parser):
     parser.addoption("--record-surface", action="store_true", help="rewrite surface/records/")
+    parser.addoption("--program-cache", type=Path, help="a folder that outlives this run")
+    gpus.add_options(parser)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a GPU, or --device emu:TARGET")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    gpus.mark(items)
 
 
 @pytest.fixture(scope="session")
-def session_cache(tmp_path_factory):
+def session_cache(tmp_path_factory, pytestconfig):
     """One program cache for all tests, so that each program is compiled once."""
+    if kept := pytestconfig.getoption("program_cache"):
+        return kept
     folder = tmp_path_factory.getbasetemp()
     return (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "gdn-cache"
 
@@ -42,16 +57,21 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def gpu(request):
+    """What --device and --schedule name. The test applies it, with `gpu.use()`."""
+    return gpus.find(request.config)
+
+
 @pytest.fixture(params=["cpu", "emu", "cuda"])
 def backend(request):
-    """Makes gdnjit's calls run there. On "cuda", that is where new tensors are."""
+    """Makes gdnjit's calls run there. "cuda" follows `gpu`, and is "emu" in a rehearsal."""
     from gdnjit.testing import emulate  # The tools' tests do not need the package.
 
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("PyTorch sees no GPU")
-    with contextlib.ExitStack() as stack:
-        if request.param == "emu":
-            stack.enter_context(emulate("sm_80"))
-        elif request.param == "cuda":
-            stack.enter_context(torch.device("cuda"))
-        yield request.param
+    if request.param == "cuda":
+        gpu = request.getfixturevalue("gpu")
+        with gpus.as_default(gpu):
+            yield "emu" if gpu.target else "cuda"
+    else:
+        with emulate("sm_80") if request.param == "emu" else contextlib.nullcontext():
+            yield request.param

@@ -46,12 +46,14 @@ def rearrange(inputs, draw, scattered):
     }
 
 
-def test_the_delta_rule(backend, seed):
+def test_the_delta_rule(backend, seed, request):
     draw = random.Random(seed)
     dtype, packed = (F32, BF16, F16)[seed % 3], draw.random() < 0.6
     key_heads = draw.randint(1, 2)
     heads = (key_heads, key_heads * draw.randint(1, 3))
     sizes = (draw.choice((8, 16, 24, 33, 64)), draw.choice((7, 16, 40, 64)))
+    if request.node.get_closest_marker("gpu") and request.config.getoption("schedule") == "wgmma":
+        sizes = (64, 128)[seed % 2], (64, 128)[seed // 2 % 2]
     options = {name: True for name in (*FUSED, "state_v_first") if draw.random() < 0.5}
     absent = ["initial_state"] * (draw.random() < 0.3)
     scattered = draw.sample(["q", "k", "v", "g", "beta"], draw.randint(0, 2))

@@ -86,7 +86,7 @@ def test_a_saturated_gate_resets_the_state_and_spares_later_tokens(form, dtype, 
 @pytest.mark.parametrize("dtype", [F32, F16], ids=["f32", "f16"])
 def test_nearly_equal_keys_do_not_upset_the_inverse(dtype):
     inputs = delta_rule_inputs(dtype, (128,))
-    keys = torch.randn(32) + 0.05 * torch.randn(inputs["k"].shape)
+    keys = torch.randn(inputs["k"].shape[3]) + 0.05 * torch.randn(inputs["k"].shape)
     inputs["k"] = functional.normalize(keys, dim=3).to(dtype)
     inputs["beta"].fill_(0.97)
     inputs["g"] /= 40
@@ -99,7 +99,10 @@ def test_an_f16_call_keeps_a_state_beyond_65504(form):
     for name, factor in (("initial_state", 1e5), ("q", 0.1), ("beta", 0.05), ("g", 0.02)):
         inputs[name] *= factor
     # These keep every gradient within the range of f16.
-    upstream = [0.01 * torch.randn_like(inputs["v"]), 1e-4 * torch.randn(1, 2, 32, 32)]
+    upstream = [
+        0.01 * torch.randn_like(inputs["v"]),
+        1e-4 * torch.randn_like(inputs["initial_state"]),
+    ]
     state = check_rule(form, inputs, upstream)["state"]
     assert state.dtype == F32
     assert state.abs().max() > 2 * 65504
@@ -133,8 +136,9 @@ def test_views_and_strided_gradients_give_the_bits_of_dense_ones(form):
     want = check_rule(form, inputs, ones)
 
     projection = torch.cat([inputs[name].flatten(2) for name in "qkv"], 2)
-    parts = projection.split([32, 32, 64], 2)
-    views = {name: t.unflatten(2, (-1, 32)) for name, t in zip("qkv", parts, strict=True)}
+    size = inputs["k"].shape[3]
+    parts = projection.split([size, size, 2 * size], 2)
+    views = {name: t.unflatten(2, (-1, size)) for name, t in zip("qkv", parts, strict=True)}
     expanded = [t.new_ones(()).expand(t.shape) for t in ones]
     assert_all_same_bits(differentiate(rule(form), inputs | views, expanded), want)
 
@@ -144,7 +148,9 @@ def test_views_and_strided_gradients_give_the_bits_of_dense_ones(form):
 
 @on_hardware
 @both_forms
-def test_more_than_65535_pairs_of_sequence_and_head(form):
+def test_more_than_65535_pairs_of_sequence_and_head(form, backend):
+    if backend == "emu":
+        pytest.skip("the emulator would take minutes over so many blocks")
     inputs = delta_rule_inputs(BF16, [1] * 2100, heads=(16, 32), sizes=(16, 16))
     o, _ = form(**without(inputs, "initial_state"))
     # One token on an empty state gives scale * (q . k) * beta * v.

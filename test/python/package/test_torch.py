@@ -188,7 +188,7 @@ def test_autocast_keeps_types_that_agree_and_reconciles_the_others(backend):
     inputs = delta_rule_inputs(BF16, (20, 9))
     want = differentiate(rule(CHUNK), inputs)
     wide = delta_rule_inputs(F32, (20, 9))
-    with torch.autocast(backend, BF16):
+    with torch.autocast(inputs["q"].device.type, BF16):
         got = differentiate(rule(CHUNK), inputs | {n: inputs[n].float() for n in "qk"})
         untouched = differentiate(rule(CHUNK), wide)
     assert_all_same_bits(got, want | {name: want[name].float() for name in "qk"})
@@ -342,8 +342,9 @@ class TestEmulate:
 
 
 @on_gpu
-def test_a_cuda_graph_captures_a_training_step_and_a_decode_step(backend):
+def test_a_cuda_graph_captures_a_training_step_and_a_decode_step(backend, gpu):
     """A wait for the device, or a launch on another stream, would end the capture."""
+    gpu.needs_hardware("it has no graphs")
 
     def work(train, packed, serve):
         results = {}
