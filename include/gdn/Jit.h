@@ -169,6 +169,18 @@ struct EmulatorCounters {
   uint64_t warpInstructions = 0;
 };
 
+/// The tensor maps that launches have asked for. Without its map, a kernel
+/// copies with its threads instead of TMA: the bits are the same, but it is
+/// slower.
+struct TensorMapCounters {
+  uint64_t encoded = 0;
+  /// TMA cannot address the tensor: it is smaller than a tile or too long, or a
+  /// stride is not positive.
+  uint64_t unsuited = 0;
+  /// The driver refused a map that we expected it to take.
+  uint64_t refused = 0;
+};
+
 /// A device ignores the options of the others.
 struct RunOptions {
   /// CUDA: a CUstream or cudaStream_t of the device's primary context.
@@ -183,6 +195,8 @@ struct RunOptions {
   /// If false, boundaries, slots, positions and spans in host memory go
   /// unchecked, as those on a GPU always do, and bad ones give NaN.
   bool checkBoundaries = true;
+  /// CUDA and emulator: this run's counts are added to it.
+  TensorMapCounters *tensorMapCounters = nullptr;
 };
 
 /// A compiled function, loaded on one device. Copies share it, and it may

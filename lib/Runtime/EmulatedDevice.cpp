@@ -73,7 +73,8 @@ public:
   llvm::Error run(const Call &call, const RunOptions &options) const override {
     EmulatedStream stream{.seed = options.emulatorSeed};
     addBuffers(call, stream.memory);
-    llvm::Error error = module->launch(call, stream.asStream());
+    llvm::Error error =
+        module->launch(call, stream.asStream(), options.tensorMapCounters);
     if (options.emulatorCounters)
       *options.emulatorCounters = getCounters(stream);
     if (!error)

@@ -26,7 +26,8 @@ public:
       : module(std::move(module)) {}
 
   llvm::Error run(const Call &call, const RunOptions &options) const override {
-    return module->launch(call, static_cast<Stream>(options.stream));
+    return module->launch(call, static_cast<Stream>(options.stream),
+                          options.tensorMapCounters);
   }
 
 private:

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterator
 
 from . import _launch
-from ._native import library
+from ._native import library, to_namespace
 
-__all__ = ["emulate", "use_schedule"]
+__all__ = ["count_tensor_maps", "emulate", "use_schedule"]
 
 
 @contextlib.contextmanager
@@ -44,6 +44,15 @@ def use_schedule(name: str | None) -> Iterator[None]:
     device, _, seed = _launch.parse_emulator(_launch.current.emulator)
     with _choose(device, name or "", seed):
         yield
+
+
+def count_tensor_maps() -> dict[str, int]:
+    """What became of the tensor maps that this process's calls have wanted for TMA.
+
+    A map is "encoded", "unsuited" to its tensor, or "refused" by the driver. Without its map a
+    kernel copies with its threads, which gives the same bits more slowly.
+    """
+    return vars(to_namespace(library.count_tensor_maps()))
 
 
 def _check_schedule(name: str, schedule: str | None) -> None:

@@ -72,7 +72,8 @@ llvm::Error CudaModule::addKernel(const KernelInfo &info) {
 }
 
 llvm::Error CudaModule::launch(const Kernel &kernel, int64_t programs,
-                               Call::Slots slots, Stream stream) const {
+                               Call::Slots slots, Stream stream,
+                               TensorMapCounters *counters) const {
   llvm::SmallVector<void *, 256> parameters;
   for (int64_t &slot : slots)
     parameters.push_back(&slot);
@@ -86,8 +87,11 @@ llvm::Error CudaModule::launch(const Kernel &kernel, int64_t programs,
   llvm::SmallVector<int64_t, 32> made(mapCount);
   for (size_t index = 0; index < mapCount; ++index) {
     TensorMap map = {};
-    made[index] =
+    TensorMapOutcome outcome =
         encodeTensorMap(site.table, kernel.info.tensorMaps[index], slots, map);
+    if (counters)
+      ++(counters->*outcome);
+    made[index] = outcome == &TensorMapCounters::encoded;
     maps[index] = map.opaque;
     parameters.append({&maps[index], &made[index]});
   }
@@ -104,14 +108,15 @@ llvm::Error CudaModule::launch(const Kernel &kernel, int64_t programs,
   return llvm::Error::success();
 }
 
-llvm::Error CudaModule::launch(const Call &call, Stream stream) const {
+llvm::Error CudaModule::launch(const Call &call, Stream stream,
+                               TensorMapCounters *counters) const {
   ContextScope scope(site.table, site.context);
   if (llvm::Error error = scope.check())
     return error;
   for (const plan::Launch &step : call.getPlan().launches)
     if (llvm::Error error =
             launch(kernels[step.kernel], call.getProgramCount(step),
-                   call.pack(step), stream))
+                   call.pack(step), stream, counters))
       return error;
   return llvm::Error::success();
 }

@@ -17,8 +17,10 @@ static TensorMapSwizzle getSwizzle(int64_t rowBytes) {
                         : TensorMapSwizzle::Bytes128;
 }
 
-bool encodeTensorMap(const LaunchTable &table, const TensorMapInfo &info,
-                     llvm::ArrayRef<int64_t> slots, TensorMap &map) {
+TensorMapOutcome encodeTensorMap(const LaunchTable &table,
+                                 const TensorMapInfo &info,
+                                 llvm::ArrayRef<int64_t> slots,
+                                 TensorMap &map) {
   auto get = [&](TensorMapInfo::Number number) {
     return number.isSlot ? slots[number.value] : number.value;
   };
@@ -32,19 +34,21 @@ bool encodeTensorMap(const LaunchTable &table, const TensorMapInfo &info,
     // Coordinates are 32-bit and signed.
     if (size < dimension.box || size > INT32_MAX || stride <= 0 ||
         stride >= kStrideLimit / kElementBytes)
-      return false;
+      return &TensorMapCounters::unsuited;
     sizes[dim] = size;
     strides[dim] = stride * kElementBytes;
     box[dim] = dimension.box;
     steps[dim] = 1;
   }
-  return table.encodeTensorMap &&
-         table.encodeTensorMap(
-             &map, TensorMapType::U16, info.dimensions.size(),
-             std::bit_cast<void *>(slots[info.addressSlot]), sizes.data(),
-             &strides[1], box.data(), steps.data(), TensorMapInterleave::None,
-             getSwizzle(box[0] * kElementBytes), TensorMapPromotion::Bytes128,
-             TensorMapFill::Zero) == Status::Success;
+  bool isEncoded =
+      table.encodeTensorMap &&
+      table.encodeTensorMap(
+          &map, TensorMapType::U16, info.dimensions.size(),
+          std::bit_cast<void *>(slots[info.addressSlot]), sizes.data(),
+          &strides[1], box.data(), steps.data(), TensorMapInterleave::None,
+          getSwizzle(box[0] * kElementBytes), TensorMapPromotion::Bytes128,
+          TensorMapFill::Zero) == Status::Success;
+  return isEncoded ? &TensorMapCounters::encoded : &TensorMapCounters::refused;
 }
 
 } // namespace gdn::cuda

@@ -23,12 +23,12 @@ static bool haveSameBits(const HostTensor &a, const HostTensor &b) {
 
 /// Prints one line, and returns whether the check passed.
 static bool runCheck(const KernelCheck &check, const Jit &jit,
-                     const CompileOptions &options) {
+                     const CompileOptions &options, TensorMapCounters &maps) {
   ProgramText source(options.fileName, check.ir);
   Program program = jit.compile(check.ir, options);
   std::vector<HostTensor> inputs = source.makeRandomInputs(check.lengths, 0);
   Invocation invocation(program, inputs);
-  invocation.run({});
+  invocation.run({.tensorMapCounters = &maps});
   std::vector<HostTensor> results = invocation.download();
   invocation.restoreInputs();
   invocation.run({.emulatorSeed = 1});
@@ -62,9 +62,10 @@ static int checkDevice(const Jit &jit, const CompileOptions &options) {
     });
 
   int failures = 0;
+  TensorMapCounters maps;
   for (const KernelCheck &check : checks) {
     try {
-      failures += !runCheck(check, jit, options);
+      failures += !runCheck(check, jit, options, maps);
     } catch (const Error &error) {
       // Anything else would fail each of the remaining checks alike.
       if (error.getKind() != ErrorKind::Device &&
@@ -74,6 +75,10 @@ static int checkDevice(const Jit &jit, const CompileOptions &options) {
       ++failures;
     }
   }
+  if (maps.encoded + maps.refused > 0)
+    printLine("tma",
+              formatv("the driver encoded {0} tensor maps, and refused {1}",
+                      maps.encoded, maps.refused));
   llvm::outs() << formatv("{0} of {1} checks passed\n",
                           checks.size() - failures, checks.size());
   return failures;

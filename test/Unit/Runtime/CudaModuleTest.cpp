@@ -41,7 +41,7 @@ struct CudaModuleTest : testing::Test {
     Call call(plan, {});
     llvm::cantFail(call.evaluate());
     size_t before = test::getAllocationCount();
-    llvm::Error error = (*module)->launch(call, stream.asStream());
+    llvm::Error error = (*module)->launch(call, stream.asStream(), &maps);
     allocations = test::getAllocationCount() - before;
     return llvm::toString(std::move(error));
   }
@@ -49,6 +49,7 @@ struct CudaModuleTest : testing::Test {
   emu::Device gpu = llvm::cantFail(emu::Device::get("sm_86"));
   LaunchTable table = getEmulatedTable();
   EmulatedStream stream;
+  TensorMapCounters maps;
   /// Made by the last launch.
   size_t allocations = 0;
 };
@@ -101,6 +102,27 @@ TEST_F(CudaModuleTest, AnyNumberOfTensorMapsIsEncodedAligned) {
   kernel.tensorMaps.assign(kMaps, {0, {{{false, 16}, {false, 1}, 16}}});
   EXPECT_EQ(run(kernel, 1, 0), "");
   EXPECT_EQ(encoded, kMaps);
+}
+
+TEST_F(CudaModuleTest, CountsTheTensorMapsThatAKernelDoesWithout) {
+  table.encodeTensorMap = [](TensorMap *, TensorMapType, uint32_t, void *,
+                             const uint64_t *sizes, auto...) {
+    return sizes[0] == 16 ? Status::Success : Status::InvalidValue;
+  };
+  table.launchKernel = [](Function, unsigned, unsigned, unsigned, unsigned,
+                          unsigned, unsigned, unsigned, Stream,
+                          void **parameters, void **) {
+    for (size_t index = 0; index < 6; ++index)
+      EXPECT_EQ(*static_cast<int64_t *>(parameters[3 + 2 * index]), index == 0);
+    return Status::Success;
+  };
+  KernelInfo kernel{"poke", 1, 4};
+  for (int64_t size : {16, 8, 8, 32, 32, 32})
+    kernel.tensorMaps.push_back({0, {{{false, size}, {false, 1}, 16}}});
+  EXPECT_EQ(run(kernel, 1, 0), "");
+  EXPECT_EQ(maps.encoded, 1U);
+  EXPECT_EQ(maps.unsuited, 2U);
+  EXPECT_EQ(maps.refused, 3U);
 }
 
 TEST_F(CudaModuleTest, ErrorsSayWhatFailed) {

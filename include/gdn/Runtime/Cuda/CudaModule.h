@@ -27,8 +27,9 @@ public:
   CudaModule(const CudaModule &) = delete;
   ~CudaModule();
 
-  /// Queues all launches of `call`.
-  llvm::Error launch(const Call &call, Stream stream) const;
+  /// Queues all launches of `call`, and adds to `counters` if there are any.
+  llvm::Error launch(const Call &call, Stream stream,
+                     TensorMapCounters *counters = nullptr) const;
 
 private:
   struct Kernel {
@@ -39,7 +40,7 @@ private:
   CudaModule(const Site &site, Module module) : site(site), module(module) {}
   llvm::Error addKernel(const KernelInfo &info);
   llvm::Error launch(const Kernel &kernel, int64_t programs, Call::Slots slots,
-                     Stream stream) const;
+                     Stream stream, TensorMapCounters *counters) const;
 
   Site site;
   Module module;
