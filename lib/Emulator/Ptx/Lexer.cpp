@@ -7,7 +7,7 @@
 namespace gdn::emu::ptx {
 
 static bool isNameCharacter(char c) {
-  return llvm::isAlnum(c) || c == '_' || c == '$' || c == '%';
+  return llvm::isAlnum(c) || c == '_' || c == '$';
 }
 
 void Lexer::startLine() {
@@ -78,7 +78,8 @@ Token Lexer::next() {
     return take(Token::Number, measureNumber());
   if (first == '.')
     return take(Token::Directive, measureWord());
-  if (isNameCharacter(first))
+  // A '%' only ever starts a name, so "mov.u32%r0" is two words.
+  if (isNameCharacter(first) || first == '%')
     return take(Token::Word, measureWord());
   if (first == '"')
     return take(Token::String,

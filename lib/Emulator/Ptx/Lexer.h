@@ -10,7 +10,7 @@ namespace gdn::emu::ptx {
 struct Token {
   enum Kind : uint8_t {
     End,
-    Word,      ///< A name, or an opcode with its modifiers.
+    Word,      ///< A name, with the modifiers that touch it.
     Directive, ///< A dot and a name.
     Number,
     String,

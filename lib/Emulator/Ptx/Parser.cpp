@@ -31,6 +31,7 @@ private:
   bool accept(StringRef text);
   void expect(StringRef text);
   StringRef expectWord();
+  StringRef expectWordWithModifiers();
   uint64_t expectCount();
   void skipLine();
   void skipThrough(StringRef text);
@@ -52,6 +53,7 @@ private:
   Lexer lexer;
   Token token;
   unsigned depth = 0;
+  std::list<std::string> joinedWords;
   std::optional<Error> error;
 };
 
@@ -91,6 +93,16 @@ StringRef Parser::expectWord() {
   if (token.kind != Token::Word)
     failExpected("a name");
   return take().text;
+}
+
+StringRef Parser::expectWordWithModifiers() {
+  StringRef word = expectWord();
+  if (token.kind != Token::Directive)
+    return word;
+  std::string &joined = joinedWords.emplace_back(word);
+  while (token.kind == Token::Directive)
+    joined += take().text;
+  return joined;
 }
 
 uint64_t Parser::expectCount() {
@@ -175,7 +187,7 @@ Operand Parser::parseOperand() {
   operand.negated = accept("!");
   if (operand.negated || token.kind == Token::Word) {
     operand.kind = Operand::Name;
-    operand.name = expectWord();
+    operand.name = expectWordWithModifiers();
   } else {
     operand = parseNumber();
   }
@@ -312,7 +324,7 @@ void Parser::parseStatement(Scope &scope) {
     bool negated = accept("!");
     instruction.guard = {Operand::Name, negated, expectWord()};
   }
-  instruction.opcode = expectWord();
+  instruction.opcode = expectWordWithModifiers();
   if (!instruction.guard && accept(":")) {
     Label label = {instruction.line, instruction.opcode};
     if (accept(".branchtargets"))
@@ -389,6 +401,7 @@ Expected<Module> Parser::parseModule() {
   }
   if (error)
     return std::move(*error);
+  module.joinedWords = std::move(joinedWords);
   return module;
 }
 

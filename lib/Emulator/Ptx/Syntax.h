@@ -1,7 +1,7 @@
 //===- Syntax.h - The syntax tree of a PTX module -------------------------===//
 //
 // The tree says how the text is written and nothing of what it means. All names
-// point into the text.
+// point into the text, or into `Module::joinedWords`.
 //
 //===----------------------------------------------------------------------===//
 
@@ -11,6 +11,7 @@
 #include "Faults.h"
 #include "Ptx/Type.h"
 
+#include <list>
 #include <variant>
 #include <vector>
 
@@ -87,6 +88,8 @@ struct Module {
   std::vector<Variable> variables;
   /// Definitions only.
   std::vector<Function> functions;
+  /// Such as "ld.u32", where the text has a space or a comment before the dot.
+  std::list<std::string> joinedWords;
 };
 
 Expected<Module> parse(StringRef text);

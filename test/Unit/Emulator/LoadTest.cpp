@@ -84,6 +84,19 @@ TEST_F(Load, ScopesHideRegistersAndLabels) {
   EXPECT_EQ(out[0], 11U);
 }
 
+TEST_F(Load, SpaceMayComeBeforeAModifierButNotWithinIt) {
+  ASSERT_TRUE(succeeds(run(R"(
+    mov .u32 %r0, %tid .x;  add/* here too */.u32%r0, %r0, 7;
+    bra .uni next;  trap;  next: st.shared.u32 [%mine], %r0;
+    ld .shared::cta // and here
+      .u32 %r1, [%mine];
+    st .global.u32 [%myOut], %r1;)")));
+  EXPECT_EQ(out[5], 12U);
+  for (const char *code : {"mov. u32 %r0, 1;", "mov.u32 %r0, %tid. x;",
+                           "ld.shared ::cta.u32 %r0, [smem];"})
+    EXPECT_FALSE(succeeds(run(code))) << code;
+}
+
 static const char *const callee = R"(
   .func (.param .b32 result) twice(.param .b32 x) {
     .reg .b32 %r<2>;

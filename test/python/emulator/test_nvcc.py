@@ -35,22 +35,28 @@ def compile_ptx(name, target):
         return output.read_text()
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_same_bits_as_the_host_compiler(target, tmp_path):
+@pytest.fixture(scope="module")
+def host_results(tmp_path_factory):
+    """Two vectors of operands, and what the host makes of them."""
     torch.manual_seed(0)
     edges = [0, 1, -1, 2**7, 2**15, 2**31 - 1, 2**31, 2**32 - 1, -(2**63), 0x7F800000]
     pairs = torch.tensor(list(itertools.product(edges, edges)))
     noise = torch.randint(-(2**63), 2**63 - 1, (1000, 2))
     a, b = torch.cat([pairs, noise]).T.contiguous()
-    expected, results = torch.zeros(2, len(a), 160, dtype=torch.int64)
+    expected = torch.zeros(len(a), 160, dtype=torch.int64)
 
-    library = tmp_path / "portable.so"
+    library = tmp_path_factory.mktemp("host") / "portable.so"
     flags = ["-shared", "-fPIC", "-ffp-contract=off", "-x", "c++"]
     capture("c++", *flags, INPUTS / "portable.cu", "-o", library)
     pointers = [ctypes.c_void_p(x.data_ptr()) for x in (a, b, expected)]
     ctypes.CDLL(str(library)).run(*pointers, len(a))
+    return a, b, expected
 
-    ptx = compile_ptx("portable.cu", target)
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_same_bits_as_the_host_compiler(target, host_results):
+    a, b, expected = host_results
+    ptx, results = compile_ptx("portable.cu", target), torch.zeros_like(expected)
     launch(target, ptx, "run", [a, b, results, len(a)], blocks=12, threads=100, seed=1)
     assert expected.any(0).sum() > 140
     assert (results != expected).any(0).nonzero().flatten().tolist() == []

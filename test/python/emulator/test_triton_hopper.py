@@ -118,10 +118,18 @@ def test_each_layout_of_both_operands(swizzle, a_major, b_major, flags):
     assert counters.warpgroup_products == 128 // 16
 
 
+@pytest.mark.parametrize(("dtype", "name"), [(BF16, "bf16"), (F16, "f16")], ids=["bf16", "f16"])
+@pytest.mark.parametrize("a_major", [None, "k", "m"], ids=["registers", "plain", "transposed"])
+@pytest.mark.parametrize("b_major", ["k", "n"], ids=["plain", "transposed"])
+def test_every_form_of_m64n64k16(dtype, name, a_major, b_major):
+    a, a_flag = ("%rd*", f"{int(a_major == 'm')}, ") if a_major else ("{*}", "")
+    form = f"m64n64k16.f32.{name}.{name} {{*}}, {a}, %rd*, 1, 1, {a_flag}{int(b_major == 'n')};"
+    check_runs(*compile_product(dtype, 64, 128, a_major, b_major), [form])
+
+
 @pytest.mark.parametrize(
     ("dtype", "m", "n", "swizzle", "a_major", "b_major", "form"),
     [
-        (BF16, 64, 64, 128, None, "n", "m64n64k16.f32.bf16.bf16 {*}, {*, 1, 1, 1;"),
         (F16, 64, 32, 64, None, "k", "m64n32k16.f32.f16.f16 {*}, {*, 1, 1, 0;"),
         (F16, 128, 16, 32, "m", "n", "m64n16k16.f32.f16.f16 {*}, %rd*, 1, 1, 1, 1;"),
         (BF16, 64, 8, 128, "k", "k", "m64n8k16.f32.bf16.bf16"),

@@ -3,11 +3,13 @@
 import re
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import emulator_bridge
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import CUDABackend
 from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
 from triton.compiler import ASTSource
 from triton.experimental.gluon._runtime import GluonASTSource
@@ -80,6 +82,8 @@ def _get_type(argument: torch.Tensor | Descriptor | int) -> str:
     return "i32" if isinstance(argument, int) else _POINTERS[argument.dtype]
 
 
+# Only the PTX is read, and assembling it would take longer than making it.
+@mock.patch.object(CUDABackend, "make_cubin", lambda *_: b"")
 def compile_kernel(
     function: Any,
     target: str,
