@@ -6,9 +6,18 @@
 #include <tvm/ffi/extra/c_env_api.h>
 
 #include <algorithm>
+#include <atomic>
 
 using namespace gdn;
 using namespace gdn::python;
+
+static std::atomic<uint64_t> encodedMaps, unsuitedMaps, refusedMaps;
+
+Fields python::countTensorMaps() {
+  return {{"encoded", encodedMaps.load()},
+          {"unsuited", unsuitedMaps.load()},
+          {"refused", refusedMaps.load()}};
+}
 
 [[noreturn]] static void refuse(std::string_view name,
                                 const std::string &problem) {
@@ -114,6 +123,11 @@ int64_t Call::finish(const Program &program) {
   // tvm-ffi has asked the tensors' framework for its current stream.
   if (DLDevice device = program.getDLDevice(); device.device_type == kDLCUDA)
     options.stream = TVMFFIEnvGetStream(device.device_type, device.device_id);
+  TensorMapCounters maps;
+  options.tensorMapCounters = &maps;
   program.run(inputs, results, workspace, options);
+  encodedMaps += maps.encoded;
+  unsuitedMaps += maps.unsuited;
+  refusedMaps += maps.refused;
   return 0;
 }

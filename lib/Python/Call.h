@@ -43,8 +43,9 @@ public:
   /// Otherwise it returns zero.
   int64_t finish(const Program &program);
 
-  /// The mode of an operator.
-  bool isDeterministic = true;
+  bool isDeterministic() const { return purpose != Purpose::RunNondet; }
+
+  Purpose purpose = Purpose::RunDet;
 
 private:
   struct Input {

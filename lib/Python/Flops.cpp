@@ -45,6 +45,13 @@ static ffi::Function makeCounter(const ffi::Bytes &config,
   });
 }
 
+/// The model FLOPs of a program on one token.
+static int64_t countTokenFlops(const std::string &ir) {
+  TokenRow row{.lengths = {1}};
+  return std::stoll(FlopCounter::fromIR(ir).count({row}).total.forward.digits);
+}
+
 void python::addFlops(Fields &module) {
+  module.Set("count_token_flops", expose(countTokenFlops));
   module.Set("make_flop_counter", expose(makeCounter));
 }

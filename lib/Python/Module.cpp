@@ -87,9 +87,11 @@ static Fields makeModule(ffi::Function logger) {
   getLogger() = std::move(logger);
   Fields module = {{"version", GDN_VERSION},
                    {"get_cache_info", expose(getCacheInfo)},
+                   {"count_tensor_maps", expose(countTensorMaps)},
                    {"check_device", expose(checkDevice)},
-                   {"det", makeOperators(true)},
-                   {"nondet", makeOperators(false)}};
+                   {"det", makeOperators(Purpose::RunDet)},
+                   {"nondet", makeOperators(Purpose::RunNondet)},
+                   {"write_ir", makeOperators(Purpose::WriteIr)}};
   addPrograms(module);
   addFlops(module);
   return module;

@@ -27,10 +27,15 @@ ffi::Function expose(Callable callable) {
   return translateErrors(ffi::Function::FromTyped(std::move(callable)));
 }
 
-/// Those of one mode.
-Fields makeOperators(bool deterministic);
+/// An operator runs in one of the modes, or only answers with its IR.
+enum class Purpose : uint8_t { RunDet, RunNondet, WriteIr };
+
+Fields makeOperators(Purpose purpose);
 void addPrograms(Fields &module);
 void addFlops(Fields &module);
+
+/// Of all calls so far.
+Fields countTensorMaps();
 
 } // namespace gdn::python
 

@@ -10,7 +10,9 @@
 using namespace gdn;
 using namespace gdn::python;
 
-static int64_t run(Call &call, const auto &op) {
+static ffi::Any run(Call &call, const auto &op) {
+  if (call.purpose == Purpose::WriteIr)
+    return toIR(op);
   return call.finish(getJit().compile(op, call.getCompileOptions()));
 }
 
@@ -28,7 +30,7 @@ static ChunkGatedDeltaRule takeRule(Call &call, std::string_view state) {
                            .keySize = q.shape[3],
                            .valueSize = v.shape[3],
                            .dtype = getType(q),
-                           .deterministic = call.isDeterministic};
+                           .deterministic = call.isDeterministic()};
   rule.gateType = getType(call.takeTensor("g", 3));
   rule.betaType = getType(call.takeTensor("beta", 3));
   rule.aLogType = call.takeOptionalType("A_log", 1);
@@ -51,17 +53,17 @@ static ChunkGatedDeltaRule takeForwardRule(Call &call) {
   return rule;
 }
 
-static int64_t runChunkedRule(Call &call) {
+static ffi::Any runChunkedRule(Call &call) {
   return run(call, takeForwardRule(call));
 }
 
-static int64_t runRecurrentRule(Call &call) {
+static ffi::Any runRecurrentRule(Call &call) {
   RecurrentGatedDeltaRule op{takeForwardRule(call)};
   op.rule.segment = 0; // It is for the backward.
   return run(call, op);
 }
 
-static int64_t runRuleUpdate(Call &call) {
+static ffi::Any runRuleUpdate(Call &call) {
   RecurrentGatedDeltaRule op{takeRule(call, "pool")};
   std::swap(op.poolType, op.rule.initialStateType);
   op.slotsType = call.takeOptionalType("slots", 1);
@@ -73,7 +75,7 @@ static void takeResultGradients(Call &call, ChunkGatedDeltaRule &forward) {
   forward.hasFinalState = call.takeOptionalTensor("dfinal_state", 4);
 }
 
-static int64_t runRuleBackward(Call &call) {
+static ffi::Any runRuleBackward(Call &call) {
   GatedDeltaRuleBackward op{takeForwardRule(call)};
   takeResultGradients(call, op.forward);
   for (bool *wanted :
@@ -84,25 +86,25 @@ static int64_t runRuleBackward(Call &call) {
   return run(call, op);
 }
 
-static int64_t runSummary(Call &call) {
+static ffi::Any runSummary(Call &call) {
   DeltaRuleSummary op{takeRule(call, "initial_state")};
   op.wantsTransition = call.take<bool>();
   return run(call, op);
 }
 
-static int64_t runSummaryBackward(Call &call) {
+static ffi::Any runSummaryBackward(Call &call) {
   DeltaRuleSummaryBackward op{takeRule(call, "initial_state")};
   takeResultGradients(call, op.forward);
   return run(call, op);
 }
 
-static int64_t runFold(Call &call) {
+static ffi::Any runFold(Call &call) {
   const DLTensor &summaries = call.takeTensor("summaries", 5);
   call.takeTensor("transitions", 5);
   DeltaRuleFold op{.valueHeads = summaries.shape[2],
                    .keySize = summaries.shape[3],
                    .valueSize = summaries.shape[4],
-                   .deterministic = call.isDeterministic};
+                   .deterministic = call.isDeterministic()};
   op.initialStateType = call.takeOptionalType("initial_state", 4);
   op.cuSeqlensType = call.takeOptionalType("cu_seqlens", 1);
   op.reverse = call.take<bool>();
@@ -124,7 +126,7 @@ static CausalConv1d takeConv(Call &call, std::string_view state) {
                     .width = weight.shape[1],
                     .dtype = getType(x),
                     .weightType = getType(weight),
-                    .deterministic = call.isDeterministic};
+                    .deterministic = call.isDeterministic()};
   conv.biasType = call.takeOptionalType("bias", 1);
   if (const DLTensor *tensor = call.takeOptionalTensor(state, 3)) {
     conv.initialStateType = getType(*tensor);
@@ -144,9 +146,9 @@ static CausalConv1d takeForwardConv(Call &call) {
   return conv;
 }
 
-static int64_t runConv(Call &call) { return run(call, takeForwardConv(call)); }
+static ffi::Any runConv(Call &call) { return run(call, takeForwardConv(call)); }
 
-static int64_t runConvUpdate(Call &call) {
+static ffi::Any runConvUpdate(Call &call) {
   CausalConv1dUpdate op{takeConv(call, "pool")};
   std::swap(op.poolType, op.conv.initialStateType);
   op.slotsType = call.takeOptionalType("slots", 1);
@@ -154,7 +156,7 @@ static int64_t runConvUpdate(Call &call) {
   return run(call, op);
 }
 
-static int64_t runConvBackward(Call &call) {
+static ffi::Any runConvBackward(Call &call) {
   CausalConv1dBackward op{takeForwardConv(call)};
   call.takeTensor("dy", 3);
   op.forward.finalStateType = call.takeOptionalType("dfinal_state", 3);
@@ -169,7 +171,7 @@ static int64_t runConvBackward(Call &call) {
 // All of them
 //===----------------------------------------------------------------------===//
 
-static int64_t runRoundLimbs(Call &call) {
+static ffi::Any runRoundLimbs(Call &call) {
   call.takeTensor("limbs", 2);
   std::optional<DType> dtype = fromDLPack(call.take<DLDataType>());
   if (!dtype)
@@ -177,11 +179,11 @@ static int64_t runRoundLimbs(Call &call) {
   return run(call, RoundLimbs{*dtype});
 }
 
-Fields python::makeOperators(bool deterministic) {
+Fields python::makeOperators(Purpose purpose) {
   Fields operators;
-  auto add = [&](const char *name, int64_t (*body)(Call &)) {
+  auto add = [&](const char *name, ffi::Any (*body)(Call &)) {
     operators.Set(name, exposeCall([=](Call &call) {
-                    call.isDeterministic = deterministic;
+                    call.purpose = purpose;
                     return body(call);
                   }));
   };

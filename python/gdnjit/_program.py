@@ -11,9 +11,11 @@ from torch import Tensor
 from ._checks import check_is_tensor, refuse
 from ._launch import ask, choose_device, current, launch, parse_emulator
 from ._native import TYPE_NAMES, library, to_namespace
-from ._ops.registration import NoGradient, is_watched
+from ._ops.counting import is_counting
+from ._ops.registration import NoGradient, define_tally, is_watched
 
 _DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
+_tally = define_tally("compiled_program")
 
 
 @dataclass(frozen=True)
@@ -96,15 +98,24 @@ class Program:
             results = NoGradient.apply(reason, self._run, current.emulator, *inputs)
         else:
             results = self._run(current.emulator, *inputs)
+        if is_counting():
+            cost = self.cost(*inputs)
+            flops = cost["model_flops"]  # A `tile` program has none.
+            _tally((cost["executed_flops"] or 0) if flops is None else flops)
         return results[0] if len(results) == 1 else tuple(results)
 
     def cost(self, /, *args: Any, **kwargs: Any) -> dict[str, int | None]:
         """The work of a call: model_flops, executed_flops, tensor_core_flops and least_bytes.
 
-        A count is None if it depends on values that are on a GPU, or cannot be derived.
+        It waits for integer inputs that are on a GPU. A count that cannot be derived is None.
         """
         inputs = self._bind(args, kwargs)
         program, _ = self._select(current.emulator, inputs)
+        # Without the boundaries and slots, padding would count as work.
+        inputs = [
+            value if spec.dtype.is_floating_point else value.cpu()
+            for spec, value in zip(self.inputs, inputs, strict=True)
+        ]
         return vars(to_namespace(ask(program.get_cost, "", inputs)))
 
     def _run(self, emulator: str, *inputs: Any) -> list[Tensor]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from .._launch import ask, launch, runs_gpu_code
 from .._modes import Mode
 from .._native import kernels
+from .counting import count_token_flops, count_tokens
 from .registration import (
     allocate_like,
     define_backward,
@@ -120,6 +122,22 @@ def _run_update(mode: Mode, arguments: Sequence[Any], results: list[Tensor]) -> 
     launch(kernels[mode].causal_conv1d_update, arguments[-1], arguments[:-1], results)
 
 
+def _count(name: str, arguments: Sequence[Any], *more_inputs: Any) -> Any:
+    x, weight, bias, state, cu_seqlens, seq_idx, silu, state_length = arguments[:8]
+    inputs = (x, weight, bias, state, cu_seqlens, silu, state_length, *more_inputs)
+    return count_token_flops(name, inputs) * count_tokens(x, cu_seqlens, seq_idx=seq_idx)
+
+
+def _count_backward(arguments: Sequence[Any]) -> Any:
+    dy, d_state, wanted = arguments[8:11]
+    return _count("causal_conv1d_backward", arguments, dy, d_state, *wanted[:4], False)
+
+
+def _count_update(arguments: Sequence[Any]) -> Any:
+    tokens = count_tokens(arguments[0], arguments[4], slots=arguments[6])
+    return count_token_flops("causal_conv1d_update", arguments[:-1]) * tokens
+
+
 def count_workspace_bytes(
     mode: Mode,
     inputs: Sequence[Any],
@@ -140,14 +158,18 @@ def count_workspace_bytes(
 
 backward = define_for_each_mode(
     "causal_conv1d_backward",
-    lambda _, name, run: define_backward(name, _FORWARD, run),
+    lambda _, name, run: define_backward(name, _FORWARD, run, _count_backward),
     _run_backward,
 )
 forward = define_for_each_mode(
     "causal_conv1d",
-    lambda mode, name, run: define_forward(name, _FORWARD, _allocate, run, backward[mode]),
+    lambda mode, name, run: define_forward(
+        name, _FORWARD, _allocate, run, partial(_count, "causal_conv1d"), backward[mode]
+    ),
     _run_forward,
 )
 update = define_for_each_mode(
-    "causal_conv1d_update", lambda _, name, run: define_update(name, _UPDATE, 0, run), _run_update
+    "causal_conv1d_update",
+    lambda _, name, run: define_update(name, _UPDATE, 0, run, _count_update),
+    _run_update,
 )

@@ -10,8 +10,8 @@ from torch import Tensor
 from .._launch import launch
 from .._modes import Mode
 from .._native import kernels
+from .counting import count_token_flops, count_tokens
 from .registration import (
-    Run,
     allocate_like,
     define_backward,
     define_for_each_mode,
@@ -45,27 +45,50 @@ def _run(name: str, mode: Mode, arguments: Sequence[Any], results: list[Tensor])
     launch(getattr(kernels[mode], name), arguments[-1], arguments[:-1], results)
 
 
+def _get_backward_inputs(arguments: Sequence[Any]) -> tuple[Any, ...]:
+    *inputs, wanted, _ = arguments
+    return (*inputs, *wanted[:8], False)  # No limbs.
+
+
 def _run_backward(mode: Mode, arguments: Sequence[Any], results: list[Tensor]) -> None:
-    *inputs, wanted, emulator = arguments
-    inputs += (*wanted[:8], False)  # No limbs.
-    launch(kernels[mode].gated_delta_rule_backward, emulator, inputs, results)
+    inputs = _get_backward_inputs(arguments)
+    launch(kernels[mode].gated_delta_rule_backward, arguments[-1], inputs, results)
 
 
-def _define_forward(mode: Mode, name: str, run: Run) -> Any:
-    return define_forward(name, _FORWARD, _allocate, run, backward[mode])
+def _count(name: str, inputs: Sequence[Any], slots: Any = None) -> Any:
+    return count_token_flops(name, inputs) * count_tokens(inputs[0], inputs[8], slots=slots)
+
+
+def _count_backward(arguments: Sequence[Any]) -> Any:
+    return _count("gated_delta_rule_backward", _get_backward_inputs(arguments))
+
+
+def _count_update(arguments: Sequence[Any]) -> Any:
+    return _count("gated_delta_rule_update", arguments[:-1], slots=arguments[-2])
+
+
+def _define_forward(form: str) -> dict[Mode, Any]:
+    def count(arguments: Sequence[Any]) -> Any:
+        return _count(form, arguments[:-1])
+
+    return define_for_each_mode(
+        form,
+        lambda mode, name, run: define_forward(
+            name, _FORWARD, _allocate, run, count, backward[mode]
+        ),
+        partial(_run, form),
+    )
 
 
 backward = define_for_each_mode(
     "gated_delta_rule_backward",
-    lambda _, name, run: define_backward(name, _FORWARD, run),
+    lambda _, name, run: define_backward(name, _FORWARD, run, _count_backward),
     _run_backward,
 )
-chunk, recurrent = (
-    define_for_each_mode(name, _define_forward, partial(_run, name))
-    for name in ("chunk_gated_delta_rule", "recurrent_gated_delta_rule")
-)
+chunk = _define_forward("chunk_gated_delta_rule")
+recurrent = _define_forward("recurrent_gated_delta_rule")
 update = define_for_each_mode(
     "gated_delta_rule_update",
-    lambda _, name, run: define_update(name, _UPDATE, 2, run),
+    lambda _, name, run: define_update(name, _UPDATE, 2, run, _count_update),
     partial(_run, "gated_delta_rule_update"),
 )

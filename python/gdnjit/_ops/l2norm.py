@@ -41,15 +41,22 @@ def _launch(name: str, arguments: Sequence[Any], result: Tensor, *d_output: Tens
         launch(run, emulator, (_as_heads(x), eps, *map(_as_heads, d_output)), [_as_heads(result)])
 
 
+def _count(arguments: Sequence[Any]) -> int:
+    """Only contractions count."""
+    return 0
+
+
 backward = define_backward(
     "l2norm_backward_det",
     _FORWARD,
     lambda arguments, results: _launch("l2norm_backward", arguments, results[0], arguments[3]),
+    _count,
 )
 forward = define_forward(
     "l2norm_det",
     _FORWARD,
     lambda x, eps, dtype, emulator: [x.new_empty(x.shape, dtype=dtype)],
     lambda arguments, results: _launch("l2norm", arguments, results[0]),
+    _count,
     backward,
 )

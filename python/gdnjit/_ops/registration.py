@@ -1,4 +1,4 @@
-"""Registers an operator with torch.library: its kernel, its fake and its autograd.
+"""Registers an operator with torch.library: its kernel, its fake, its autograd and its FLOPs.
 
 `custom_op` and `register_autograd` would each cost more than a whole decode call may, so the
 autograd kernel is our own. Every operator takes its tensors first and `str emulator` last.
@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .._modes import MODES, Mode, check_allowed
+from . import counting
+from .counting import Count
 
 #: Makes an operator's results from its arguments. It serves real and fake tensors alike.
 Allocate = Callable[..., list[Tensor]]
@@ -48,7 +50,12 @@ def is_watched(arguments: Sequence[Any]) -> bool:
 
 class _Operator:
     def __init__(
-        self, name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]
+        self,
+        name: str,
+        schema: str,
+        kernel: Callable[..., Any],
+        fake: Callable[..., Any],
+        count: Count,
     ) -> None:
         def checked_fake(*arguments: Any) -> Any:
             # One meta tensor among real ones leads here too.
@@ -62,6 +69,7 @@ class _Operator:
         self.name = name
         self.kernel = kernel
         self.overload = getattr(torch.ops.gdnjit, name).default
+        counting.register(self.overload, count)
 
     def set_autograd(self, record: Callable[..., Any]) -> None:
         """`record(compute, *arguments)` stands in for `compute(*arguments)` to get a graph."""
@@ -81,13 +89,15 @@ class _Operator:
             return self.overload.redispatch(keys & _BELOW_AUTOGRAD, *arguments)
 
 
-def _define_pure(name: str, parameters: str, allocate: Allocate, run: Run) -> _Operator:
+def _define_pure(
+    name: str, parameters: str, allocate: Allocate, run: Run, count: Count
+) -> _Operator:
     def kernel(*arguments: Any) -> list[Tensor]:
         results = allocate(*arguments)
         run(arguments, results)
         return results
 
-    return _Operator(name, f"({parameters}, str emulator) -> Tensor[]", kernel, allocate)
+    return _Operator(name, f"({parameters}, str emulator) -> Tensor[]", kernel, allocate, count)
 
 
 class NoGradient(torch.autograd.Function):
@@ -144,7 +154,7 @@ def _allocate_gradients(*arguments: Any) -> list[Tensor]:
     return [allocate_like(t) for t, needed in zip(arguments, wanted, strict=False) if needed]
 
 
-def define_backward(name: str, parameters: str, run: Run) -> Any:
+def define_backward(name: str, parameters: str, run: Run, count: Count) -> Any:
     """It takes a forward's `parameters`, and gives the gradients of the tensors that are wanted."""
 
     def run_on_rows(arguments: Sequence[Any], results: list[Tensor]) -> None:
@@ -153,20 +163,22 @@ def define_backward(name: str, parameters: str, run: Run) -> Any:
         run((*inputs, with_dense_rows(d_output), d_state, wanted, emulator), results)
 
     parameters += ", Tensor d_output, Tensor? d_final_state, bool[] wanted"
-    operator = _define_pure(name, parameters, _allocate_gradients, run_on_rows)
+    operator = _define_pure(name, parameters, _allocate_gradients, run_on_rows, count)
     _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
     return operator.overload
 
 
-def define_forward(name: str, parameters: str, allocate: Allocate, run: Run, backward: Any) -> Any:
+def define_forward(
+    name: str, parameters: str, allocate: Allocate, run: Run, count: Count, backward: Any
+) -> Any:
     """It gives a list: the output, and then the final state if there is one."""
-    operator = _define_pure(name, parameters, allocate, run)
+    operator = _define_pure(name, parameters, allocate, run, count)
     tensors = parameters.count("Tensor")
     operator.set_autograd(lambda *call: list(Gdnjit.apply(backward, tensors, *call)))
     return operator.overload
 
 
-def define_update(name: str, parameters: str, like: int, run: Run) -> Any:
+def define_update(name: str, parameters: str, like: int, run: Run, count: Count) -> Any:
     """It changes the tensor marked `(a!)`, and gives one that is like the argument `like`."""
     pool = next(i for i, text in enumerate(parameters.split(", ")) if "(a!)" in text)
 
@@ -189,9 +201,18 @@ def define_update(name: str, parameters: str, like: int, run: Run) -> Any:
         )
         return NoGradient.apply(reason, compute, *arguments)
 
-    operator = _Operator(name, f"({parameters}, str emulator) -> Tensor", kernel, fake)
+    operator = _Operator(name, f"({parameters}, str emulator) -> Tensor", kernel, fake, count)
     operator.set_autograd(record)
     return operator.overload
+
+
+def define_tally(name: str) -> Any:
+    """It does nothing, and costs the FLOPs that it is given."""
+    _library.define(f"{name}(int flops) -> ()")
+    _library.impl(name, lambda flops: None, "CompositeExplicitAutograd")
+    operator = getattr(torch.ops.gdnjit, name).default
+    counting.register(operator, lambda arguments: arguments[0])
+    return operator
 
 
 def define_for_each_mode(
