@@ -54,6 +54,7 @@ public:
   bool getFlagOr(llvm::StringRef key, bool fallback) const;
   llvm::StringRef getText(llvm::StringRef key) const;
   Config getSection(llvm::StringRef key) const;
+  int64_t countFields() const { return int64_t(object.size()); }
 
   // A list that is absent or null is empty.
   std::vector<int64_t> getIntegers(llvm::StringRef key) const;

@@ -132,7 +132,10 @@ static void emitModel(ModuleOp module, const Model &model, int64_t mtpLayers) {
   BlockCaller blocks(f, scope);
   for (const Layer &layer : model.language.layers)
     x = blocks.apply(layer, x);
-  Value head = f.getWeight("language.logits", {model.vocabulary, hidden});
+  if (model.labels == 0)
+    return f.finish(x);
+  Value head = f.getWeight("language.logits",
+                           {model.labels.value_or(model.vocabulary), hidden});
   SmallVector<Value> logits{f.linear(x, head, "logits")};
 
   // Each predicts one token further, from the last state and the embeddings.
@@ -155,17 +158,42 @@ static void emitModel(ModuleOp module, const Model &model, int64_t mtpLayers) {
 /// Says where the count differs from what the config's author may expect.
 static void addNotes(const Config &config, const Model &model,
                      int64_t mtpLayers) {
-  if (model.statedMtpLayers > 0 && mtpLayers == 0)
+  if (model.statedMtpLayers > 0 && mtpLayers == 0 && !model.labels)
     config.addNote(formatv(
         "the config has {0} MTP layer{1}, which the count leaves out; if "
         "training runs {2}, ask for {2} with --mtp {0}",
         model.statedMtpLayers, model.statedMtpLayers == 1 ? "" : "s",
         model.statedMtpLayers == 1 ? "it" : "them"));
-  for (StringRef name : config.getTexts("architectures"))
-    if (!name.ends_with("ForCausalLM") &&
-        !name.ends_with("ForConditionalGeneration"))
-      config.addNote(name + " is counted as a language model, with logits for "
-                            "every token");
+}
+
+/// `Model::labels`, by the name of the model's class in transformers.
+static std::optional<int64_t> readLabels(const Config &config) {
+  std::vector<StringRef> names = config.getTexts("architectures");
+  StringRef name = names.empty() ? "ForCausalLM" : names.front();
+  if (name.ends_with("ForCausalLM") ||
+      name.ends_with("ForConditionalGeneration"))
+    return std::nullopt;
+  if (name.ends_with("ForQuestionAnswering"))
+    return 2;
+  if (name.ends_with("ForSequenceClassification") ||
+      name.ends_with("ForTokenClassification"))
+    return config.has("id2label") && !config.has("num_labels")
+               ? config.getSection("id2label").countFields()
+               : config.getSizeOr("num_labels", 2);
+  // The class without a head is named after its type, as "Qwen3VLModel" is.
+  auto simplify = [](StringRef text) {
+    std::string lower = text.lower();
+    std::erase(lower, '_');
+    return StringRef(lower).split("text").first.str();
+  };
+  if (StringRef base = name;
+      !base.consume_back("Model") ||
+      simplify(base) != simplify(config.getText("model_type")))
+    config.refuse("architectures",
+                  "names " + name +
+                      ", whose head is not known; without this field it is "
+                      "counted as a language model");
+  return 0;
 }
 
 llvm::Expected<ImportedModel> importer::importConfig(StringRef json,
@@ -180,9 +208,13 @@ llvm::Expected<ImportedModel> importer::importConfig(StringRef json,
   Findings findings;
   Config config(*root->getAsObject(), findings);
   Model model = readModel(config);
+  model.labels = readLabels(config);
   addNotes(config, model, mtpLayers);
   if (!findings.fault.empty())
     return llvm::createStringError(findings.fault);
+  if (mtpLayers > 0 && model.labels)
+    return llvm::createStringError(
+        "an MTP layer predicts tokens, and this model has no head for that");
   if (mtpLayers > 0 && !getMtpLayer(model.language))
     return llvm::createStringError(
         "an MTP layer repeats an attention layer, and this model has none");

@@ -96,6 +96,9 @@ struct Tower {
 struct Model {
   Stack language;
   int64_t vocabulary = 0;
+  /// The outputs of a head that takes the place of the language model's. Zero
+  /// means that there is no head at all.
+  std::optional<int64_t> labels;
   std::optional<Tower> tower;
   /// The multi-token prediction layers that the config speaks of.
   int64_t statedMtpLayers = 0;

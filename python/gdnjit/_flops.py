@@ -19,6 +19,7 @@ def flops(
     seq_lens: Any,
     images: Any = (),
     *,
+    packed: bool | None = None,
     bidirectional: bool = False,
     mtp: int = 0,
     freeze: str | Iterable[str] = (),
@@ -36,17 +37,30 @@ def flops(
 
     Args:
         config: A Hugging Face config: its file, its folder, a dict, or transformers' object.
-        seq_lens: The lengths of the documents in one row, image tokens included; or a list of
-            such rows.
-        images: That row's images after resizing, as (height, width) or "HxW"; or a list of those
-            for each row.
+        seq_lens: A list of rows, each with the lengths of the documents that are packed into it,
+            image tokens included; or a flat list of lengths.
+        images: For each row, a list of its images after resizing, as (height, width) or "HxW".
+            With one packed row as a flat list, just that row's list.
+        packed: Whether a flat list is one packed row. If False, each length is a row, as in a
+            padded batch's `attention_mask.sum(1)`. The totals are the same either way, but `batch`
+            counts rows, so with it several lengths need this keyword.
         step_time: In seconds. It adds "tflops_per_gpu", and with `gpu` or `peak_tflops` "mfu".
     """
     rows = _to_list("seq_lens", seq_lens)
     pictures = _to_list("images", () if images is None else images)
     if not any(isinstance(row, Iterable) and getattr(row, "ndim", 1) for row in rows):
-        rows, pictures = [rows], [pictures]
-    elif not pictures:
+        if packed is None and len(rows) > 1 and batch not in (None, 1):
+            raise ValueError(
+                f"'batch' counts rows, and these {len(rows)} lengths could be one row or as many. "
+                "Give packed=True if they share a row, or packed=False for a padded batch"
+            )
+        if packed is None or packed:
+            rows, pictures, packed = [rows], [pictures], True
+        else:
+            rows = [[length] for length in rows]
+    lengths = [[_to_integer("seq_lens", n) for n in _to_list("seq_lens", row)] for row in rows]
+    _check_rows(lengths, packed)
+    if not pictures:
         pictures = [[]] * len(rows)
     elif len(pictures) != len(rows):
         raise ValueError(f"'images' needs a list for each of the {len(rows)} rows of 'seq_lens'")
@@ -60,7 +74,7 @@ def flops(
         *_read(config), bool(bidirectional), _to_integer("mtp", mtp), frozen, convention
     )
     report = count(
-        [[_to_integer("seq_lens", n) for n in _to_list("seq_lens", row)] for row in rows],
+        lengths,
         [[n for image in _to_list("images", row) for n in _get_sides(image)] for row in pictures],
         _to_integer("batch", batch or 0),
         float(step_time or 0),
@@ -69,6 +83,18 @@ def flops(
         float(peak_tflops or 0),
     )
     return json.loads(report)
+
+
+def _check_rows(rows: list[list[int]], packed: bool | None) -> None:
+    if packed or all(len(row) < 2 for row in rows):
+        return
+    if packed is not None:
+        raise ValueError("'packed' is False, but a row of 'seq_lens' has several lengths")
+    if all(length in (0, 1) for row in rows for length in row):
+        raise ValueError(
+            "'seq_lens' holds only zeros and ones, as a mask does. Give mask.sum(1) and "
+            "packed=False, or packed=True if these are lengths"
+        )
 
 
 @functools.lru_cache(maxsize=16)

@@ -10,10 +10,14 @@ llvm::Error fuzz(llvm::StringRef bytes) {
   llvm::Expected<std::string> text = decodeText(bytes, kLengthsText);
   if (!text)
     return text.takeError();
-  llvm::Expected<cli::RowsFile> file = cli::RowsFile::parse(*text);
-  if (!file)
-    return file.takeError();
-  for (const TokenRow &row : file->rows) {
+  llvm::Expected<std::vector<TokenRow>> rows = cli::parseRows(*text, {});
+  if (!rows) {
+    llvm::consumeError(rows.takeError());
+    rows = cli::parseRows(*text, {"n"});
+  }
+  if (!rows)
+    return rows.takeError();
+  for (const TokenRow &row : *rows) {
     require(!row.lengths.empty() && std::ranges::min(row.lengths) >= 0,
             "each row has lengths, and none is negative");
     for (ImageSize image : row.images)

@@ -177,11 +177,14 @@ def test_an_image_is_fitted_with_a_note(gdn, config, given, counted):
     assert "{}x{} is counted as {}x{}".format(*given, *counted) in note
 
 
-def test_defaults_and_other_heads_are_noted(gdn):
-    config = text_model("qwen3", without=["head_dim"], architectures=["Qwen3Model"])
-    notes = gdn("flops", write_config(gdn, config), "--seq-lens", 5).stderr
-    assert "head_dim = 128" in notes
-    assert "Qwen3Model is counted as a language model" in notes
+def test_defaults_are_noted(gdn):
+    config = text_model("qwen3", without=["head_dim"])
+    assert "head_dim = 128" in gdn("flops", write_config(gdn, config), "--seq-lens", 5).stderr
+
+
+def test_mtp_needs_a_head_that_predicts_tokens(gdn):
+    config = write_config(gdn, LLAMA | {"architectures": ["LlamaModel"]})
+    refuses(gdn, config, "--seq-lens", 5, "--mtp", 1, naming="no head for that")
 
 
 # IR
@@ -249,55 +252,57 @@ def test_a_file_is_the_sum_of_its_rows(gdn):
     assert step["training_total"] == 4 * report["training_total"]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "lengths\n40,7\n1280\n9,0,3",
-        "\n  40 ,  7 \n\n\t1280\n 9 0 3\n \n",
-        "\ufeff40,7\r\n1280\r\n9,0,3\r\n",
-        "40,7\r1280\r9,0,3\r",
-        "seq lens\r\n40,7\r\n1280\r\n9,0,3\r\n".encode("utf-16"),
-        "Epoch 1\n\ndoc1;doc2;doc3\n40;7;\n1280;;\n;;\n9;0;3\n",
-        "# packed\n[40, 7]\n[1280]\n\t# last\n[9, 0, 3]\n",
-        "4.000000e+01 7.000000e+00\n1.280000e+03\n9.000000 0.000000 3.000000\n",
-        "40.0\t7.0\n1280.0\n9.0\t0.0\t3.0\n",
-        ',seq_lens\n0,"[40, 7]"\n1,1280\n2,"9,0,3"\n',
-        ",0\n0,40 7\n1,1280\n2,9 0 3\n",
-        'name,score,num_tokens\na.txt,0.5,40 7\n"b, c",3,1280\nd,,9 0 3\n',
-        "[[40, 7],\n [1280],\n [9, 0, 3]]\n",
-        'length,boxes\n40 7,"[[1], [2]]"\n1280,\n9 0 3,\n',
-        "id  length\n11  [40, 7]\n12  1280\n13  [9, 0, 3]\n",
-    ],
-)
-def test_a_file_reads_as_people_save_it(gdn, text):
-    report = count_file(gdn, text)
-    assert report["forward"] == count(gdn, QWEN35, [40, 7, 1280, 9, 3])["forward"]
-    assert (report["rows"], report["documents"]) == (3, 6)
-
-
-def test_what_is_passed_over_in_a_file_is_noted(gdn):
-    report = count_file(gdn, "Epoch 1\nid,length,images\n7,40,16x16\n")
-    assert (report["tokens"], report["images"]) == (40, 1)
-    assert report["notes"][-2:] == [
-        "the 2 lines up to 'id,length,images' are taken as headers",
-        "these columns are not read as lengths: 'id'",
-    ]
+def name_columns(columns):
+    return ["--seq-lens-column", columns] if columns else []
 
 
 @pytest.mark.parametrize(
-    ("text", "notes"),
+    ("text", "columns"),
     [
-        ("length\n6\n", []),
-        ("length,images\n6,8x8\n", []),
-        ("nan\n6\n", ["the line 'nan' is taken as a header"]),
-        ("tensor([5, 7])\n6\n", ["the line 'tensor([5, 7])' is taken as a header"]),
-        ("len,max_len\n2,4\n", ["each of these columns is read as a document: 'len', 'max_len'"]),
+        ("lengths\n40,7\n1280\n9,0,3", ""),
+        ("\n  40 ,  7 \n\n\t1280\n 9 0 3\n \n", ""),
+        ("\ufeff40,7\r\n1280\r\n9,0,3\r\n", ""),
+        ('"40","7"\n"1280"\n"9","0","3"\n', ""),
+        ("40,7\r1280\r9,0,3\r", ""),
+        ("seq lens\r\n40,7\r\n1280\r\n9,0,3\r\n".encode("utf-16"), ""),
+        ("Epoch 1\n\nLength;;\n40;7;\n1280;;\n;;\n9;0;3\n", ""),
+        ("# packed\n[40, 7]\n[1280]\n\t# last\n[9, 0, 3]\n", ""),
+        ("4.000000e+01 7.000000e+00\n1.280000e+03\n9.000000 0.000000 3.000000\n", ""),
+        ("40.0\t7.0\n1280.0\n9.0\t0.0\t3.0\n", ""),
+        (',seq_lens\n0,"[40, 7]"\n1,1280\n2,"9,0,3"\n', ""),
+        ("sample_id\tnum_tokens\n11\t[40, 7]\n12\t1280\n13\t[9, 0, 3]\n", ""),
+        ("[[40, 7],\n [1280],\n [9, 0, 3]]\n", ""),
+        ("Doc1;Doc2;Doc3\n40;7;\n1280;;\n9;0;3\n", "doc1,doc2,doc3"),
+        (",0\n0,40 7\n1,1280\n2,9 0 3\n", "0"),
+        ('name,score,total_tokens\na.txt,0.5,40 7\n"b, c",3,1280\nd,,9 0 3\n', "total_tokens"),
+        ('length,images,boxes\n40 7,2,"[[1], [2]]"\n1280,0,\n9 0 3,1,\n', "length"),
     ],
 )
-def test_a_doubtful_header_is_noted(gdn, text, notes):
+def test_a_file_reads_as_people_save_it(gdn, text, columns):
+    report = count_file(gdn, text, *name_columns(columns))
+    assert [report[key] for key in ("rows", "documents", "images")] == [3, 6, 0]
+    lengths = [length for row in ROWS for length in row]
+    assert report["tokens"] == sum(lengths)
+    assert report["forward"]["attention_core"] == PAIR * sum(s * (s + 1) // 2 for s in lengths)
+
+
+@pytest.mark.parametrize(
+    ("text", "counts"),
+    [
+        ("Epoch 1\nid,length,images\n7,40,16x16\n", [1, 40, 1]),
+        ('length,images\n900,"8x104,104x8"\n', [1, 900, 2]),
+        # Brackets, a space after the comma, or another line show that these are several.
+        ("length\n[1,280]\n1, 280\n", [4, 562, 0]),
+        ("1,280\n1500,548\n", [4, 2329, 0]),
+        ("300 212\n40 7\n", [4, 559, 0]),
+        ("900,104x104\n", [1, 900, 1]),
+        (",".join(["1000"] * 60_000), [60_000, 60_000_000, 0]),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_documents_tokens_and_images_of_a_file(gdn, text, counts):
     report = count_file(gdn, text)
-    assert report["tokens"] == 6
-    assert report["notes"] == count(gdn, QWEN35, [6])["notes"] + notes
+    assert [report[key] for key in ("documents", "tokens", "images")] == counts
 
 
 def test_equal_rows_all_count(gdn):
@@ -311,7 +316,7 @@ def test_equal_rows_all_count(gdn):
     ("text", "naming"),
     [
         ("length\n\n-5\n", "rows.txt: line 3: the length -5 is negative"),
-        ("\u22125\n6\n", "line 1: '\u22125'"),
+        ("\u22125\n6\n", "'\u22125' is neither a row nor a header"),
         ("5\r\n12a\r\n", "line 2: '12a' is not a whole number"),
         ("5\nnan\n", "line 2: 'nan'"),
         ("length\nn/a\n5\n", "line 2: 'n/a'"),
@@ -320,10 +325,20 @@ def test_equal_rows_all_count(gdn):
         ("4.000\n", "line 1: '4.000'"),
         ("1.5\n", "line 1: '1.5'"),
         ("4,096\n", "'096' is not a whole number"),
-        ('"1,280"\n', "could be one length or several"),
+        ('40,7\n"1,280"\n', "line 2: '1,280' could be one length or several"),
+        ("length\n40,7\n1,280\n", "line 3: '1,280' could be one length or several"),
+        ("512\n1,280\n", "line 2: '1,280' could be one length or several"),
+        ("1,280, 2,560\n", "'1,280, 2,560' could be one"),
+        ("40,7\n1 280\n", "'1 280' could be one"),
+        ("id;length\n1;1,280\n", "'1,280' could be one"),
+        ("id,length\n1,1,280\n", "line 2: '1,1,280' has more cells than the header"),
+        ('name,length\n"a\nb",5\n', "line 2: a quote is not closed"),
+        ("length,images\n40,2\n", "line 2: '2' gives no images as HxW"),
         ("5,0x8\n", "'0x8' is not an image"),
-        (json.dumps(ROWS), "line 1: in a list of rows, each must be one line"),
-        (json.dumps(ROWS, indent=2), "line 2: in a list of rows, each must be one line"),
+        (json.dumps(ROWS), "line 1: a list must be one whole row, on one line"),
+        (json.dumps(ROWS, indent=2), "line 1: a list must be one whole row"),
+        ("[40 7\n 9 3]\n", "line 1: a list must be one whole row"),
+        ("5 [40, 7]\n", "line 1: a list must be one whole row"),
         ("8x8\n", "line 1: it holds no length"),
         ("length\n\n", "no row"),
         ("50,8x8\n3,16x16\n", "row 2"),
@@ -332,6 +347,39 @@ def test_equal_rows_all_count(gdn):
 def test_a_bad_file_is_refused(gdn, text, naming):
     (gdn.folder / "rows.txt").write_bytes(text.encode())
     refuses(gdn, write_config(gdn, QWEN35), "--seq-lens-file", "rows.txt", naming=naming)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "length,count\n40,2\n",
+        "doc,length\n1,40\n",
+        "doc1;doc2\n40;7\n",
+        "length,total_tokens\n40,40\n",
+        "length,tokens\n160,40\n",
+        "length,,images\n40,7,8x8\n",
+        "images\n2\n",
+        "cu_seqlens\n0\n40\n",
+        "id  length\n1  40\n",
+        "nan\n6\n",
+        "tensor([5, 7])\n6\n",
+        # As pandas writes a series or a table without names, or without a header.
+        ",0\n0,40\n1,7\n",
+        "0,1\n40,7\n",
+        "0,40\n1,7\n",
+    ],
+)
+def test_a_header_that_leaves_a_doubt_is_refused(gdn, text):
+    (gdn.folder / "rows.txt").write_text(text)
+    naming = [f"'{text.splitlines()[0]}' is neither a row nor a header", "--seq-lens-column"]
+    refuses(gdn, write_config(gdn, QWEN35), "--seq-lens-file", "rows.txt", naming=naming)
+
+
+@pytest.mark.parametrize("text", ["40\n", "length\n40\n", "size,size\n40,7\n"])
+def test_a_named_column_must_be_there_once(gdn, text):
+    (gdn.folder / "rows.txt").write_text(text)
+    options = ["--seq-lens-file", "rows.txt", *name_columns("size")]
+    refuses(gdn, write_config(gdn, QWEN35), *options, naming="each of these columns once: size")
 
 
 # Configs
@@ -368,6 +416,7 @@ MISSING = object()
         ("model_type", MISSING, "is missing"),
         ("model_type", "bert", "gemma3, gemma3_text, gpt_oss, llama, llama4"),
         ("model_type", 3, "must be a string, got 3"),
+        ("architectures", ["Qwen3_5RewardModel"], "whose head is not known"),
         ("text_config", MISSING, "is missing"),
         ("text_config", [], "must be an object, got a list"),
         ("text_config.hidden_size", MISSING, "is missing"),
@@ -444,6 +493,7 @@ def test_images_need_a_tower_that_could_run(gdn, config, naming):
         ("--seq-lens ,", "no length"),
         ("--seq-lens 5,8x8", "expected N,N,..."),
         ("--seq-lens 5 --seq-lens-file rows.txt", "cannot be combined"),
+        ("--seq-lens 5 --seq-lens-column n", "needs --seq-lens-file"),
         ("--seq-lens-file rows.txt", "cannot read rows.txt"),
         ("--seq-lens 5 --images 64", "expected HxW"),
         ("--seq-lens 5 --images 8x-8", "'8x-8' is not an image"),

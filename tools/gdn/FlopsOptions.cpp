@@ -29,10 +29,12 @@ static void declareOptions(CommandLine &line, FlopsRequest &request) {
     return parsed(
         name, [=, &place](Text text) { place = parsePositive(option, text); });
   };
-  auto setFrozen = [&](const Words &lists) {
-    for (const std::string &list : lists)
-      for (const std::string &name : splitList(list))
-        request.options.frozen.push_back(name);
+  auto names = [](const char *form, Words &place) {
+    return parsed<Words>(form, [&place](const Words &lists) {
+      for (const std::string &list : lists)
+        for (const std::string &name : splitList(list))
+          place.push_back(name);
+    });
   };
 
   auto add = line.addOptions();
@@ -40,13 +42,15 @@ static void declareOptions(CommandLine &line, FlopsRequest &request) {
       "the documents packed into one row, in tokens, the images' included");
   add("seq-lens-file", stored("FILE", request.lengthsPath),
       "many rows, one a line, each with its lengths and any HxW images");
+  add("seq-lens-column", names("NAME,...", request.columns),
+      "the columns of that file to read, if its header leaves a doubt");
   add("images", stored("HxW,...", request.images),
       "the images of each row, in pixels after resizing");
   add("bidirectional", po::bool_switch(&request.options.bidirectional),
       "let all attention see its whole document");
   add("mtp", whole("--mtp", request.options.mtpLayers, 0),
       "multi-token prediction layers to count (default: 0)");
-  add("freeze", parsed<Words>("PART,...", setFrozen),
+  add("freeze", names("PART,...", request.options.frozen),
       "what is not trained: vision, merger, language, mtp, or a longer prefix "
       "of the weights' names in the IR");
   add("convention", stored("NAME", request.options.convention),
@@ -80,6 +84,8 @@ bool cli::flopsCommand(const Words &arguments) {
   if (request.lengths.empty() && request.lengthsPath.empty() && !request.emitIR)
     throw po::error("no lengths: give --seq-lens N,N,... or --seq-lens-file "
                     "FILE");
+  if (!request.columns.empty() && request.lengthsPath.empty())
+    throw po::error("--seq-lens-column needs --seq-lens-file");
   if (request.modelPath == "-" && request.lengthsPath == "-")
     throw po::error("stdin can give the model or the lengths, but not both");
   countFlops(request);

@@ -54,6 +54,8 @@ struct FlopsRequest {
   std::string lengths, images;
   /// A file of rows, in place of `lengths`.
   std::string lengthsPath;
+  /// Those of its columns that are read. If empty, its header must tell.
+  std::vector<std::string> columns;
   TrainingStep step;
   bool emitIR = false;
   bool json = false;

@@ -42,23 +42,23 @@ static std::vector<Item> parseOption(StringRef option, StringRef form,
   return row.*items;
 }
 
-static RowsFile readRows(const FlopsRequest &request) {
-  RowsFile file;
+static std::vector<TokenRow> readRows(const FlopsRequest &request) {
+  std::vector<TokenRow> rows;
   if (request.lengthsPath.empty()) {
-    file.rows = {{parseOption("--seq-lens", "N,N,...", request.lengths,
-                              &TokenRow::lengths)}};
-    if (file.rows[0].lengths.empty())
+    rows = {{parseOption("--seq-lens", "N,N,...", request.lengths,
+                         &TokenRow::lengths)}};
+    if (rows[0].lengths.empty())
       blame("--seq-lens", llvm::createStringError("it holds no length"));
   } else {
-    file = valueOrBlame(
-        request.lengthsPath,
-        RowsFile::parse(readText(request.lengthsPath, kLengthsText)));
+    rows = valueOrBlame(request.lengthsPath,
+                        parseRows(readText(request.lengthsPath, kLengthsText),
+                                  request.columns));
   }
   std::vector<ImageSize> images =
       parseOption("--images", "HxW,HxW,...", request.images, &TokenRow::images);
-  for (TokenRow &row : file.rows)
+  for (TokenRow &row : rows)
     llvm::append_range(row.images, images);
-  return file;
+  return rows;
 }
 
 void cli::countFlops(const FlopsRequest &request) {
@@ -67,9 +67,7 @@ void cli::countFlops(const FlopsRequest &request) {
     llvm::outs() << counter.getIR();
     return;
   }
-  RowsFile file = readRows(request);
-  FlopReport report = counter.count(file.rows, request.step);
-  llvm::append_range(report.notes, file.notes);
+  FlopReport report = counter.count(readRows(request), request.step);
 
   llvm::outs() << (request.json ? report.toJson() : report.toTable());
   llvm::outs().flush();

@@ -5,23 +5,20 @@
 
 #include "gdn/Flops.h"
 
+#include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Error.h"
 
 namespace gdn::cli {
 
 /// Adds the items of `text` to `row`: lengths, and images as HxW. Commas,
-/// semicolons, spaces and the brackets of a list all separate them.
+/// semicolons and spaces all separate them, and brackets may enclose them.
 llvm::Error parseItems(llvm::StringRef text, TokenRow &row);
 
-struct RowsFile {
-  /// One row a line; docs/flops.md has the format.
-  static llvm::Expected<RowsFile> parse(llvm::StringRef text);
-
-  std::vector<TokenRow> rows;
-  /// Which lines and columns were passed over.
-  std::vector<std::string> notes;
-};
+/// One row a line; docs/flops.md has the format. `columns` names those to read,
+/// or is empty to leave that to the header.
+llvm::Expected<std::vector<TokenRow>>
+parseRows(llvm::StringRef text, llvm::ArrayRef<std::string> columns);
 
 } // namespace gdn::cli
 

@@ -51,7 +51,8 @@ def ir_texts():
 
 
 def lengths():
-    yield b"# a\n40,7\r\n[1280]; 5.0e+00 16x24\n"
+    yield b"# a\n40,7\r\n[1280]\n1,280; 5.0e+00 16x24\n"
+    yield b"n\tcount\n5\t2\n"
     yield 'Epoch 1\nid,length,images\n"a, b","40 7",8x8\n'.encode("utf-16")
 
 

@@ -163,7 +163,7 @@ class TestFlops:
         assert want["forward"]["attention_core"] == 2 * 4 * 64 * (30**2 + 7**2)
         options = {"batch": 4, "step_time": 0.5, "gpus": 2, "gpu": "H100", "bidirectional": True}
         for config in (path, str(tmp_path), self.CONFIG, AutoConfig.from_pretrained(tmp_path)):
-            assert gdnjit.flops(config, [30, 7], **options) == want
+            assert gdnjit.flops(config, [[30, 7]], **options) == want
 
     def test_rows_and_images(self):
         from transformers import Qwen3_5Config
