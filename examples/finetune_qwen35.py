@@ -161,7 +161,8 @@ class Learner:
         self.model, self.device, self.dtype = model, options.device, options.dtype
         model.to(self.device).train()
         if options.checkpointing:
-            model.gradient_checkpointing_enable()
+            # Newer releases of transformers have renamed it.
+            getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)()
         self.optimizer = torch.optim.AdamW(model.parameters(), options.learning_rate, (0.9, 0.95))
         self.schedule = transformers.get_cosine_schedule_with_warmup(
             self.optimizer, options.steps // 20, options.steps

@@ -5,6 +5,8 @@ goes wherever the module goes: into copies, pickles, replicas and compiled graph
 """
 
 import functools
+import sys
+from collections.abc import Callable
 from types import MethodType
 from typing import Any, TypeVar
 
@@ -13,8 +15,12 @@ from torch import nn
 Model = TypeVar("Model", bound=nn.Module)
 
 _OLDEST_TRANSFORMERS = (5, 17)
-_LAYERS = ("Qwen3_5GatedDeltaNet", "Qwen3_5MoeGatedDeltaNet", "Qwen3NextGatedDeltaNet")
-_DECODERS = ("Qwen3_5TextModel", "Qwen3_5MoeTextModel", "Qwen3NextModel")
+#: Each family's linear-attention layer, and the stack of layers that holds it.
+_FAMILIES = {
+    "Qwen3_5GatedDeltaNet": "Qwen3_5TextModel",
+    "Qwen3_5MoeGatedDeltaNet": "Qwen3_5MoeTextModel",
+    "Qwen3NextGatedDeltaNet": "Qwen3NextModel",
+}
 
 
 def patch_transformers(model: Model) -> Model:
@@ -22,25 +28,33 @@ def patch_transformers(model: Model) -> Model:
 
     `model` is changed in place and returned. It may be any module that holds such a model. Its
     parameters, its checkpoints and all other models stay as they are. A second call does nothing.
+
+    The patch is first tried on a miniature model. If that differs from stock under the installed
+    transformers, it raises `RuntimeError`.
     """
     _check_is_module(model)
-    found = [(m, known) for m in model.modules() if (known := _find_known_class(m))]
-    if not any(known.__name__ in _LAYERS for _, known in found):
+    if not any(_is_layer(module) for module in model.modules()):
         raise ValueError(
             f"'model' is a {type(model).__name__} with no linear-attention layer of Qwen3.5 or "
             "Qwen3-Next, so there is nothing to patch"
         )
     _check_version()
+    _check_is_whole(model)
+    return _patch(model, _get_tried_class)
+
+
+def _patch(model: Model, get_class: Callable[[Any], type]) -> Model:
     changes = []
-    for module, known in found:
-        if isinstance(module, _Patched):
+    for module in model.modules():
+        known = _find_known_class(type(module))
+        if known is None or isinstance(module, _Patched):
             continue
         if type(module).forward is not known.forward:
             raise ValueError(
                 f"'model' has a {type(module).__name__} that overrides the forward of "
                 f"{known.__name__}, and the patch would drop that"
             )
-        changes.append((module, _make_patched_class(module.__class__)))
+        changes.append((module, get_class(type(module))))
     _change_classes(changes)
     return model
 
@@ -68,31 +82,65 @@ class _Patched:
 
 
 def _allocate_patched(stock: type) -> Any:
-    return object.__new__(_make_patched_class(stock))
+    return object.__new__(_get_tried_class(stock))
+
+
+def _get_tried_class(stock: type) -> type:
+    scope = vars(sys.modules[_find_known_class(stock).__module__])
+    # Other libraries replace classes, forwards and functions of transformers at any time.
+    code = tuple(getattr(value, "forward", value) for value in scope.values() if callable(value))
+    _try_family(next(scope[name] for name in _FAMILIES.values() if name in scope), code)
+    return _make_patched_class(stock, code)
 
 
 @functools.cache
-def _make_patched_class(stock: Any) -> type:
+def _try_family(decoder: type, code: tuple[Any, ...]) -> None:
+    from .trial import try_patch
+
+    try_patch(decoder, lambda model: _patch(model, _make_patched_class.__wrapped__))
+
+
+@functools.cache
+def _make_patched_class(stock: Any, code: tuple[Any, ...] = ()) -> type:
     # These import transformers, which gdnjit does not depend on.
     from . import decoder, layer
 
-    is_layer = any(base.__name__ in _LAYERS for base in stock.__mro__)
+    role = layer if _find_known_class(stock).__name__ in _FAMILIES else decoder
     members = {
         # transformers, accelerate and FSDP look modules up by these names.
         "__module__": stock.__module__,
         "__qualname__": stock.__qualname__,
         "_stock_class": stock,
-        "forward": layer.forward if is_layer else decoder.forward,
+        "forward": role.make_forward(stock.forward),
         "extra_repr": lambda self: "patched by gdnjit",
     }
     return type(stock.__name__, (_Patched, stock), members)
 
 
-def _find_known_class(module: nn.Module) -> Any:
-    for base in reversed(type(module).__mro__):
-        if base.__name__ in _LAYERS + _DECODERS and base.__module__.startswith("transformers."):
+def _find_known_class(cls: type) -> Any:
+    for base in reversed(cls.__mro__):
+        is_named = base.__name__ in _FAMILIES or base.__name__ in _FAMILIES.values()
+        if is_named and base.__module__.startswith("transformers."):
             return base
     return None
+
+
+def _is_layer(module: nn.Module) -> bool:
+    known = _find_known_class(type(module))
+    return known is not None and known.__name__ in _FAMILIES
+
+
+def _check_is_whole(model: nn.Module) -> None:
+    """A stock block hands neither positions nor a 4D mask to its linear-attention layer."""
+    if _find_known_class(type(model)):
+        return
+    for child in model.children():
+        if _is_layer(child) and type(model).__module__.startswith("transformers."):
+            raise ValueError(
+                f"'model' has a {type(model).__name__} without its text model, which alone sees "
+                "how samples are marked; pass the whole model"
+            )
+        _check_is_whole(child)
 
 
 def _change_classes(changes: list[tuple[Any, Any]]) -> None:

@@ -1,163 +1,175 @@
 """The forward of a patched stack of layers: it finds the samples, and tells every layer."""
 
-import copy
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.masking_utils import create_causal_mask, create_recurrent_attention_mask
 from transformers.utils.generic import is_flash_attention_requested
 from transformers.utils.import_utils import is_tracing
 
-from .._checks import refuse
-from .samples import KEYWORD, Samples, find_samples, is_free_to_read
+from . import attention, caches
+from .host import Host, is_free_to_read
+from .masks import Reading, is_2d, read_mask
+from .samples import (
+    KEYWORD,
+    Samples,
+    check_goes_on,
+    check_keywords,
+    find_samples,
+    get_boundaries,
+    is_described,
+)
+
+LINEAR, FULL = "linear_attention", "full_attention"
 
 
-def forward(
-    self: Any,
-    input_ids: Tensor | None = None,
-    attention_mask: Any = None,
-    position_ids: Tensor | None = None,
-    past_key_values: Any = None,
-    inputs_embeds: Tensor | None = None,
-    use_cache: bool | None = None,
-    **kwargs: Any,
-) -> Any:
-    tokens = inputs_embeds if input_ids is None else input_ids
-    samples, needs_masks = None, False
-    if tokens is not None and (input_ids is None or inputs_embeds is None):
-        samples = _find(self.config, tokens, attention_mask, position_ids, past_key_values, kwargs)
-        # transformers would cut a row's only sample where its positions jump.
-        needs_masks = attention_mask is None and position_ids is not None and _is_described(kwargs)
+def make_forward(stock: Callable[..., Any]) -> Callable[..., Any]:
+    names = list(inspect.signature(stock).parameters)[1:]
 
-    is_flash = is_flash_attention_requested(self.config)
-    # A mask that is not a row of flags is the caller's own choice of who sees whom.
-    if samples is not None and (attention_mask is None or _is_padding_mask(attention_mask)):
-        if is_flash:
-            attention_mask, kwargs = None, _describe_to_flash(samples, attention_mask, kwargs)
-        needs_masks = not _is_masked_by_transformers(
-            self, attention_mask, position_ids, past_key_values, use_cache, kwargs
-        )
-    if needs_masks and not is_flash:
-        if inputs_embeds is None:
-            input_ids, inputs_embeds = None, self.embed_tokens(input_ids)
-        attention_mask = _make_masks(
-            self.config, samples, inputs_embeds, attention_mask, past_key_values, kwargs
-        )
+    @functools.wraps(stock)
+    def forward(self: Any, *positional: Any, **keywords: Any) -> Any:
+        arguments = dict(zip(names, positional), **keywords)  # noqa: B905
+        check_keywords(arguments)
+        ids, embeds = arguments.get("input_ids"), arguments.get("inputs_embeds")
+        if (ids is None) == (embeds is None) or LINEAR not in self.config.layer_types:
+            return stock(self, *positional, **keywords)
+        if embeds is None:
+            embeds = self.get_input_embeddings()(ids)
+        return _run(stock, self, embeds, arguments)
 
-    return self._stock_class.forward(
-        self,
-        input_ids=input_ids,
-        attention_mask=attention_mask,
-        position_ids=position_ids,
-        past_key_values=past_key_values,
-        inputs_embeds=inputs_embeds,
-        use_cache=use_cache,
-        **{**kwargs, KEYWORD: samples},
-    )
+    return forward
 
 
-def _find(
-    config: Any, tokens: Tensor, mask: Any, positions: Any, cache: Any, kwargs: dict[str, Any]
-) -> Samples | None:
-    if "linear_attention" not in config.layer_types:
-        return None
-    first_layer = config.layer_types.index("linear_attention")
-    continues = cache is not None and cache.has_previous_state(first_layer)
-    if continues and not is_free_to_read(tokens):
-        return None
-    if isinstance(mask, dict):
-        mask = mask.get("linear_attention")
-    mask = mask if _is_padding_mask(mask) else None
-    boundaries = kwargs.get("cu_seq_lens_q")
-    # transformers reads a padding mask on the host anyway, and knowing that no row is packed
-    # spares full attention a [T, T] mask. It also reads the positions for flash attention, which
-    # needs every boundary.
-    read = mask is not None and not is_tracing(mask)
-    read = read or (boundaries is None and is_flash_attention_requested(config))
+def _run(stock: Callable[..., Any], model: Any, embeds: Tensor, arguments: dict[str, Any]) -> Any:
+    config, first = model.config, model.config.layer_types.index(LINEAR)
+    cache_name, cache = caches.find_cache(arguments)
+    past = _count_past(config, cache, first, embeds.device)
+    continues = isinstance(past, Tensor) or past > 0
+    cuts_at_skips = cache is None and _cuts_at_skips(model, arguments)
+    host = Host(is_free_to_read(embeds) or _waits_anyway(config, embeds, arguments, cuts_at_skips))
+
+    reading = _read_masks(arguments.get("attention_mask"), embeds, past, host)
     samples = find_samples(
-        (tokens.shape[0], tokens.shape[1]),
-        tokens.device,
-        cu_seq_lens_q=boundaries,
-        seq_idx=kwargs.get("seq_idx"),
-        position_ids=positions,
-        padding_mask=mask,
-        read=read,
+        embeds,
+        arguments,
+        reading,
+        host,
+        cache_name=cache_name if continues else None,
+        cuts_at_skips=cuts_at_skips,
     )
-    if continues and samples is not None:
-        raise refuse("past_key_values", "holds earlier tokens, so a row cannot start a new sample")
-    return samples
+    hidden_past = reading.hidden_past
+    if hidden_past is None:
+        hidden_past = embeds.new_zeros(len(embeds), dtype=torch.int64)
+    history = 0
+    if cache is not None and cache.has_previous_state(first):
+        check_goes_on(embeds, arguments, reading, hidden_past < past, cache_name, host)
+        caches.check_record(cache.layers[first], cache_name, past, hidden_past, host)
+        history = caches.count_history(cache.layers[first])
+
+    if samples is not None and samples.real is not None:
+        # Full attention gives padding the weight zero, which does not remove a NaN.
+        embeds = embeds.masked_fill(~(samples.real[..., None] | embeds.isfinite()), 0)
+    changes = _direct_attention(config, embeds, arguments, reading, samples, continues, host)
+    changes |= {"input_ids": None, "inputs_embeds": embeds, KEYWORD: samples}
+    output = stock(model, **(arguments | changes))
+
+    if cache is None:
+        _, cache = caches.find_cache(
+            output if isinstance(output, dict) else dict(enumerate(output))
+        )
+    # Checkpointing keeps a cache from the layers.
+    if cache is not None and cache.has_previous_state(first):
+        states = cache.layers[first]
+        history = caches.count_history(states) - history
+        caches.write_record(cache, states, past, hidden_past, embeds.shape[1], samples, history)
+    return output
 
 
-def _is_padding_mask(mask: Any) -> bool:
-    return isinstance(mask, Tensor) and mask.dim() == 2
+def _count_past(config: Any, cache: Any, first: int, device: torch.device) -> Any:
+    if cache is None:
+        return 0
+    past = cache.get_seq_length(config.layer_types.index(FULL) if FULL in config.layer_types else 0)
+    if not isinstance(past, Tensor):
+        return past
+    # A static cache counts in place.
+    return past.to(device, copy=True) if cache.has_previous_state(first) else 0
 
 
-def _is_described(kwargs: dict[str, Any]) -> bool:
-    """Whether the samples are given by something that counts for more than the positions."""
-    return kwargs.get("cu_seq_lens_q") is not None or kwargs.get("seq_idx") is not None
-
-
-def _is_masked_by_transformers(
-    model: Any, mask: Any, positions: Any, cache: Any, use_cache: Any, kwargs: dict[str, Any]
-) -> bool:
-    """transformers separates samples by the text's positions, but only with no mask or cache."""
+def _cuts_at_skips(model: Any, arguments: dict[str, Any]) -> bool:
+    """Whether transformers starts a sample wherever a position is not one more than the last."""
+    if arguments.get("attention_mask") is not None or is_flash_attention_requested(model.config):
+        return False
+    positions, use_cache = arguments.get("position_ids"), arguments.get("use_cache")
+    if not isinstance(positions, Tensor) or is_described(arguments):
+        return False
     if use_cache is None:
         use_cache = model.config.use_cache
-    makes_cache = use_cache and not (model.gradient_checkpointing and model.training)
-    if makes_cache or cache is not None or mask is not None or _is_described(kwargs):
-        return False
-    return _is_causal(model.config, kwargs) and (positions.dim() == 2 or len(positions) == 4)
+    recomputes = model.gradient_checkpointing and model.training and torch.is_grad_enabled()
+    return (recomputes or not use_cache) and (positions.dim() == 2 or len(positions) == 4)
 
 
-def _is_causal(config: Any, kwargs: dict[str, Any]) -> bool:
-    return kwargs.get("is_causal", getattr(config, "is_causal", None)) is not False
+def _waits_anyway(config: Any, embeds: Tensor, arguments: dict[str, Any], cuts: bool) -> bool:
+    """Whether transformers reads these marks on the host, or has done so to make its masks.
+
+    Knowing that no row is packed spares full attention a [T, T] mask.
+    """
+    mask, cache = arguments.get("attention_mask"), caches.find_cache(arguments)[1]
+    if embeds.shape[1] == 1:
+        skips_masks = config._attn_implementation != "eager" and not is_tracing(embeds)
+        return skips_masks and is_2d(mask) and not (cache is not None and cache.is_compileable)
+    is_marked = arguments.get("position_ids") is not None or is_described(arguments) or is_2d(mask)
+    if is_marked and is_flash_attention_requested(config) and not get_boundaries(arguments):
+        return True  # It needs the number of samples, even at the price of a graph break.
+    return (cuts or is_2d(mask) or isinstance(mask, dict)) and not is_tracing(embeds)
 
 
-def _make_masks(
+def _read_masks(mask: Any, embeds: Tensor, past: Any, host: Host) -> Reading:
+    if not isinstance(mask, dict):
+        return read_mask(mask, embeds, past, host)
+    full, linear = read_mask(mask.get(FULL), embeds, past, host), mask.get(LINEAR)
+    if linear is None:
+        return full
+    own = read_mask(linear[..., -embeds.shape[1] :], embeds, 0, host)
+    real = own.real if full.real is None else full.real & own.real
+    if full.labels is None or own.labels is None:
+        return full._replace(real=real, labels=own.labels if full.labels is None else full.labels)
+    return full._replace(real=real, labels=full.labels + own.labels)
+
+
+def _direct_attention(
     config: Any,
-    samples: Samples | None,
     embeds: Tensor,
-    mask: Any,
-    cache: Any,
-    kwargs: dict[str, Any],
+    arguments: dict[str, Any],
+    reading: Reading,
+    samples: Samples | None,
+    continues: bool,
+    host: Host,
 ) -> dict[str, Any]:
-    if kwargs.get("is_causal") is not None:
-        config = copy.copy(config)
-        config.is_causal = kwargs["is_causal"]
-    arguments = (config, embeds, mask, cache)
-    within = None if samples is None else _keep_apart(samples.numbers.to(embeds.device))
-    return {
-        "full_attention": create_causal_mask(*arguments, and_mask_function=within),
-        "linear_attention": create_recurrent_attention_mask(*arguments),
-    }
-
-
-def _keep_apart(numbers: Tensor) -> Callable[..., Tensor]:
-    end = numbers.shape[1] - 1
-
-    def in_one_sample(row: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
-        # A static cache has more keys than there are tokens.
-        return numbers[row, query.clamp(max=end)] == numbers[row, key.clamp(max=end)]
-
-    return in_one_sample
-
-
-def _describe_to_flash(samples: Samples, mask: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Flash attention takes boundaries in place of a mask, and finds only one row's by itself."""
-    if mask is not None and not is_tracing(mask) and torch.any(mask[:, 1:] > mask[:, :-1]):
-        raise refuse(
-            "attention_mask", "may only pad on the right when flash attention gets packed samples"
-        )
-    if mask is None and kwargs.get("cu_seq_lens_q") is not None and kwargs.get("max_length_q"):
-        return kwargs
-    # A bound serves as well as the longest sample's length, which only the device knows.
-    longest = samples.numbers.shape[1]
-    return {
-        **kwargs,
-        "cu_seq_lens_q": samples.cu_seqlens,
-        "cu_seq_lens_k": samples.cu_seqlens,
-        "max_length_q": longest,
-        "max_length_k": longest,
-    }
+    """The arguments with which full attention sees the samples that the other layers see."""
+    given, cache = arguments.get("attention_mask"), caches.find_cache(arguments)[1]
+    mask: Any = given.get(FULL) if isinstance(given, dict) else given
+    is_4d = mask is not None and not is_2d(mask)
+    mask = mask if is_4d else reading.flags
+    # With a dict, transformers makes no masks of its own.
+    is_final = is_4d or isinstance(given, dict)
+    changes: dict[str, Any] = {}
+    is_packed = samples is not None and samples.most is not None
+    # Left to itself, transformers may cut a sample that the other layers keep whole.
+    may_cut = mask is None and cache is None and arguments.get("position_ids") is not None
+    if not continues and embeds.shape[1] > 1 and (is_packed or may_cut or is_described(arguments)):
+        if is_4d:
+            mask = mask if samples is None else attention.narrow_mask(mask, reading, samples, host)
+        elif attention.takes_boundaries(config, arguments):
+            longest = arguments.get("max_length_q") if get_boundaries(arguments) else None
+            mask, changes = None, attention.describe_to_flash(samples, embeds, cache, longest, host)
+        else:
+            is_causal = arguments.get("is_causal")
+            mask = attention.make_mask(config, samples, embeds, mask, cache, is_causal)
+            is_final = True
+    if is_4d and config._attn_implementation == "eager" and mask.dtype == torch.bool:
+        # Eager attention would add the flags to its scores.
+        mask = embeds.new_zeros(mask.shape).masked_fill(~mask, torch.finfo(embeds.dtype).min)
+    return changes | {"attention_mask": {FULL: mask, LINEAR: None} if is_final else mask}

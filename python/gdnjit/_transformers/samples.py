@@ -1,150 +1,227 @@
-"""Finds the samples that are packed into a batch's rows.
-
-The size of `cu_seqlens` is the number of samples, which the host cannot know without waiting for
-the device. A size that is always enough, one entry for each token, would cost a state for each
-token. So `cu_seqlens` gets room for a likely number, with empty sequences in what is left over.
-Samples that find no room stay in one sequence, and a total decay separates them.
-"""
+"""Finds the samples and the padding in a batch's rows, from whatever marks them."""
 
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from transformers.utils.import_utils import is_tracing
+from transformers import Cache
 
 from .._checks import INTEGERS, Shapes, check_is_tensor, refuse
+from .host import Host, find_previous
+from .masks import Reading
 
 #: The keyword that takes `Samples` from the decoder to its layers. Checkpointing keeps a layer's
 #: keywords, so a recomputed forward sees its own batch.
 KEYWORD = "gdnjit_samples"
 
-#: The room for samples of an unknown number. The backward keeps a state for each sequence and for
-#: each 64 tokens, so this adds about half to those.
-SPARE_SEQUENCES, TOKENS_PER_SEQUENCE = 16, 128
+#: The names of the boundaries. Those of the keys also count a cache's tokens.
+BOUNDARIES = ("cu_seq_lens_q", "cu_seqlens", "cu_seqlens_q", "cu_seq_lens", "cu_seqlens_cpu")
+KEY_BOUNDARIES = ("cu_seq_lens_k", "cu_seqlens_k", "cu_seqlens_kv")
+#: Other libraries' marks, which stock transformers would pass over.
+FOREIGN_MARKS = (
+    *("seq_lens", "seqlens", "seq_lengths", "packed_seq_lengths", "packed_seq_params", "doc_lens"),
+    *("seq_ids", "sequence_ids", "segment_ids", "doc_ids", "document_ids"),
+)
+
+NO_NEW_SAMPLE = "holds earlier tokens, so a row cannot start a new sample"
 
 
 class Samples(NamedTuple):
     """Of [B, T] tokens."""
 
-    #: [B, T]: each token's sample, counted from 1 through all rows.
+    #: [B, T]: each token's sample, counted from 1 through all rows. Padding has the number of the
+    #: sample before it, or else of its row's first.
     numbers: Tensor
-    #: The sequences of the B * T tokens. None of them crosses a row's end.
-    cu_seqlens: Tensor
-    #: [B]: the sequence with which each row ends.
-    last: Tensor
-    #: [B, T]: the first tokens of samples that `cu_seqlens` has no room for. None if it has.
-    resets: Tensor | None
+    #: At least the number of samples. None if each row holds one.
+    most: int | None
+    #: [B, T]: the tokens that are no padding. None if all.
+    real: Tensor | None
+    #: Whether padding may lie between two tokens of one sample.
+    has_gaps: bool
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "Samples":
         """A model's layers may be spread over several devices."""
-        moved: list[Any] = [
-            t if t is None else t.to(device, non_blocking=non_blocking) for t in self
-        ]
-        return Samples(*moved)
+        real = None if self.real is None else self.real.to(device, non_blocking=non_blocking)
+        numbers = self.numbers.to(device, non_blocking=non_blocking)
+        return Samples(numbers, self.most, real, self.has_gaps)
 
 
-def is_free_to_read(tensor: Tensor) -> bool:
-    return tensor.is_cpu and not is_tracing(tensor)
+def make_boundaries(numbers: Tensor, most: int) -> Tensor:
+    """`cu_seqlens` for the rows end to end. Numbers that no token has get empty sequences."""
+    wanted = torch.arange(1, most + 2, dtype=numbers.dtype, device=numbers.device)
+    return torch.searchsorted(numbers.flatten().contiguous(), wanted, out_int32=True)
+
+
+def number_runs(starts: Tensor) -> Tensor:
+    """Counts on at each flag of [B, T], and with each row."""
+    starts = torch.nn.functional.pad(starts[:, 1:], (1, 0), value=True)
+    return starts.flatten().cumsum(0, dtype=torch.int32).view(starts.shape)
+
+
+def get_boundaries(arguments: dict[str, Any], continues: bool = False) -> dict[str, Any]:
+    names = BOUNDARIES if continues else BOUNDARIES + KEY_BOUNDARIES
+    return {name: arguments[name] for name in names if arguments.get(name) is not None}
+
+
+def is_described(arguments: dict[str, Any]) -> bool:
+    """Whether something marks the samples that counts for more than the positions."""
+    return bool(get_boundaries(arguments)) or arguments.get("seq_idx") is not None
+
+
+def check_keywords(arguments: dict[str, Any]) -> None:
+    for name, value in arguments.items():
+        if value is None or name in BOUNDARIES + KEY_BOUNDARIES:
+            continue
+        if name == "cp_context":
+            raise refuse(name, "is not supported by a patched model")
+        if name in ("cache", "cache_params", "past_key_values") and not isinstance(value, Cache):
+            raise refuse(name, f"must be a transformers.Cache, but is {type(value).__name__}")
+        if name.startswith("cu_") or name in FOREIGN_MARKS:
+            raise refuse(name, "is not understood; mark samples with 'cu_seq_lens_q' or 'seq_idx'")
 
 
 def find_samples(
-    shape: tuple[int, int],
-    device: torch.device,
+    tokens: Tensor,
+    arguments: dict[str, Any],
+    mask: Reading,
+    host: Host,
     *,
-    cu_seq_lens_q: Tensor | None,
-    seq_idx: Tensor | None,
-    position_ids: Tensor | None = None,
-    padding_mask: Tensor | None = None,
-    read: bool = False,
+    cache_name: str | None,
+    cuts_at_skips: bool = False,
 ) -> Samples | None:
-    """Uses the first of the three descriptions that is given. None means one sample in each row.
+    """None means one sample in each row of `tokens` [B, T, ...], and no padding.
 
-    With `read`, it waits for the device to count the samples.
+    `cache_name` is the argument that holds earlier tokens, if one does.
     """
-    batch, tokens = shape
-    if batch == 0 or tokens <= 1:
-        return None
-    room = None
-    if cu_seq_lens_q is not None:
-        splits = _split_at_boundaries(cu_seq_lens_q, batch, tokens)
-        room = max(len(cu_seq_lens_q) - 2, 0)
-    elif seq_idx is not None:
-        _check_rows("seq_idx", seq_idx, (2,), batch, tokens)
-        splits = seq_idx[:, 1:] != seq_idx[:, :-1]
-    elif position_ids is not None:
-        _check_rows("position_ids", position_ids, (2, 3), batch, tokens)
-        if padding_mask is not None:
-            # It also covers the tokens in a cache, which come first.
-            padding_mask = padding_mask[:, -tokens:]
-            _check_rows("attention_mask", padding_mask, (2,), batch, tokens)
-        splits = _split_at_positions(position_ids, padding_mask)
-    else:
-        return None
+    batch, length = tokens.shape[:2]
+    continues = cache_name is not None
+    real, labels, most = _read_marks(tokens, arguments, mask, host, continues)
+    if real is not None and not host.may_have(~real):
+        real = None
+    if length == 1:
+        if real is None:
+            return None
+        return Samples(number_runs(real), None, real, False)
 
-    splits = splits.expand(batch, -1)
-    if read or is_free_to_read(splits):
-        room = int(splits.sum())
-    if room == 0:
-        return None
-    return _number(splits.to(device), room)
+    shown = tokens.new_ones((batch, length), dtype=torch.bool) if real is None else real
+    previous = find_previous(shown)
+    follows, previous = shown & (previous >= 0), previous.clamp(min=0)
+    changes = [follows & (each != each.gather(1, previous)) for each in labels]
+    if arguments.get("position_ids") is not None and not is_described(arguments):
+        axes = _get_positions(arguments["position_ids"], tokens)
+        changes.append(_find_restarts(axes, previous, follows, host, continues, cuts_at_skips))
+    starts = torch.stack(changes).any(0) if changes else torch.zeros_like(shown)
+    if most is not None and len(changes) > 1:
+        host.forbid(starts & ~changes[0], "cu_seq_lens_q", "lacks a boundary that is marked too")
 
-
-def _number(splits: Tensor, room: int | None) -> Samples:
-    """`splits` [B, T - 1] tells whether a sample ends after a token. `room` bounds their number."""
-    row_starts = splits.new_ones(len(splits), 1)
-    numbers = sequences = _count(torch.cat([row_starts, splits], 1))
-    resets = None
-    if room is None:
-        room = SPARE_SEQUENCES + splits.numel() // TOKENS_PER_SEQUENCE
-        fits = _count(splits) <= room
-        sequences = _count(torch.cat([row_starts, splits & fits], 1))
-        resets = torch.cat([~row_starts, splits & ~fits], 1)
-    wanted = torch.arange(1, len(splits) + room + 2, dtype=torch.int32, device=splits.device)
-    cu_seqlens = torch.searchsorted(sequences.flatten(), wanted, out_int32=True)
-    return Samples(numbers, cu_seqlens, sequences[:, -1] - 1, resets)
+    numbers = number_runs(starts)
+    if cache_name is not None:
+        host.forbid(starts, cache_name, NO_NEW_SAMPLE)
+    if continues or not changes or not host.may_have(starts):
+        most = None
+    elif host.reads:
+        most = int(numbers[-1, -1])
+    elif most is None:
+        most = batch * length
+    if real is None:
+        return None if most is None else Samples(numbers, most, None, False)
+    goes_on = real if continues else follows & ~starts
+    is_tail_only = mask.real is None and arguments.get("seq_idx") is None
+    has_gaps = not is_tail_only and host.may_have(goes_on[:, 1:] & ~real[:, :-1])
+    return Samples(numbers, most, real, has_gaps)
 
 
-def _count(flags: Tensor) -> Tensor:
-    return flags.flatten().cumsum(0, dtype=torch.int32).view(flags.shape)
+def check_goes_on(
+    tokens: Tensor, arguments: dict[str, Any], mask: Reading, rows: Any, name: str, host: Host
+) -> None:
+    """Refuses the position 0 in the `rows` [B] for which the cache `name` holds a sample."""
+    if arguments.get("position_ids") is not None:
+        restarts = (_get_positions(arguments["position_ids"], tokens) == 0).all(0)
+        restarts = restarts if mask.real is None else restarts & mask.real
+        host.forbid(restarts.any(1) & rows, name, NO_NEW_SAMPLE)
 
 
-def _split_at_boundaries(boundaries: Tensor, batch: int, tokens: int) -> Tensor:
-    name, total = "cu_seq_lens_q", batch * tokens
-    Shapes().check(name, boundaries, "N + 1", INTEGERS)
-    if is_free_to_read(boundaries):
-        edges = boundaries.tolist()
-        if edges[:1] != [0] or edges != sorted(edges) or edges[-1] > total:
-            raise refuse(name, f"must start at 0, never decrease, and end within {total} tokens")
-    # What follows the last boundary is padding, which can harm no earlier token.
-    starts = boundaries.new_zeros(total + 1, dtype=torch.bool)
-    starts = starts.index_fill(0, boundaries[1:-1].clamp(0, total).long(), True)
-    return starts[:total].view(batch, tokens)[:, 1:]
+def _read_marks(
+    tokens: Tensor, arguments: dict[str, Any], mask: Reading, host: Host, continues: bool
+) -> tuple[Tensor | None, list[Tensor], int | None]:
+    """The real tokens, labels that are equal within a sample, and a bound on the samples."""
+    batch, length = tokens.shape[:2]
+    real, labels, most = mask.real, [], None
+    shown = []
+    if length > 1 and (given := get_boundaries(arguments, continues)):
+        name, boundaries = _agree(given, tokens, host)
+        places = torch.arange(batch * length, device=tokens.device).view(batch, length)
+        labels.append(torch.searchsorted(boundaries, places, right=True))
+        shown.append(places < boundaries[-1])
+        most = len(boundaries) + batch - 2
+        # Boundaries for one row, or for the tokens without their padding, would end early too.
+        wrong = ~shown[0][1:, 0].all()
+        if real is not None:
+            wrong = (real & ~shown[0]).any() & (wrong | (~real & shown[0]).any())
+        host.forbid(wrong, name, "must count through all rows, and the padding within them")
+    if length > 1 and (seq_idx := arguments.get("seq_idx")) is not None:
+        _check_rows("seq_idx", seq_idx, (2,), tokens)
+        labels.append(seq_idx.to(tokens.device).expand(batch, -1))
+        shown.append(labels[-1] >= 0)
+    for flags in shown:
+        if continues:
+            hides = ~flags if real is None else real & ~flags
+            host.forbid(hides, "attention_mask", "must hide the padding that follows a cache")
+        else:
+            real = flags if real is None else real & flags
+    return real, labels if mask.labels is None else [*labels, mask.labels], most
 
 
-def _split_at_positions(positions: Tensor, padding_mask: Tensor | None) -> Tensor:
-    """`positions` is [B, T], or [3, B, T] for time, height and width, or those after the text's."""
+def _agree(given: dict[str, Any], tokens: Tensor, host: Host) -> tuple[str, Tensor]:
+    """The first name that the boundaries are given under, and their values."""
+    name, total = next(iter(given)), tokens.shape[0] * tokens.shape[1]
+    first = given[name]
+    for other, values in given.items():
+        Shapes().check(other, values, "N + 1", INTEGERS)
+        host.forbid(values.shape != first.shape, other, f"differs from '{name}'")
+        if other != name and values.device == first.device:
+            host.forbid(values != first, other, f"differs from '{name}'")
+    problem = "must start at 0, never decrease, and end within the tokens"
+    host.forbid(len(first) < 2, name, problem)
+    host.forbid((first[0] != 0) | (first.diff() < 0).any() | (first[-1] > total), name, problem)
+    return name, first.to(tokens.device, torch.int64).contiguous()
+
+
+def _get_positions(positions: Any, tokens: Tensor) -> Tensor:
+    """[1, B, T] for the text's, or [3, B, T] for time, height and width."""
+    _check_rows("position_ids", positions, (2, 3), tokens)
     if positions.dim() == 2:
         positions = positions[None]
     elif len(positions) == 4:
         positions = positions[:1]
-    is_text = len(positions) == 1
-    before, after = positions[..., :-1], positions[..., 1:]
+    return positions.to(tokens.device).expand(-1, len(tokens), -1)
+
+
+def _find_restarts(
+    axes: Tensor, previous: Tensor, follows: Tensor, host: Host, continues: bool, at_skips: bool
+) -> Tensor:
+    before = axes.gather(2, previous.expand(len(axes), -1, -1))
+    if at_skips and len(axes) == 1:
+        return follows & (axes != before + 1)[0]
     # An image repeats positions, but each of its tokens advances along some axis.
-    splits = after[0] != before[0] + 1 if is_text else (after <= before).all(0)
-    if padding_mask is None:
-        return splits
+    repeats = follows & (axes == before).all(0)
+    falls = follows & (axes <= before).all(0) & ~repeats
+    if continues:
+        return falls
+    # A sample of one token repeats the row's lowest position. Stretched ones repeat others too.
+    lowest = torch.where(follows, torch.minimum(axes[0], before[0]), axes.amax()).amin(1, True)
+    singles = repeats & (axes[0] == lowest)
+    is_stretched = (repeats & ~singles).any(1, keepdim=True)
+    host.forbid(
+        is_stretched & singles & falls.any(1, keepdim=True),
+        "position_ids",
+        "repeats within samples, so their starts are unclear; give 'cu_seq_lens_q' or 'seq_idx'",
+    )
+    return falls | (singles & ~is_stretched)
 
-    # Padding has any position. It joins the sample before it, or else the row's first.
-    real = padding_mask.to(positions.device, torch.bool)
-    places = torch.arange(real.shape[1], device=real.device)
-    latest = torch.where(real, places, -1).cummax(1).values[:, :-1]
-    positions = positions.expand(-1, len(real), -1)
-    before = positions.gather(2, latest.clamp(min=0).expand(len(positions), -1, -1))
-    restarts = (after <= before).all(0) & (latest >= 0)
-    return real[:, 1:] & torch.where(real[:, :-1], splits, restarts)
 
-
-def _check_rows(name: str, rows: Tensor, dims: tuple[int, ...], batch: int, tokens: int) -> None:
+def _check_rows(name: str, rows: Any, dims: tuple[int, ...], tokens: Tensor) -> None:
     check_is_tensor(name, rows)
-    if rows.dim() not in dims or rows.shape[-2] not in (1, batch) or rows.shape[-1] != tokens:
-        raise refuse(name, f"has the shape {list(rows.shape)}, but the input is {[batch, tokens]}")
+    batch, length = tokens.shape[:2]
+    if rows.dim() not in dims or rows.shape[-2] not in (1, batch) or rows.shape[-1] != length:
+        raise refuse(name, f"has the shape {list(rows.shape)}, but the input is {[batch, length]}")

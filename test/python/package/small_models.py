@@ -1,7 +1,9 @@
 """Small models of each family that can be patched, and what stock transformers makes of them."""
 
+import contextlib
 import copy
 import inspect
+from unittest import mock
 
 import pytest
 import torch
@@ -12,7 +14,14 @@ from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe
 from transformers.models.qwen3_next import modeling_qwen3_next
 
 import gdnjit
+from gdnjit._transformers import decoder
+from gdnjit._transformers.kernels import KERNELS
+from gdnjit._transformers.rebinding import find_function
 
+#: What the installed release calls a model's cache.
+CACHE = list(inspect.signature(modeling_qwen3_5.Qwen3_5TextModel.forward).parameters)[4]
+#: Whether its caches keep the states that `crop` goes back to.
+CAN_CROP = hasattr(transformers.Cache, "get_recurrent_states_to_keep")
 FAMILIES = ("dense", "moe", "vision", "vision_moe", "next")
 WORDS, IMAGE, VIDEO, VISION_START = 90, 91, 92, 93
 #: Shorter than the filter, longer than a chunk, and a single token.
@@ -33,6 +42,7 @@ TEXT = {
     # Large enough that what a layer remembers shows in the logits.
     "initializer_range": 0.15,
 }
+TWO_LAYERS = {"layer_types": ["linear_attention", "full_attention"], "num_hidden_layers": 2}
 DENSE = {"intermediate_size": 32}
 # With every expert chosen, rounding cannot change a token's route.
 EXPERTS = {
@@ -56,13 +66,22 @@ VISION = {
 def torch_fallback(monkeypatch):
     """Stock transformers would pick GPU kernels if those were installed."""
     for module in (modeling_qwen3_5, modeling_qwen3_5_moe, modeling_qwen3_next):
-        for name in (
-            "causal_conv1d_fn",
-            "causal_conv1d_update",
-            "torch_chunk_gated_delta_rule",
-            "torch_recurrent_gated_delta_rule",
-        ):
-            monkeypatch.setattr(module, name, inspect.unwrap(getattr(module, name)))
+        for name in KERNELS:
+            monkeypatch.setattr(module, name, find_function(getattr(module, name)))
+
+
+@contextlib.contextmanager
+def unread():
+    """The host looks at no value, as in a graph. That is also the least it knows on a GPU."""
+    with mock.patch.multiple(decoder, is_free_to_read=lambda _: False, is_tracing=lambda _: True):
+        yield
+
+
+@pytest.fixture(params=["read", "unread"])
+def refusal(request):
+    """Runs a test both ways. It gives the error with which values are refused."""
+    with unread() if request.param == "unread" else contextlib.nullcontext():
+        yield RuntimeError if request.param == "unread" else ValueError
 
 
 def make_stock(family="dense", **changes):
@@ -96,6 +115,12 @@ def make_pair(family="dense", **changes):
     """A stock model, and a patched copy."""
     stock = make_stock(family, **changes)
     return stock, gdnjit.patch_transformers(copy.deepcopy(stock))
+
+
+def make_cache(model, kind="dynamic", room=40):
+    if kind == "static":
+        return transformers.StaticCache(model.config, max_cache_len=room)
+    return transformers.DynamicCache(config=model.config) if kind else None
 
 
 def make_samples(lengths=LENGTHS, seed=0):

@@ -10,6 +10,7 @@ import torch
 import transformers
 from harness import EXAMPLES
 from small_models import make_stock, torch_fallback  # noqa: F401
+from tokenizers.pre_tokenizers import ByteLevel
 
 import gdnjit
 
@@ -61,7 +62,9 @@ def test_it_follows_stock_repeats_its_bits_and_logs_true_flops(finetune, tmp_pat
 
 def test_a_saved_vision_model_and_the_users_files(finetune, tmp_path):
     make_stock("vision", vocab_size=300).save_pretrained("model")
-    transformers.ByT5Tokenizer(extra_ids=0).save_pretrained("model")
+    # For this type of model, transformers loads Qwen's tokenizer whichever one was saved.
+    vocabulary = {byte: number for number, byte in enumerate(ByteLevel.alphabet())}
+    transformers.Qwen3_5Tokenizer(vocabulary, []).save_pretrained("model")
     (tmp_path / "a.txt").write_bytes("\ufeffone\r\ntwo\r\n \r\nthré".encode())
     (tmp_path / "b.jsonl").write_text('{"text": "a\\n\\nb"}\n\n' + json.dumps({"text": "x" * 50}))
     files = ["--text", "a.txt", "b.jsonl"]

@@ -5,13 +5,12 @@ import io
 import subprocess
 import sys
 
-import accelerate
-import peft
 import pytest
 import torch
 import transformers
 from harness import assert_same_bits
 from small_models import (
+    TWO_LAYERS,
     assert_close,
     differentiate,
     make_pair,
@@ -56,11 +55,13 @@ def test_a_copy_is_patched_and_has_its_own_weights():
     assert_keeps_samples_apart(twin)
 
 
-def test_a_pickle_is_patched():
+def test_a_pickle_is_patched(monkeypatch):
+    want = run_alone(make_stock(), SAMPLES)
+    monkeypatch.undo()  # A layer's pickle may name the functions that the fallback replaces.
     file = io.BytesIO()
     torch.save(make_pair()[1], file)
     file.seek(0)
-    assert_keeps_samples_apart(torch.load(file, weights_only=False))
+    assert_close(run(torch.load(file, weights_only=False), BATCH).detach(), want.detach())
 
 
 @pytest.mark.parametrize("part", ["", "model"])
@@ -87,10 +88,23 @@ def test_a_layer_alone_follows_its_keywords():
     want = torch.cat([stock(part) for part in x.split([5, 7], 1)], 1)
     assert_close(patched(x, cu_seq_lens_q=torch.tensor([0, 5, 12])), want)
     assert_close(patched(x, seq_idx=torch.tensor([[0] * 5 + [1] * 7])), want)
+    assert_close(patched(x, None, torch.tensor([[1] * 5 + [2] * 7])), want)
+
+
+@torch.no_grad()
+def test_a_nan_stays_in_one_of_many_samples_in_a_graph():
+    layer = make_pair()[1].model.layers[0].linear_attn
+    x, positions = torch.randn(1, 180, 32), torch.arange(180)[None] % 3
+    clean = layer(x, position_ids=positions).view(60, -1)
+    x[0, 121] = torch.nan
+    got = torch.compile(layer, backend="eager", fullgraph=True)(x, position_ids=positions)
+    assert (got.view(60, -1) != clean).any(1).nonzero().tolist() == [[40]]
 
 
 @pytest.mark.parametrize("patch_first", [True, False])
 def test_lora(patch_first):
+    peft = pytest.importorskip("peft")
+
     def adapt(model):
         torch.manual_seed(1)
         targets = ["in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj"]
@@ -110,6 +124,7 @@ def test_lora(patch_first):
 @pytest.mark.parametrize("patch_first", [True, False])
 @torch.no_grad()
 def test_offloading_by_accelerate(patch_first):
+    accelerate = pytest.importorskip("accelerate")
     model = make_stock()
     before = run(model, BATCH)
     if patch_first:
@@ -138,9 +153,7 @@ def test_a_recomputed_forward_sees_its_own_batch(reentrant):
 
 
 def test_one_compiled_graph_serves_every_packing():
-    stock, patched = make_pair(
-        layer_types=["linear_attention", "full_attention"], num_hidden_layers=2
-    )
+    stock, patched = make_pair(**TWO_LAYERS)
     graphs = []
 
     def backend(graph, inputs):
@@ -148,7 +161,7 @@ def test_one_compiled_graph_serves_every_packing():
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     compiled = torch.compile(patched, backend=backend, fullgraph=True)
-    for lengths in [(2, 70, 8), (80,), (2,) * 40]:
+    for lengths in [(2, 70, 8), (80,), (1,) * 8 + (72,)]:
         samples = make_samples(lengths)
         want = differentiate(stock, run_alone(stock, samples))
         assert_close(differentiate(patched, run(compiled, pack(samples))), want)
@@ -157,6 +170,7 @@ def test_one_compiled_graph_serves_every_packing():
 
 
 def test_trainer_with_the_flattening_collator(tmp_path):
+    pytest.importorskip("accelerate")
     stock, patched = make_pair()
     samples = make_samples((9, 70, 4))
     arguments = transformers.TrainingArguments(
@@ -193,11 +207,10 @@ def test_a_foreign_forward_is_refused_and_nothing_changes():
     assert "gdnjit" not in repr(model)
 
 
-def test_an_old_transformers_is_refused(monkeypatch):
-    model = make_stock()
-    monkeypatch.setattr(sys.modules["transformers"], "__version__", "5.2.0")
-    with pytest.raises(RuntimeError, match=r"5\.17 or later, but found 5\.2\.0"):
-        gdnjit.patch_transformers(model)
+def test_blocks_without_their_text_model_are_refused():
+    """They would mix the samples that positions or a mask mark."""
+    with pytest.raises(ValueError, match="DecoderLayer without its text model"):
+        gdnjit.patch_transformers(make_stock().model.layers)
 
 
 def test_gdnjit_does_not_import_transformers():

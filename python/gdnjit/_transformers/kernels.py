@@ -1,0 +1,156 @@
+"""What a patched layer calls in place of transformers' convolutions and delta rules.
+
+They take only the keywords that they honour, so one that a new release adds is an error.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.activations import ACT2FN
+
+from .. import det
+from .samples import Samples, make_boundaries
+
+
+class Call:
+    """Of a layer. Its forward hands this on to the kernels, as it does all keywords."""
+
+    def __init__(self, samples: Samples | None, states: Any, is_step: bool) -> None:
+        self.samples = samples
+        #: The layer's part of the cache, or None.
+        self.states = states
+        #: Whether one token goes on from states that need not be kept.
+        self.is_step = is_step
+        #: The tokens that the delta rule has had. For `crop`, the last ones come one by one.
+        self.done = 0
+
+
+def convolve(
+    x: Tensor, weight: Tensor, bias: Any = None, activation: Any = None, *, call: Call
+) -> Tensor:
+    """`x` is [B, D, L]: a cache's window, if there is one, and then the new tokens."""
+    rows, samples = x.mT.contiguous(), call.samples
+    if samples is None:
+        return _filter(det.causal_conv1d_det, rows, weight, bias, activation)[0].mT
+
+    numbers, real = samples.numbers, samples.real
+    earlier = numbers[:, :1].expand(-1, rows.shape[1] - numbers.shape[1])
+    labels = torch.cat([earlier, numbers if real is None else numbers.masked_fill(~real, -1)], 1)
+    order: Any = None
+    if samples.has_gaps or call.states is not None:
+        # With the padding moved to the front, a sample's tokens are neighbours.
+        order = (labels >= 0).to(torch.uint8).argsort(dim=1, stable=True)
+    if call.states is not None:
+        _mend_window(call.states, rows, labels != numbers[:, -1:], order)
+    if samples.has_gaps:
+        rows, labels = _take(rows, order), labels.gather(1, order)
+    y, _ = _filter(det.causal_conv1d_det, rows, weight, bias, activation, seq_idx=labels)
+    return (_take(y, order.argsort(dim=1)) if samples.has_gaps else y).mT
+
+
+def _mend_window(states: Any, rows: Tensor, is_foreign: Tensor, order: Tensor) -> None:
+    """The cache has taken each row's last tokens. It needs the last sample's."""
+    tail = order[:, -states.conv_states[0].shape[2] :]
+    window = _take(rows, tail).masked_fill(is_foreign.gather(1, tail)[..., None], 0).mT
+    if states.record_past:
+        states.conv_states[0] = window
+    else:
+        states.conv_states[0].copy_(window)
+
+
+def _take(rows: Tensor, places: Tensor) -> Tensor:
+    return rows.gather(1, places[..., None].expand(-1, -1, rows.shape[2]))
+
+
+def convolve_step(
+    x: Tensor, window: Tensor, weight: Tensor, bias: Any = None, activation: Any = None
+) -> Tensor:
+    """`x` is [B, D, 1]. `window` is changed in place."""
+    if not torch.is_grad_enabled():
+        update = det.causal_conv1d_update_det
+        return _filter(update, x.mT, weight, bias, activation, cache=window)[0].mT
+    options = {"initial_state": window.clone(), "output_final_state": True}
+    y, moved = _filter(det.causal_conv1d_det, x.mT, weight, bias, activation, **options)
+    window.copy_(moved)
+    return y.mT
+
+
+def _filter(
+    function: Any, x: Tensor, weight: Tensor, bias: Any, activation: Any, **options: Any
+) -> tuple[Tensor, Any]:
+    if activation in (None, "silu", "swish"):
+        return function(x, weight=weight, bias=bias, activation=activation, **options)
+    y, state = function(x, weight=weight, bias=bias, **options)
+    return ACT2FN[activation](y).to(y.dtype), state
+
+
+def _make_rule(is_chunked: bool) -> Callable[..., Any]:
+    def apply_rule(
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        g: Tensor,
+        beta: Tensor,
+        *,
+        initial_state: Any = None,
+        output_final_state: bool = False,
+        use_qk_l2norm_in_kernel: bool = False,
+        cu_seqlens: None = None,
+        call: Call,
+    ) -> tuple[Tensor, Any]:
+        state, samples, start = initial_state, call.samples, call.done
+        call.done = end = start + value.shape[1]
+        if start == end:
+            return value, state
+        if samples is not None and samples.real is not None:
+            # Without a decay and a write, a state passes a token unchanged.
+            is_padding = ~samples.real[:, start:end, None]
+            g, beta = g.masked_fill(is_padding, 0), beta.masked_fill(is_padding, 0)
+        inputs = (query, key, value, g, beta)
+        options: dict[str, Any] = {"use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel}
+        if samples is not None and samples.most is not None:
+            numbers = samples.numbers
+            if is_chunked:
+                return _mix_samples(
+                    inputs, numbers[:, :end], samples.most, output_final_state, options
+                )
+            if start > 0:
+                is_new = numbers[:, start] != numbers[:, start - 1]
+                state = state.masked_fill(is_new[:, None, None, None], 0)
+        if torch.is_grad_enabled():
+            # The cache overwrites its state before the backward reads it.
+            state = None if state is None else state.clone()
+        elif call.is_step and not is_chunked:
+            options["inplace_final_state"] = True
+        rule = det.chunk_gated_delta_rule_det if is_chunked else det.recurrent_gated_delta_rule_det
+        return rule(*inputs, initial_state=state, output_final_state=output_final_state, **options)
+
+    return apply_rule
+
+
+def _mix_samples(
+    inputs: tuple[Tensor, ...], numbers: Tensor, most: int, wants_state: bool, options: Any
+) -> tuple[Tensor, Any]:
+    """Rows hold several samples. The state is that of each row's last one."""
+    rule: Any = det.chunk_gated_delta_rule_det
+    joined = [t.flatten(0, 1)[None] for t in inputs]
+    o, _ = rule(*joined, cu_seqlens=make_boundaries(numbers, most), **options)
+    o = o[0].unflatten(0, numbers.shape)
+    if not wants_state:
+        return o, None
+    # Asking above would cost a state for each sample. Here all but the last count as one.
+    rows = torch.arange(len(numbers), device=numbers.device)[:, None]
+    halves = make_boundaries(2 * rows + 1 + (numbers == numbers[:, -1:]), 2 * len(numbers))
+    _, states = rule(*joined, cu_seqlens=halves, output_final_state=True, **options)
+    return o, states[1::2]
+
+
+#: By their names in transformers' modules.
+KERNELS: dict[str, Callable[..., Any]] = {
+    "causal_conv1d_fn": convolve,
+    "causal_conv1d_update": convolve_step,
+    "torch_chunk_gated_delta_rule": _make_rule(is_chunked=True),
+    "torch_recurrent_gated_delta_rule": _make_rule(is_chunked=False),
+}

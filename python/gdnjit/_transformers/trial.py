@@ -1,0 +1,118 @@
+"""Tries the patch on a miniature model, since the installed release may be one we have not seen."""
+
+import copy
+import inspect
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+from unittest import mock
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from .kernels import KERNELS
+from .rebinding import find_function
+
+MINIATURE = {
+    "vocab_size": 8,
+    "hidden_size": 32,
+    "intermediate_size": 8,
+    "num_hidden_layers": 2,
+    "layer_types": ["linear_attention", "full_attention"],
+    "num_attention_heads": 1,
+    "num_key_value_heads": 1,
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 32,
+    "num_experts": 2,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 8,
+    "shared_expert_intermediate_size": 8,
+}
+#: On the relative error. Rounding gives about 1e-6.
+LIMIT = 1e-4
+
+
+def try_patch(decoder: Any, patch: Callable[[Any], Any]) -> None:
+    """Raises `RuntimeError` unless a patched `decoder` gives what the stock one does."""
+    module = sys.modules[decoder.__module__]
+    try:
+        # Stock would log a warning, or pick GPU kernels if those were installed.
+        fallbacks = {name: find_function(getattr(module, name)) for name in KERNELS}
+        # A new thread has none of the caller's modes: no autocast, default device or emulator.
+        with mock.patch.multiple(module, **fallbacks), ThreadPoolExecutor(1) as pool:
+            pool.submit(_compare, decoder, patch).result()
+    except Exception as error:
+        raise RuntimeError(
+            f"the patch does not fit {decoder.__name__} of transformers "
+            f"{transformers.__version__}, as a trial on a miniature model shows: {error!r}"
+        ) from error
+
+
+class _Skip(nn.Module):
+    def forward(self, hidden: Tensor, *_: Any, **__: Any) -> Tensor:
+        return hidden
+
+
+def _make_miniature(decoder: Any, generator: torch.Generator) -> Any:
+    config = decoder.config_class(**copy.deepcopy(MINIATURE))
+    with torch.random.fork_rng(devices=[]):
+        model = decoder(config)
+    for module in list(model.modules()):
+        # Liger and its like put in norms and MLPs that need a GPU. These do not mix tokens.
+        for name, child in module.named_children():
+            is_foreign = not type(child).__module__.startswith(("transformers.", "torch."))
+            if is_foreign and name.endswith(("norm", "mlp", "expert", "experts")):
+                setattr(module, name, _Skip())
+        # New parameters, since accelerate may be putting all on the meta device.
+        for name, old in module.named_parameters(recurse=False):
+            values = 0.2 * torch.randn(old.shape, generator=generator, device="cpu")
+            # A slow decay lets the state show.
+            module._parameters[name] = nn.Parameter(values - 3 * (name == "A_log"))
+    return model.float().eval()
+
+
+@torch.no_grad()  # type: ignore[untyped-decorator]
+def _compare(decoder: Any, patch: Callable[[Any], Any]) -> None:
+    generator = torch.Generator().manual_seed(0)
+    stock = _make_miniature(decoder, generator)
+    patched = patch(copy.deepcopy(stock))
+    x = torch.randn(2, 12, 32, generator=generator, dtype=torch.float32, device="cpu")
+    want = stock(inputs_embeds=x, use_cache=False)[0]
+    cache_name = list(inspect.signature(stock.forward).parameters)[3]
+    # torch may have been told to multiply in bf16.
+    rows = x.flatten(0, 1)
+    exact = rows.double() @ rows.double().T
+    limit = max(LIMIT, 50 * float((rows @ rows.T - exact).norm() / exact.norm()))
+
+    def check(what: str, model: Any, cache: Any, places: list[int], **marks: Tensor) -> None:
+        """Feeds the tokens at `places`, and NaN for -1."""
+        index = torch.tensor(places, device="cpu")
+        tokens = x[:, index].masked_fill(index[:, None] < 0, torch.nan)
+        got = model(inputs_embeds=tokens, **{cache_name: cache}, **marks)[0][:, index >= 0]
+        error = float((got - want[:, index[index >= 0]]).norm() / got.norm())
+        if not error <= limit:
+            raise AssertionError(f"{what} is off by {error:.2g}")
+
+    cache = transformers.DynamicCache(config=stock.config)
+    check("a prefill", patched, cache, [0, 1, 2, 3, 4])
+    check("a decode step", patched, cache, [5])
+    check("a second prefill", patched, cache, [6, 7])
+    check("stock's step from our cache", stock, cache, [8])
+    if "kwargs" in inspect.signature(cache.activate_past_recording).parameters:
+        cache.activate_past_recording(recurrent_states_to_keep=3)
+        check("a draft", patched, cache, [9, 10, 11])
+        cache.crop(-2)
+        check("a step after a crop", patched, cache, [10])
+
+    cache = transformers.DynamicCache(config=stock.config)
+    places = torch.tensor([[0, 1, 2, 0, -1, 1, -1, 2]] * 2, device="cpu")
+    marks = {"attention_mask": places[:, :7] >= 0, "position_ids": places[:, :7]}
+    check("a packed row", patched, cache, places[0, :7].tolist(), **marks)
+    marks = {"attention_mask": places >= 0, "position_ids": places[:, 7:]}
+    marks["attention_mask"][:, :3] = False
+    check("a step after a packed row", patched, cache, [2], **marks)
