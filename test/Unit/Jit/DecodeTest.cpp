@@ -127,6 +127,28 @@ TEST_P(Decode, AnUncheckedSlotOutsideThePoolGivesNaNAndTouchesNothing) {
     }
 }
 
+TEST_P(Decode, AnUncheckedSlotThatRepeatsGivesNaNAndTouchesNothing) {
+  for (const Decoder &decoder : {makeRule(), makeRing()}) {
+    Decoder::Outcome got = decoder.run({.slots = {3, 0, 3}});
+    Decoder::Outcome alone = decoder.run({.slots = {-1, 0, -1}});
+    for (size_t sharer : {0, 2})
+      EXPECT_THAT(getPart(got.output, sharer, 3),
+                  testing::Each(testing::IsNan()));
+    EXPECT_EQ(getPart(got.output, 1, 3), getPart(alone.output, 1, 3));
+    EXPECT_EQ(got.pool.getValues(), alone.pool.getValues());
+  }
+}
+
+TEST_P(Decode, AnUncheckedSlotMayRepeatFarAway) {
+  Request request{.slots = Integers(300, -1), .positions = Integers(300)};
+  request.boundaries.resize(301, 3);
+  request.slots[0] = request.slots[299] = 2;
+  Decoder ring = makeRing();
+  Decoder::Outcome got = ring.run(request);
+  EXPECT_THAT(getPart(got.output, 0, 3), testing::Each(testing::IsNan()));
+  EXPECT_EQ(got.pool.getValues(), ring.pool.getValues());
+}
+
 TEST_P(Decode, AnUncheckedNegativePositionGivesNaNAndTouchesNothing) {
   Decoder ring = makeRing();
   for (int64_t position : Integers{-1, -kStateLength, INT64_MIN}) {

@@ -70,9 +70,50 @@ void expand(FindPieceOp op) {
   op.erase();
 }
 
+/// How many entries of `list` hold `wanted`, in f32.
+Value countEntries(ImplicitLocOpBuilder &b, Value list, Value wanted) {
+  constexpr int64_t kAtOnce = 256;
+  auto tileOf = [&](Type type) { return RankedTensorType::get(kAtOnce, type); };
+  auto splat = [&](Value x) -> Value {
+    return SplatOp::create(b, tileOf(x.getType()), x);
+  };
+  Value count = memref::DimOp::create(b, list, 0);
+  Value step = arith::ConstantIndexOp::create(b, kAtOnce);
+  Value zeros = splat(arith::ConstantOp::create(b, b.getF32FloatAttr(0)));
+  Value ones = splat(arith::ConstantOp::create(b, b.getF32FloatAttr(1)));
+  auto addTile = [&](OpBuilder &, Location, Value first, ValueRange sums) {
+    Value valid =
+        arith::MinSIOp::create(b, arith::SubIOp::create(b, count, first), step);
+    Value entries = LoadOp::create(b, tileOf(wanted.getType()), list, first,
+                                   ArrayRef<int64_t>{0}, valid);
+    Value exists = arith::CmpIOp::create(
+        b, arith::CmpIPredicate::slt, IotaOp::create(b, tileOf(b.getI32Type())),
+        splat(arith::IndexCastOp::create(b, b.getI32Type(), valid)));
+    Value equal = arith::CmpIOp::create(b, arith::CmpIPredicate::eq, entries,
+                                        splat(wanted));
+    Value found = arith::SelectOp::create(
+        b, arith::AndIOp::create(b, exists, equal), ones, zeros);
+    scf::YieldOp::create(b, Value(arith::AddFOp::create(b, sums[0], found)));
+  };
+  auto loop = scf::ForOp::create(b, arith::ConstantIndexOp::create(b, 0), count,
+                                 step, zeros, addTile);
+  return ReduceOp::create(b, ReduceKind::Add, loop.getResult(0), 0U);
+}
+
+/// Two programs that shared a row would race, so neither gets it.
 void expand(PoolSlotOp op) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
-  op.replaceAllUsesWith(loadIndex(b, op.getSlots(), op.getIndex()));
+  Value entry = memref::LoadOp::create(b, op.getSlots(), op.getIndex());
+  Value slot = arith::IndexCastOp::create(b, b.getIndexType(), entry);
+  Value holders = countEntries(b, op.getSlots(), entry);
+  Value isShared =
+      arith::CmpFOp::create(b, arith::CmpFPredicate::OGT, holders,
+                            arith::ConstantOp::create(b, b.getF32FloatAttr(1)));
+  Value isRow = arith::CmpIOp::create(b, arith::CmpIPredicate::sge, slot,
+                                      arith::ConstantIndexOp::create(b, 0));
+  op.replaceAllUsesWith(Value(
+      arith::SelectOp::create(b, arith::AndIOp::create(b, isShared, isRow),
+                              arith::ConstantIndexOp::create(b, -2), slot)));
   op.erase();
 }
 

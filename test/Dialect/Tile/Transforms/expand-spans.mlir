@@ -32,7 +32,10 @@ tile.kernel @find(%edges: memref<?xi64>, %slot: index) {
 // CHECK-LABEL: tile.kernel @slot
 //  CHECK-SAME:   (%[[SLOTS:[^:]+]]: memref<?xi32>, %[[N:[^:]+]]: index)
 //  CHECK-NEXT:   memref.load %[[SLOTS]][%[[N]]]
-//  CHECK-NEXT:   %[[SLOT:.+]] = arith.index_cast
+//  CHECK-NEXT:   %[[ENTRY:.+]] = arith.index_cast
+//       CHECK:   scf.for
+//       CHECK:     tile.load %[[SLOTS]]
+//       CHECK:   %[[SLOT:.+]] = arith.select %{{.+}}, %c-2, %[[ENTRY]]
 //  CHECK-NEXT:   arith.muli %[[SLOT]], %[[N]]
 tile.kernel @slot(%slots: memref<?xi32>, %n: index) {
   %slot = tile.pool_slot %slots[%n] : memref<?xi32>
