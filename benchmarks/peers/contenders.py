@@ -3,13 +3,16 @@
 import contextlib
 import importlib
 import inspect
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import ggml
+import onnx_runtime
 import torch
 from workloads import CONV_INPUTS, RULE_INPUTS, Tensors, Workload
 
@@ -30,26 +33,33 @@ class Call:
 Contender = Callable[[Workload, Tensors], Call]
 
 
-def list_contenders(segments: Sequence[int], ggml_folder: Path | None) -> dict[str, Contender]:
+def list_contenders(
+    segments: Sequence[int | None], ggml_folder: Path | None
+) -> dict[str, Contender]:
     """The first is the one that the others are measured against."""
+    schedules: dict[str, str | None] = {"": None, " wgmma": "wgmma"}
+    variants: dict[str, dict[str, Any]] = {"": {}, " nondet": {"deterministic": False}}
+    variants |= {f" segment={size}": {"segment": size} for size in segments}
     return {
-        "gdnjit": call_gdnjit,
-        "gdnjit wgmma": partial(call_gdnjit, schedule="wgmma"),
-        "gdnjit nondet": partial(call_gdnjit, deterministic=False),
-        **{f"gdnjit segment={size}": partial(call_gdnjit, segment=size) for size in segments},
+        f"gdnjit{first}{second}": partial(call_gdnjit, schedule=schedule, **options)
+        for first, schedule in schedules.items()
+        for second, options in variants.items()
+    } | {
         "FLA": call_fla,
+        "FLA unguarded": call_fla_unguarded,
         "FlashQLA": call_flash_qla,
         "FlashInfer": call_flashinfer,
         "causal-conv1d": call_causal_conv1d,
         "transformers' fallback": call_fallback,
         "ggml": partial(call_ggml, folder=ggml_folder),
+        "ONNX Runtime": call_onnx_runtime,
     }
 
 
 def require(workload: Workload, device: str, *operations: str) -> None:
     if operations and workload.operation not in operations:
         raise Unavailable(f"has no {workload.operation}")
-    if workload.device.type != device:
+    if workload.device.type != device or workload.emulated:
         raise Unavailable("needs a GPU" if device == "cuda" else "is a peer on the CPU")
 
 
@@ -73,11 +83,19 @@ def forward_or_backward(workload: Workload, inputs: Tensors, function: Callable[
     )
 
 
-def call_gdnjit(workload: Workload, inputs: Tensors, schedule: str = "", **options: Any) -> Call:
-    if schedule:
-        require(workload, "cuda")
-        if torch.cuda.get_device_capability() != (9, 0):
-            raise Unavailable("needs an sm_90a GPU")
+def is_hopper(workload: Workload) -> bool:
+    if workload.device.type == "cuda":
+        return bool(torch.cuda.get_device_capability() == (9, 0))
+    return workload.emulated == "sm_90a"
+
+
+def call_gdnjit(
+    workload: Workload, inputs: Tensors, schedule: str | None = None, **options: Any
+) -> Call:
+    if schedule and not is_hopper(workload):
+        raise Unavailable("needs an sm_90a GPU")
+    if schedule and workload.operation not in ("forward", "backward"):
+        raise Unavailable("has the default's kernels for this")
     if "segment" in options and workload.operation not in ("forward", "backward"):
         raise Unavailable("has no segments")
     if workload.is_conv:
@@ -93,8 +111,14 @@ def call_gdnjit(workload: Workload, inputs: Tensors, schedule: str = "", **optio
     route, suffix = (gdnjit.nondet, "") if "deterministic" in options else (gdnjit.det, "_det")
     entry = getattr(route, name + suffix)
 
+    place: Callable[[], Any] = contextlib.nullcontext
+    if workload.emulated:
+        place = partial(gdnjit.testing.emulate, workload.emulated, schedule)
+    elif schedule:
+        place = partial(gdnjit.testing.use_schedule, schedule)
+
     def function(*tensors: torch.Tensor) -> Any:
-        with gdnjit.testing.use_schedule(schedule) if schedule else contextlib.nullcontext():
+        with place():
             return entry(*tensors, **options)[0]
 
     return forward_or_backward(workload, inputs, function)
@@ -107,19 +131,38 @@ def call_like_fla(workload: Workload, inputs: Tensors, entry: Any, **options: An
     return forward_or_backward(workload, inputs, function)
 
 
+def load_fla(module: str) -> Any:
+    # Otherwise FLA hands its work to FlashQLA, where that is installed.
+    os.environ["FLA_FLASH_QLA"] = "0"
+    return load(f"fla.{module}", "fla-core")
+
+
 def call_fla(workload: Workload, inputs: Tensors) -> Call:
     require(workload, "cuda")
-    ops = load("fla.ops.gated_delta_rule", "fla-core")
+    ops = load_fla("ops.gated_delta_rule")
     if workload.operation == "decode":
         options = {"initial_state": inputs["state"].mT.contiguous(), "output_final_state": True}
         return call_like_fla(workload, inputs, ops.fused_recurrent_gated_delta_rule, **options)
-    edges = inputs["cu_seqlens"].long()
+    edges = inputs["long_cu_seqlens"]
     if not workload.is_conv:
         return call_like_fla(workload, inputs, ops.chunk_gated_delta_rule, cu_seqlens=edges)
-    conv = load("fla.modules.causal_conv1d", "fla-core").causal_conv1d
+    conv = load_fla("modules.causal_conv1d").causal_conv1d
     return forward_or_backward(
         workload, inputs, lambda x, weight: conv(x, weight, activation="silu", cu_seqlens=edges)[0]
     )
+
+
+def call_fla_unguarded(workload: Workload, inputs: Tensors) -> Call:
+    """On Hopper, FLA refuses its backward under Triton 3.4 to 3.7.0, which can miscompile it.
+
+    The fault was reported for heads of 64, and these results are checked before they are timed.
+    """
+    require(workload, "cuda", "backward")
+    kernels = load_fla("ops.common.chunk_o")
+    if not is_hopper(workload) or not kernels.TRITON_ABOVE_3_4_0 or kernels.TRITON_ABOVE_3_7_1:
+        raise Unavailable("is the same as FLA here")
+    call = call_fla(workload, inputs)
+    return Call(mock.patch.object(kernels, "TRITON_ABOVE_3_7_1", True)(call.run), call.read)
 
 
 def call_flash_qla(workload: Workload, inputs: Tensors) -> Call:
@@ -141,11 +184,7 @@ def call_flashinfer(workload: Workload, inputs: Tensors) -> Call:
         )
     prefill = load("flashinfer.gdn_prefill", "flashinfer-python").chunk_gated_delta_rule
     # It takes the decay itself, not its logarithm. The keys are normalised already.
-    decay, beta, edges = (
-        inputs["g"][0].exp(),
-        inputs["beta"][0].float(),
-        inputs["cu_seqlens"].long(),
-    )
+    decay, beta, edges = inputs["g"][0].exp(), inputs["beta"][0].float(), inputs["long_cu_seqlens"]
     return Call(
         partial(prefill, q[0], k[0], v[0], g=decay, beta=beta, cu_seqlens=edges),
         lambda output: {"output": output[None]},
@@ -210,12 +249,22 @@ def call_fallback(workload: Workload, inputs: Tensors) -> Call:
     return forward_or_backward(workload, inputs, function)
 
 
-def call_ggml(workload: Workload, inputs: Tensors, folder: Path | None) -> Call:
+def require_cpu_rule(workload: Workload) -> None:
     if workload.is_conv:
         raise Unavailable("is timed on the delta rule only")
     require(workload, "cpu", "forward", "decode")
+
+
+def call_ggml(workload: Workload, inputs: Tensors, folder: Path | None) -> Call:
+    require_cpu_rule(workload)
     try:
         graph = ggml.DeltaNetGraph(folder, inputs, workload.lengths)
     except OSError as error:
         raise Unavailable(str(error)) from None
     return Call(graph.compute, lambda _: {"output": graph.read_output()})
+
+
+def call_onnx_runtime(workload: Workload, inputs: Tensors) -> Call:
+    require_cpu_rule(workload)
+    onnx, runtime = (load(name, name) for name in ("onnx", "onnxruntime"))
+    return Call(onnx_runtime.LinearAttention(onnx, runtime, inputs, workload.lengths).compute)

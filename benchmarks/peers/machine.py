@@ -21,6 +21,8 @@ PACKAGES = (
     "torch",
     "transformers",
     "llama-cpp-python",
+    "onnxruntime",
+    "triton",
     "fla-core",
     "flash-qla",
     "flashinfer-python",
@@ -115,19 +117,23 @@ def find_versions() -> dict[str, str]:
     }
 
 
-def measure_machine(device: torch.device, dtype: torch.dtype) -> Machine:
+def name_machine(device: torch.device, emulated: str | None) -> str:
+    if emulated:
+        return f"The emulator of {emulated}, whose times say nothing about a GPU"
+    if device.type == "cuda":
+        return str(torch.cuda.get_device_name())
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return f"{model[1] if model else platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
+
+
+def measure_machine(device: torch.device, dtype: torch.dtype, emulated: str | None) -> Machine:
     compiler = next(filter(None, map(shutil.which, ("cc", "clang-22", "clang"))), None)
     if device.type == "cuda":
-        name = torch.cuda.get_device_name()
         flops, method = measure_products(device, dtype), "a large matrix product"
+    elif compiler:
+        flops, method = measure_fma(compiler), "a loop of multiply-adds"
     else:
-        model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-        vectors = torch.backends.cpu.get_cpu_capability()
-        name = f"{model[1] if model else platform.machine()}, {vectors}"
-        if compiler:
-            flops, method = measure_fma(compiler), "a loop of multiply-adds"
-        else:
-            flops = measure_products(device, torch.float32)
-            method = "a large matrix product, for want of a C compiler"
-    threads = torch.get_num_threads()
+        flops = measure_products(device, torch.float32)
+        method = "a large matrix product, for want of a C compiler"
+    name, threads = name_machine(device, emulated), torch.get_num_threads()
     return Machine(name, threads, find_versions(), flops, method, measure_copy(device))

@@ -44,6 +44,8 @@ class Workload:
     lengths: list[int]
     device: torch.device
     dtype: torch.dtype
+    #: The target whose PTX gdnjit runs on the emulator, in a rehearsal.
+    emulated: str | None = None
 
     @property
     def name(self) -> str:
@@ -75,8 +77,8 @@ class Workload:
             inputs["upstream"] = torch.randn_like(inputs["x" if self.is_conv else "v"])
         if decoding:  # As [V, K].
             return inputs | {"state": normal(tokens, values, HEAD_SIZE, HEAD_SIZE).float()}
-        edges = [0, *accumulate(self.lengths)]
-        return inputs | {"cu_seqlens": torch.tensor(edges, dtype=torch.int32, device=self.device)}
+        edges = torch.tensor([0, *accumulate(self.lengths)], device=self.device)
+        return inputs | {"cu_seqlens": edges.int(), "long_cu_seqlens": edges}
 
     def compute_reference(self, inputs: Tensors) -> Tensors:
         """The results of the first q/k head, or the first channels, at their full length.
