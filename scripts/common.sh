@@ -24,6 +24,11 @@ readonly OLDEST_NVRTC_WHEEL=nvidia-cuda-nvrtc-cu12==12.0.76
 # The tests compare with FLA, but stock transformers fails on a CPU if it can import that. So it
 # has a folder of its own, which only those tests put on the path.
 readonly PEER_PACKAGES=(einops==0.8.2 fla-core==0.6.2)
+# vLLM and SGLang pin this one. The binding is built with the newest, and tested under both.
+readonly OLDEST_TVM_FFI_WHEEL=apache-tvm-ffi==0.1.11
+# The oldest transformers that the patch accepts, and what it needs but the newest does not bring.
+readonly OLDEST_TRANSFORMERS=(transformers==5.17.0 huggingface_hub==1.33.0 httpx==0.29.0
+  httpcore==1.0.9 certifi)
 
 say() { printf '\n==> %s\n' "$*"; }
 
@@ -143,8 +148,22 @@ ensure_packages_apart() {
 
 ensure_test_packages() {
   ensure_packages_apart peers "${PEER_PACKAGES[@]}"
+  ensure_packages_apart oldest-tvm-ffi $OLDEST_TVM_FFI_WHEEL
+  ensure_packages_apart oldest-transformers "${OLDEST_TRANSFORMERS[@]}"
   ensure_packages_apart oldest-nvrtc $OLDEST_NVRTC_WHEEL
   ensure_packages_apart extra-nvrtc $NVRTC_WHEEL_FOR_CUDA_12
+}
+
+# For the GPU kit. A host with another Python than 3.12 must have its own tvm-ffi.
+ensure_kit_wheels() {
+  local folder=.venv/kit-wheels wheels
+  wheels=("$(grep ^apache-tvm-ffi requirements-dev.txt)" "${PEER_PACKAGES[1]}")
+  [[ $(cat $folder/downloaded.txt 2>/dev/null) == "${wheels[*]}" ]] && return
+  say "Downloading with pip: ${wheels[*]}"
+  rm -rf $folder
+  .venv/bin/python -m pip download --disable-pip-version-check --quiet --no-deps \
+    --only-binary :all: --python-version 3.12 --dest $folder "${wheels[@]}"
+  echo "${wheels[*]}" >$folder/downloaded.txt
 }
 
 # Makes .venv import gdnjit from python/, which finds its binding in build/.

@@ -117,6 +117,16 @@ def test_the_wheel_trains_in_another_environment(gdn, wheel, tmp_path):
     check_tools(gdn, prefix / "bin", env)
 
 
+def test_the_binding_works_with_the_oldest_tvm_ffi_that_the_wheel_allows():
+    """Tensors, streams, errors, callbacks and containers all pass through tvm-ffi."""
+    oldest = re.search(r"apache-tvm-ffi>=([0-9.]+)", (ROOT / "pyproject.toml").read_text())[1]
+    env = os.environ | {"PYTHONPATH": str(ROOT / ".venv/oldest-tvm-ffi")}
+    tests = ["test/python/package/test_package.py", "-k", "not triton and not emu and not Flops"]
+    code = "import sys, pytest, tvm_ffi; print(tvm_ffi.__version__); sys.exit(pytest.main())"
+    output = run(sys.executable, "-c", code, *tests, cwd=ROOT, env=env)
+    assert output.splitlines()[0] == oldest
+
+
 def test_the_bundle_runs_from_another_folder(gdn, bare, tmp_path):
     run(ROOT / "scripts/bundle.sh", "--no-build", "--output", tmp_path)
     bundle = tmp_path / "some where"
