@@ -69,7 +69,7 @@ def write_record(
     if samples is not None:
         numbers = samples.numbers
         is_out = numbers != numbers[:, -1:]
-        is_needed = torch.nn.functional.pad(is_out[:, :-1], (1, 0))
+        is_needed = is_out.roll(1, 1)
         if samples.real is not None:
             is_out = is_out | ~samples.real
         left_out = left_out + is_out.sum(1)

@@ -54,7 +54,8 @@ def make_boundaries(numbers: Tensor, most: int) -> Tensor:
 
 def number_runs(starts: Tensor) -> Tensor:
     """Counts on at each flag of [B, T], and with each row."""
-    starts = torch.nn.functional.pad(starts[:, 1:], (1, 0), value=True)
+    # Inductor cannot pad flags on a CPU.
+    starts = starts | (torch.arange(starts.shape[1], device=starts.device) == 0)
     return starts.flatten().cumsum(0, dtype=torch.int32).view(starts.shape)
 
 

@@ -14,6 +14,7 @@ from small_models import (
     torch_fallback,  # noqa: F401
     unread,
 )
+from sweeps import sweep
 
 MARKS = ("positions", "seq_idx", "cu_seqlens", "numbers", "flags", "terms", "dict")
 #: The tokens of a row in each call. Without a cache there is only the first.
@@ -109,11 +110,13 @@ def test_eagerly(form, kind):
             check(stock, patched, patched, rng, form, kind, rng.randint(1, 3))
 
 
+@sweep(compiler=["inductor"])
+@pytest.mark.parametrize("compiler", ["eager", "inductor"])
 @pytest.mark.parametrize(("form", "kind"), [("numbers", "dynamic"), ("terms", "static")])
-def test_compiled(form, kind):
+def test_compiled(form, kind, compiler):
     torch._dynamo.reset()
     rng = random.Random(f"{form} {kind}")
     stock, patched = make_pair(**TWO_LAYERS)
-    compiled = torch.compile(patched, backend="eager", fullgraph=True, dynamic=False)
+    compiled = torch.compile(patched, backend=compiler, fullgraph=True, dynamic=False)
     for _ in range(4):
         check(stock, patched, compiled, rng, form, kind, 2)
