@@ -82,7 +82,7 @@ inline Error MemoryPort::resolveIn(Space space, unsigned lane,
   }
 }
 
-inline Error MemoryPort::resolve(unsigned lane, Access access,
+inline Error MemoryPort::resolve(unsigned lane, Access &access,
                                  std::byte *&pointer) {
   Space space = operand.space;
   if (space == Space::Generic || space == Space::Global) {
@@ -135,11 +135,10 @@ Error MemoryPort::write(unsigned lane, const void *value, AccessKind kind) {
 }
 
 Expected<std::byte *> MemoryPort::update(unsigned lane) {
+  Access access = {AccessKind::Update, getAddress(lane), operand.bytes,
+                   /*isStrong=*/true};
   std::byte *pointer = nullptr;
-  if (Error error = resolve(lane,
-                            {AccessKind::Update, getAddress(lane),
-                             operand.bytes, /*isStrong=*/true},
-                            pointer))
+  if (Error error = resolve(lane, access, pointer))
     return error;
   return pointer;
 }

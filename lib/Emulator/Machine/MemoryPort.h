@@ -35,7 +35,7 @@ public:
   Expected<std::byte *> update(unsigned lane);
 
 private:
-  Error resolve(unsigned lane, Access access, std::byte *&pointer);
+  Error resolve(unsigned lane, Access &access, std::byte *&pointer);
   Error resolveIn(Space space, unsigned lane, const Access &access,
                   std::byte *&pointer);
   void countGlobal(const Access &access);
