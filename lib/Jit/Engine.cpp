@@ -13,8 +13,7 @@ namespace {
 struct Job {
   static llvm::Expected<Job> make(const Request &request,
                                   const llvm::SmallBitVector &strided,
-                                  const Device *device,
-                                  const JitOptions &jitOptions) {
+                                  const Device *device, ProgramCache &cache) {
     ForkGuard guard;
     auto source = Source::parse(request, strided);
     if (!source)
@@ -25,10 +24,16 @@ struct Job {
     llvm::Expected<Toolchain> toolchain = getToolchain(*nvrtcPath);
     if (!toolchain)
       return toolchain.takeError();
-    CacheKey key = makeCacheKey((*source)->getCanonicalText(), request.options,
-                                *toolchain);
-    return Job{std::move(*source), request.options, std::move(*nvrtcPath),
-               jitOptions.dumpFolder, key};
+    std::string ir = (*source)->getCanonicalText();
+    CompilerOptions options = request.options;
+    CacheKey key = makeCacheKey(ir, options, *toolchain);
+    // A GPU's entry serves the emulator too, which needs only its PTX.
+    if (device && device->isEmulated() && !cache.has(key)) {
+      options.isPtxOnly = true;
+      key = makeCacheKey(ir, options, *toolchain);
+    }
+    return Job{std::move(*source), std::move(options), std::move(*nvrtcPath),
+               cache.getOptions().dumpFolder, key};
   }
 
   /// Lowers `source` in place, so it can be called once.
@@ -39,7 +44,7 @@ struct Job {
   }
 
   std::unique_ptr<Source> source;
-  const CompilerOptions &options;
+  CompilerOptions options;
   /// Found once, so that the NVRTC in the key is the one that compiles.
   std::string nvrtcPath;
   llvm::StringRef dumpFolder;
@@ -48,7 +53,7 @@ struct Job {
 } // namespace
 
 llvm::Expected<ProgramCache::Found> Engine::compile(const Request &request) {
-  llvm::Expected<Job> job = Job::make(request, {}, nullptr, cache.getOptions());
+  llvm::Expected<Job> job = Job::make(request, {}, nullptr, cache);
   if (!job)
     return job.takeError();
   return cache.get(job->key, *job);
@@ -71,8 +76,7 @@ loadOn(Device &device, const std::shared_ptr<const CompiledProgram> &compiled) {
 llvm::Expected<Engine::Loaded> Engine::load(const Request &request,
                                             const llvm::SmallBitVector &strided,
                                             Device &device) {
-  llvm::Expected<Job> job =
-      Job::make(request, strided, &device, cache.getOptions());
+  llvm::Expected<Job> job = Job::make(request, strided, &device, cache);
   if (!job)
     return job.takeError();
   llvm::Expected<ProgramCache::Found> found = cache.get(job->key, *job);

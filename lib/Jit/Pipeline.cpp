@@ -27,7 +27,8 @@ static llvm::Expected<Binary> emitCpu(ModuleOp module, const Target &target,
   return compileCpu(module, target);
 }
 
-static llvm::Expected<Binary> emitCuda(ModuleOp module, const Target &target,
+static llvm::Expected<Binary> emitCuda(ModuleOp module,
+                                       const CompilerOptions &options,
                                        const std::string &nvrtcPath,
                                        Dump &dump) {
   llvm::Expected<CudaSource> source = translateToCuda(module);
@@ -37,7 +38,9 @@ static llvm::Expected<Binary> emitCuda(ModuleOp module, const Target &target,
   llvm::Expected<const Nvrtc &> nvrtc = Nvrtc::get(nvrtcPath);
   if (!nvrtc)
     return withKind(ErrorKind::Unavailable, nvrtc.takeError());
-  llvm::Expected<Binary> binary = nvrtc->compile(*source, target);
+  llvm::Expected<Binary> binary =
+      options.isPtxOnly ? nvrtc->compileToPtx(*source, options.target)
+                        : nvrtc->compile(*source, options.target);
   if (binary)
     dump.save("kernels.ptx", binary->ptx);
   return binary;
@@ -76,7 +79,7 @@ llvm::Expected<CompiledProgram> gdn::runPipeline(Source &source,
       })))
     return refuse();
   llvm::Expected<Binary> binary =
-      target.isCuda() ? emitCuda(module, target, nvrtcPath, dump)
+      target.isCuda() ? emitCuda(module, options, nvrtcPath, dump)
                       : emitCpu(module, target, dump);
   if (!binary)
     return binary.takeError();

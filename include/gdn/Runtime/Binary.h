@@ -50,7 +50,7 @@ struct KernelInfo {
 struct Binary {
   /// In the order of the module's tile.kernel ops.
   std::vector<KernelInfo> kernels;
-  /// An object file or a cubin.
+  /// An object file or a cubin. Empty if only the emulator is to run it.
   std::string code;
   /// CUDA: the PTX that the cubin was made from.
   std::string ptx;

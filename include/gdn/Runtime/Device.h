@@ -28,6 +28,9 @@ public:
   const std::string &getName() const { return name; }
   const Target &getTarget() const { return target; }
   DLDevice getDLDevice() const { return place; }
+  bool isEmulated() const {
+    return target.isCuda() && place.device_type == kDLCPU;
+  }
 
   // A Program allocates and copies nothing, so these are for tools and tests.
   // The defaults work on host memory.

@@ -24,7 +24,7 @@ KeyBuilder &KeyBuilder::add(StringRef name, int64_t value) {
 CacheKey gdn::makeCacheKey(StringRef ir, const CompilerOptions &options,
                            const Toolchain &toolchain) {
   // A new member of one of these structs stops the build until it is hashed.
-  const auto &[target, schedule] = options;
+  const auto &[target, schedule, isPtxOnly] = options;
   const auto &[name, capability, sharedBytes, triple, cpu, features,
                vectorBits] = target;
   const auto &[compiler, nvrtc, headers] = toolchain;
@@ -33,6 +33,7 @@ CacheKey gdn::makeCacheKey(StringRef ir, const CompilerOptions &options,
   key.add("format", kEntryFormat)
       .add("ir", ir)
       .add("schedule", schedule)
+      .add("ptx only", isPtxOnly)
       .add("target", name)
       .add("capability", capability)
       .add("shared bytes", sharedBytes)

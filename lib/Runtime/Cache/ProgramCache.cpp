@@ -2,6 +2,7 @@
 
 #include "gdn/Runtime/Cache/ProgramCache.h"
 
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace gdn;
@@ -124,6 +125,12 @@ ProgramCache::find(const CacheKey &key, Compile compile, bool isRefused) {
 llvm::Expected<ProgramCache::Found> ProgramCache::get(const CacheKey &key,
                                                       Compile compile) {
   return find(key, compile, /*isRefused=*/false);
+}
+
+bool ProgramCache::has(const CacheKey &key) {
+  return programs.has(key) ||
+         (options.cacheMode != CacheMode::Off && !options.cacheFolder.empty() &&
+          llvm::sys::fs::exists(folder.getPath(key)));
 }
 
 llvm::Expected<ProgramCache::Found>

@@ -98,6 +98,16 @@ std::string Nvrtc::Output::read(Program program) const {
 
 Expected<Binary> Nvrtc::compile(const CudaSource &source, const Target &target,
                                 std::string *log) const {
+  return run(source, target, /*makesCubin=*/true, log);
+}
+
+Expected<Binary> Nvrtc::compileToPtx(const CudaSource &source,
+                                     const Target &target) const {
+  return run(source, target, /*makesCubin=*/false, nullptr);
+}
+
+Expected<Binary> Nvrtc::run(const CudaSource &source, const Target &target,
+                            bool makesCubin, std::string *log) const {
   if (!knows(target.capability))
     return createStringError("NVRTC " + getVersion() + " does not know " +
                              target.name + "; that takes 12.8 or later");
@@ -117,8 +127,11 @@ Expected<Binary> Nvrtc::compile(const CudaSource &source, const Target &target,
     return createStringError("NVRTC failed: " + Twine(getErrorString(status)));
   scope_exit destroy([&] { destroyProgram(&program); });
 
+  // For a virtual architecture, such as compute_90a, NVRTC stops before ptxas.
+  std::string architecture =
+      formatv("--gpu-architecture={0}_{1}", makesCubin ? "sm" : "compute",
+              StringRef(target.name).split('_').second);
   // The kernels spell out each fused multiply-add that they want.
-  std::string architecture = "--gpu-architecture=" + target.name;
   std::vector<const char *> options{architecture.c_str(),
                                     "--std=c++17",
                                     "--fmad=false",
@@ -138,7 +151,7 @@ Expected<Binary> Nvrtc::compile(const CudaSource &source, const Target &target,
   };
   std::string report = readText(programLog);
   Binary binary{source.kernels, cubin.read(program), readText(ptx)};
-  if (status != 0 || binary.code.empty() || binary.ptx.empty())
+  if (status != 0 || (makesCubin && binary.code.empty()) || binary.ptx.empty())
     return createStringError("NVRTC failed: " + Twine(getErrorString(status)) +
                              "\n" + report);
   if (log)

@@ -33,6 +33,7 @@ TEST(CacheKey, EachFieldChangesIt) {
   }
   EXPECT_NEW_KEY(ir += " ")
   EXPECT_NEW_KEY(options.schedule = "wgmma")
+  EXPECT_NEW_KEY(options.isPtxOnly = true)
   EXPECT_NEW_KEY(options.target.name = "sm_90")
   EXPECT_NEW_KEY(options.target.capability++)
   EXPECT_NEW_KEY(options.target.sharedBytes++)

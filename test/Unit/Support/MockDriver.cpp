@@ -117,10 +117,12 @@ static std::optional<CompiledProgram> findProgram(const char *cubin) {
     CacheKey key;
     llvm::copy(llvm::fromHex(llvm::sys::path::stem(entry.path)), key.begin());
     std::optional<CompiledProgram> program = folder.read(key).program;
+    if (!program)
+      continue;
     // The cubin's length is unknown, so stop at the first difference.
-    if (program && std::mismatch(program->binary.code.begin(),
-                                 program->binary.code.end(), cubin)
-                           .first == program->binary.code.end())
+    const std::string &code = program->binary.code;
+    if (!code.empty() &&
+        std::mismatch(code.begin(), code.end(), cubin).first == code.end())
       return program;
   }
   return std::nullopt;

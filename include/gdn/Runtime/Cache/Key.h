@@ -34,6 +34,8 @@ struct CompilerOptions {
   Target target;
   /// The family of schedules; never empty.
   std::string schedule;
+  /// No cubin is made.
+  bool isPtxOnly = false;
 };
 
 /// The tools that do the work. The last two are empty for a CPU.

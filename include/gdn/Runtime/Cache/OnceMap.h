@@ -36,6 +36,12 @@ public:
     }
   }
 
+  /// Whether the value is made, or being made.
+  bool has(const Key &key) {
+    ForkSafeLock lock(mutex);
+    return slots.contains(key);
+  }
+
   /// Makes the next `get` start afresh.
   void erase(const Key &key) {
     ForkSafeLock lock(mutex);

@@ -28,6 +28,9 @@ public:
 
   llvm::Expected<Found> get(const CacheKey &key, Compile compile);
 
+  /// Whether `get` would look at an entry, which may yet prove to be damaged.
+  bool has(const CacheKey &key);
+
   /// Compiles again and overwrites an entry that the loader has refused.
   llvm::Expected<Found> replace(const CacheKey &key, llvm::StringRef refusal,
                                 Compile compile);

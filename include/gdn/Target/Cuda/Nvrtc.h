@@ -29,10 +29,15 @@ public:
   /// Sees the embedded headers and no other file.
   llvm::Expected<Binary> compile(const CudaSource &source, const Target &target,
                                  std::string *log = nullptr) const;
+  /// The PTX that `compile` gives, without the time that its cubin takes.
+  llvm::Expected<Binary> compileToPtx(const CudaSource &source,
+                                      const Target &target) const;
 
 private:
   using Program = struct OpaqueProgram *;
 
+  llvm::Expected<Binary> run(const CudaSource &source, const Target &target,
+                             bool makesCubin, std::string *log) const;
   llvm::Error load(const std::string &path);
   bool knows(int capability) const;
 
