@@ -18,6 +18,8 @@ Segment = int | Literal["auto"] | None
 #: What "auto" means on a GPU and across ranks. Bits depend on it.
 AUTO_SEGMENT = 4096
 SEGMENT_MULTIPLE, MAX_SEGMENT = 64, 2**24
+#: torch refuses a longer one even if the condition holds.
+_MAX_DEVICE_MESSAGE = 250
 
 
 def refuse(name: str, problem: str) -> ValueError:
@@ -25,6 +27,24 @@ def refuse(name: str, problem: str) -> ValueError:
     error = ValueError(f"'{name}' {problem}")
     error.__suppress_context__ = True
     return error
+
+
+def can_read(tensor: Tensor) -> bool:
+    """Whether the host can look at it without waiting for a device or breaking a graph."""
+    return tensor.is_cpu and not torch.compiler.is_compiling()
+
+
+def assert_on_device(holds: Tensor, message: str) -> None:
+    """If it fails, no later work on the GPU gives a result, and the host's next wait raises."""
+    torch._assert_async(holds, message[:_MAX_DEVICE_MESSAGE])
+
+
+def require(holds: Tensor, name: str, problem: str) -> None:
+    """For a condition on an argument's values."""
+    if not can_read(holds):
+        assert_on_device(holds, f"'{name}' {problem}")
+    elif not holds:
+        raise refuse(name, problem)
 
 
 def check_is_tensor(name: str, value: Any) -> None:

@@ -6,6 +6,7 @@ It is written once for both modes, and docs/context-parallel.md describes the me
     route, *_plans       which rows one rank sends and receives
     context              a rank's plans, once all ranks agree
     worker               memory, collectives and launches, or only their bytes
+    stamp, sketch        whether a message, or what was kept of one, belongs to this call
     conv, rule           a rank's part in a forward and a backward
     *_entries, handle    arguments, autograd and checkpointing
 """

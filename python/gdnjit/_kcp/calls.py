@@ -41,6 +41,19 @@ def check_has_data(name: str, tensor: Tensor) -> None:
         raise refuse(name, "is a meta tensor, which only the byte queries take")
 
 
+def is_last_backward() -> bool:
+    """Whether this is within autograd's backward, and that does not retain its graph."""
+    return not torch._C._autograd._get_current_graph_task_keep_graph()
+
+
+def end_backward(node: Any, kind: str) -> None:
+    """As with its saved tensors, a loss that is kept must not keep a node's context and memory."""
+    if is_last_backward():
+        if node.call.handle:
+            node.call.handle._drop(kind)
+        del node.call
+
+
 def sign(ctx: Context, arguments: Any) -> Hashable:
     """Equal for two calls only if what one has received could serve the other."""
     return ctx.digest, ctx.rank, ctx.device, describe(arguments)

@@ -2,10 +2,12 @@
 
 import ctypes
 import hashlib
+import itertools
+import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -21,11 +23,44 @@ from .spans import Spans, get_offsets
 _T = TypeVar("_T")
 #: What the ranks compare, in the words of an error.
 _AGREED = ("the mode", "'cu_seqlens'", "the layout", "'segment'", "'conv_kernel_size'")
+_builds = itertools.count(1)
+
+
+class Turn(NamedTuple):
+    """Which forward a call is or belongs to. Ranks that keep in step have the same."""
+
+    context: int
+    number: int
+
+
+class Turns:
+    """Counts the forwards with one context."""
+
+    def __init__(self, ctx: "Context") -> None:
+        self.next = Turn(hash_values(ctx.digest), 0)
+
+    def begin(self, turn: Turn) -> None:
+        """A backward or a recomputation has an earlier turn, and does not count."""
+        if turn == self.next:
+            self.next = turn._replace(number=turn.number + 1)
+
+
+class _WeakGroup:
+    """A field that leaves a group to torch.distributed, so that `destroy_process_group` ends it.
+
+    The threads of a group that lives until the interpreter exits can abort the process.
+    """
+
+    def __get__(self, ctx: Any, owner: type) -> Any:
+        return self if ctx is None else ctx._group and ctx._group()
+
+    def __set__(self, ctx: Any, group: Any) -> None:
+        vars(ctx)["_group"] = None if group is None else weakref.ref(group)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Context:
-    """It serves every layer that sees the batch, and keeps their plans."""
+    """It serves every layer that sees the batch, and keeps their plans. None may refer to it."""
 
     mode: ClassVar[Mode]
     partition: Partition
@@ -43,11 +78,10 @@ class Context:
     def world_size(self) -> int:
         return self.partition.world_size
 
-    @cached_property
+    @property
     def token_indices(self) -> Tensor:
         """This rank's tokens, as positions in the batch: int64, on the context's device."""
-        with torch.inference_mode(False):  # Indexing saves them for its backward.
-            return self.place.upload(self.partition.token_indices(self.rank))
+        return self._get_table("tokens", lambda: self.partition.token_indices(self.rank))
 
     @cached_property
     def cu_seqlens_cpu(self) -> Tensor:
@@ -55,10 +89,10 @@ class Context:
         with torch.device("cpu"):
             return get_offsets(self.partition.runs.of(self.rank).lengths).int()
 
-    @cached_property
+    @property
     def cu_seqlens(self) -> Tensor:
         """`cu_seqlens_cpu`, on the context's device."""
-        return self.place.upload(self.cu_seqlens_cpu)
+        return self._get_table("edges", lambda: self.cu_seqlens_cpu)
 
     @cached_property
     def num_tokens(self) -> int:
@@ -73,16 +107,23 @@ class Context:
         """One number for each of `_AGREED`."""
         part, shards = self.partition, self.partition.shards
         return (
-            _hash(self.mode),
-            _hash(part.cu_seqlens),
-            _hash(part.world_size, shards.rank, shards.start, shards.end),
-            _hash(part.segment),
-            _hash(self.conv_kernel_size),
+            hash_values(self.mode),
+            hash_values(part.cu_seqlens),
+            hash_values(part.world_size, shards.rank, shards.start, shards.end),
+            hash_values(part.segment),
+            hash_values(self.conv_kernel_size),
         )
 
     @cached_property
     def _kept(self) -> dict[Hashable, Any]:
         return {}
+
+    def _get_table(self, name: str, make: Callable[[], Tensor]) -> Tensor:
+        if name not in self._kept:
+            with torch.inference_mode(False):  # Indexing saves it for its backward.
+                self._kept[name] = self.place.upload(make())
+        self.place.await_uploads()
+        return self._kept[name]
 
     def remember(self, key: Hashable, make: Callable[[], _T]) -> _T:
         if key not in self._kept:
@@ -117,6 +158,10 @@ class Context:
             raise refuse(name, f"must be on {self.device} as 'ctx' is, but is on {tensor.device}")
 
 
+# Within the class, it would be the field's default.
+Context.group = _WeakGroup()
+
+
 class ContextDetKcp(Context):
     """What `build_context_det_kcp` gives."""
 
@@ -129,6 +174,7 @@ class ContextKcp(Context):
     mode = "nondet"
 
 
+_C = TypeVar("_C", bound=Context)
 CONTEXTS: dict[Mode, type[Context]] = {"det": ContextDetKcp, "nondet": ContextKcp}
 
 
@@ -152,7 +198,14 @@ def build_context_kcp(
         device: Where this rank's tensors are.
         conv_kernel_size: The widest convolution that will use the context, or None if none will.
     """
-    check_mode(mode, "part", part, PARTITIONS)
+    return join(CONTEXTS[mode], part, group, rank, device, conv_kernel_size)
+
+
+def join(
+    kind: type[_C], part: Partition, group: Any, rank: Any, device: Any, conv_kernel_size: Any
+) -> _C:
+    """Builds a context of that class."""
+    check_mode(kind.mode, "part", part, PARTITIONS)
     rank, device = take_integer("rank", rank), _take_device(device)
     if conv_kernel_size is not None:
         conv_kernel_size = take_integer("conv_kernel_size", conv_kernel_size)
@@ -163,13 +216,13 @@ def build_context_kcp(
     if group is not None and dist.get_rank(group) < 0:
         raise refuse("group", "does not include this process")
 
-    ctx = CONTEXTS[mode](part, group, rank, device, conv_kernel_size)
+    ctx = kind(part, group, rank, device, conv_kernel_size)
     # A rank that has found a fault still joins the comparison, so that the others do not wait.
     fault = _find_fault(ctx)
-    views = _gather(ctx, [fault is not None, *ctx.digest])
+    views = _gather(ctx, [next(_builds), fault is not None, *ctx.digest])
     if fault is not None:
-        raise fault
-    for other, (failed, *digest) in enumerate(views):
+        raise refuse(*fault)
+    for other, (_, failed, *digest) in enumerate(views):
         pairs = zip(_AGREED, digest, ctx.digest, strict=True)
         if subject := next((name for name, theirs, ours in pairs if theirs != ours), None):
             raise ValueError(
@@ -178,6 +231,8 @@ def build_context_kcp(
             )
         if failed:
             raise ValueError(f"rank {other} could not build its context, and has raised the cause")
+    # Two batches may have one partition, so the first rank's count of builds tells them apart.
+    ctx.plan(Turns).next = Turn(hash_values(ctx.digest, views[0][0]), 0)
     return ctx
 
 
@@ -193,16 +248,17 @@ def _take_device(value: Any) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
 
 
-def _find_fault(ctx: Context) -> ValueError | None:
+def _find_fault(ctx: Context) -> tuple[str, str] | None:
+    """An argument and its problem."""
     size = 1 if ctx.group is None else dist.get_world_size(ctx.group)
     rank = 0 if ctx.group is None else dist.get_rank(ctx.group)
     if ctx.world_size != size:
-        return refuse("part", f"is for {ctx.world_size} ranks, but 'group' has {size}")
+        return "part", f"is for {ctx.world_size} ranks, but 'group' has {size}"
     if ctx.rank != rank:
-        return refuse("rank", f"must be {rank}, this process's rank in 'group', but is {ctx.rank}")
+        return "rank", f"must be {rank}, this process's rank in 'group', but is {ctx.rank}"
     if (width := ctx.conv_kernel_size) is not None and not MIN_WIDTH <= width <= MAX_WIDTH:
         limits = f"from {MIN_WIDTH} to {MAX_WIDTH}"
-        return refuse("conv_kernel_size", f"must be None or {limits}, but is {width}")
+        return "conv_kernel_size", f"must be None or {limits}, but is {width}"
     return None
 
 
@@ -220,7 +276,7 @@ def _gather(ctx: Context, numbers: list[int]) -> list[list[int]]:
     return table.tolist()
 
 
-def _hash(*values: Any) -> int:
+def hash_values(*values: Any) -> int:
     """Tensors must be dense."""
     digest = hashlib.sha256()
     for value in values:

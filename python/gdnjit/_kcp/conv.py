@@ -1,11 +1,14 @@
 """The convolution on one rank, forward and backward. Several convolutions share one exchange."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from .._modes import Mode
+from .._ops import conv as ops
+from .._ops.counting import show
 from .conv_plans import BackwardPlan, ForwardPlan, Section, get_reach
 from .parameters import ParameterSums
 from .worker import Worker, split
@@ -24,15 +27,18 @@ def forward(
 ) -> tuple[list[Tensor], Tensor]:
     """The outputs, and the `message` with the halos. One that is given is not fetched again."""
     ctx, shards = worker.ctx, [conv.x[0] for conv in convs]
-    route = ctx.plan(ForwardPlan).route
+    plan = ctx.plan(ForwardPlan)
+    route = plan.route
     if message is None:
+        _stamp(worker, convs, "forward")
         message = worker.exchange(route, shards, keep)
     outputs = [worker.new(conv.x.shape, conv.x.dtype) for conv in convs]
     if ctx.num_tokens:
         for conv, received, y in zip(convs, split(message, shards), outputs, strict=True):
+            _show(worker, ops.forward, conv)
             with worker.frame():
                 state = _to_state(worker, worker.assemble(route, conv.x[0], received))
-                inputs = (conv.x, conv.weight, conv.bias, state, ctx.cu_seqlens, conv.silu, 0)
+                inputs = (conv.x, conv.weight, conv.bias, state, plan.cu_seqlens, conv.silu, 0)
                 worker.launch("causal_conv1d", inputs, [y])
     return outputs, message
 
@@ -44,6 +50,7 @@ def backward(
     ctx = worker.ctx
     inputs = [tensor for conv in convs for tensor in conv[:3]]
     summed = [i for i, wants in enumerate(wanted) if wants and i % 3]
+    _stamp(worker, convs, "backward", summed)
     sums = ParameterSums(worker, [inputs[i] for i in summed])
     plan = ctx.plan(BackwardPlan, bool(summed) and sums.are_exact)
     shares = dict(zip(summed, sums.shares, strict=True))
@@ -56,6 +63,7 @@ def backward(
         d_filter = shares.get(3 * n + 1), shares.get(3 * n + 2)
         if not (ctx.num_tokens and any(wanted[3 * n : 3 * n + 3])):
             continue
+        _show(worker, ops.backward, conv, dy, None, [*wanted[3 * n : 3 * n + 3], *[False] * 3])
         with worker.frame():
             conv = conv._replace(weight=sums.prepare(conv.weight), bias=sums.prepare(conv.bias))
             fetched = [
@@ -66,6 +74,16 @@ def backward(
     for i, total in zip(summed, sums.finish(), strict=True):
         gradients[i] = total
     return gradients
+
+
+def _stamp(worker: Worker, convs: Sequence[Conv], *terms: object) -> None:
+    forms = [conv._replace(x=conv.x[:, :0]) for conv in convs]
+    worker.stamp(("conv", forms, *terms), [tensor for conv in convs for tensor in conv[1:3]])
+
+
+def _show(worker: Worker, operators: dict[Mode, Any], conv: Conv, *more: Any) -> None:
+    arguments = (*conv[:3], None, None, None, conv.silu, 0, *more)
+    worker.do(show, operators[worker.ctx.mode], *arguments, worker.emulator)
 
 
 def _differentiate(
@@ -95,7 +113,7 @@ def _differentiate(
         launch(x, dy, section.halos, section.cu_seqlens, *results)
 
     in_place = d_filter if plan.leaves is None else (None, None)
-    launch(conv.x, dy, plan.halos, worker.ctx.cu_seqlens, dx, *in_place)
+    launch(conv.x, dy, plan.halos, worker.ctx.plan(ForwardPlan).cu_seqlens, dx, *in_place)
     if plan.leaves:
         launch_on(plan.leaves, None, *d_filter)
     if plan.patches and dx is not None:

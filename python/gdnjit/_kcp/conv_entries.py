@@ -13,11 +13,19 @@ from .._launch import current
 from .._modes import Mode, check_allowed
 from .._ops.registration import differentiate_once, with_dense_rows
 from . import conv
-from .calls import check_has_data, check_objects, outside_graphs, sign
-from .context import Context
+from .calls import (
+    check_has_data,
+    check_objects,
+    end_backward,
+    is_last_backward,
+    outside_graphs,
+    sign,
+)
+from .context import Context, Turns
 from .conv import Conv
-from .handle import RecomputeHandle
-from .worker import Meter, Workspace, measure, perform
+from .handle import RecomputeHandle, Record
+from .sketch import make_sketches
+from .worker import Usage, Worker, Workspace, measure, perform
 
 _KIND = "conv"
 
@@ -89,8 +97,8 @@ def causal_conv1d_workspace_bytes_kcp(
     With `backward`, that includes a backward that gives every gradient. The tensors may be on the
     meta device. Nothing is sent or launched, but the programs are compiled.
     """
-    meters = _measure(mode, ctx, x, weight, bias, activation, backward)
-    return max(meter.workspace_bytes for meter in meters)
+    usages = _measure(mode, ctx, x, weight, bias, activation, backward)
+    return max(usage.workspace for usage in usages)
 
 
 def causal_conv1d_comm_bytes_kcp(
@@ -106,8 +114,8 @@ def causal_conv1d_comm_bytes_kcp(
     received: bool = False,
 ) -> int:
     """What this rank sends, or has `received`. The other arguments are the workspace query's."""
-    meters = _measure(mode, ctx, x, weight, bias, activation, backward)
-    return sum(meter.received_bytes if received else meter.sent_bytes for meter in meters)
+    usages = _measure(mode, ctx, x, weight, bias, activation, backward)
+    return sum(usage.received if received else usage.sent for usage in usages)
 
 
 @dataclass(frozen=True)
@@ -133,27 +141,28 @@ class CausalConv1dKcp(torch.autograd.Function):
     def forward(node: Any, call: _Call, *tensors: Tensor | None) -> tuple[Tensor, ...]:
         node.call = call
         node.save_for_backward(*tensors)
-        convs, handle = call.group(tensors), call.handle
-        identity = (_KIND, sign(call.ctx, convs), [each.x for each in convs])
-        kept = handle._recall(*identity) if handle else None
-        outputs, message = call.perform(conv.forward, convs, kept and kept[0], bool(handle))
+        ctx, handle, convs = call.ctx, call.handle, call.group(tensors)
+        signature, xs = sign(ctx, convs), [each.x for each in convs]
+        kept = handle._recall(_KIND, ctx, signature, xs) if handle else None
+        node.turn, message = (kept.turn, kept.received[0]) if kept else (ctx.plan(Turns).next, None)
+        outputs, message = call.perform(node.turn, conv.forward, convs, message, bool(handle))
         if handle and not kept:
-            handle._store(*identity, [message])
-        if handle and not any(node.needs_input_grad):
-            handle._release(_KIND)  # A frozen call has no backward that would.
+            sketches = make_sketches(Worker(ctx), xs)
+            handle._store(_KIND, Record(signature, node.turn, [message], sketches))
+        if handle and not any(node.needs_input_grad) and is_last_backward():
+            handle._drop(_KIND)  # A frozen call has no backward that would.
         return tuple(outputs)
 
     @staticmethod
     def backward(node: Any, *d_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, dys = node.saved_tensors, list(map(with_dense_rows, d_outputs))
         call = node.call
         check_allowed(call.ctx.mode, "causal_conv1d_kcp")
-        inputs, dys = node.saved_tensors, list(map(with_dense_rows, d_outputs))
         arguments = (call.group(inputs), dys, node.needs_input_grad[1:])
         gradients = differentiate_once(
-            lambda *_: call.perform(conv.backward, *arguments), *inputs, *dys
+            lambda *_: call.perform(node.turn, conv.backward, *arguments), *inputs, *dys
         )
-        if call.handle:
-            call.handle._release(_KIND)
+        end_backward(node, _KIND)
         return None, *gradients
 
 
@@ -168,18 +177,18 @@ def _convolve(
 
 def _measure(
     mode: Mode, ctx: Context, x: Any, weight: Any, bias: Any, activation: Any, backward: bool
-) -> list[Meter]:
+) -> list[Usage]:
     check_objects(mode, ctx)
     if isinstance(x, Tensor):
         convs = [_take_conv(ctx, x, weight, bias, activation)]
     elif not (convs := _take_convs(ctx, x, weight, bias, activation)):
-        return [Meter(ctx, current.emulator)]
-    meters = [measure(ctx, current.emulator, conv.forward, convs, None, False)]
+        return [Usage()]
+    usages = [measure(ctx, current.emulator, conv.forward, convs, None, False)]
     if backward:
         wanted = [tensor is not None for each in convs for tensor in each[:3]]
         dys = [torch.empty(each.x.shape, dtype=each.x.dtype, device="meta") for each in convs]
-        meters.append(measure(ctx, current.emulator, conv.backward, convs, dys, wanted))
-    return meters
+        usages.append(measure(ctx, current.emulator, conv.backward, convs, dys, wanted))
+    return usages
 
 
 def _take_conv(ctx: Context, x: Any, weight: Any, bias: Any, activation: Any) -> Conv:

@@ -18,7 +18,7 @@ from .spans import Spans, get_offsets, locate, unroll
 class ForwardPlan:
     def __init__(self, ctx: Context) -> None:
         runs = ctx.partition.runs
-        self.halos = _get_halos(ctx, runs)
+        self.halos, self.cu_seqlens = _get_halos(ctx, runs), ctx.pack(runs)
         self.route = Route(runs, self.halos, ctx.place)
 
 

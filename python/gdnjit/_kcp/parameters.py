@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .._native import LIMB_COUNT
+from .stamp import STAMP_BYTES
 from .worker import Worker
 
 
@@ -22,12 +23,11 @@ class ParameterSums:
         limbs, dtype = ((LIMB_COUNT,), torch.int64) if self.are_exact else ((), torch.float32)
         shapes = [torch.Size((*limbs, *parameter.shape)) for parameter in parameters]
         sizes = [shape.numel() for shape in shapes]
-        self._all = worker.take((sum(sizes),), dtype)
+        self._all = worker.take((STAMP_BYTES + sum(sizes),), dtype)
         worker.do(Tensor.zero_, self._all)
+        parts = self._all[STAMP_BYTES:].split(sizes)
         #: For a backward kernel to fill. They stay zero on a rank that launches none.
-        self.shares = [
-            part.view(shape) for part, shape in zip(self._all.split(sizes), shapes, strict=True)
-        ]
+        self.shares = [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
 
     def prepare(self, parameter: Tensor | None) -> Tensor | None:
         """What the kernel must get, since a float share has its parameter's type."""

@@ -4,7 +4,8 @@ Both ends derive a message's contents from the same two tables, so only the rows
 sent. Moving a row involves no arithmetic.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,6 +22,10 @@ class Place:
     rank: int
     world_size: int
     device: torch.device
+    #: Each table on a GPU, with the event that ends its copy.
+    _uploads: list[tuple[Tensor, Any]] = field(default_factory=list, init=False, repr=False)
+    #: For how many of them each stream has waited.
+    _awaited: dict[Any, int] = field(default_factory=dict, init=False, repr=False)
 
     def upload(self, tensor: Tensor) -> Tensor:
         """A copy from pinned memory is only queued."""
@@ -32,7 +37,22 @@ class Place:
                 "a context makes its tables when they are first needed, which a CUDA graph cannot "
                 "capture. Run the same calls once with this context before the capture"
             )
-        return tensor.pin_memory().to(self.device, non_blocking=True)
+        table = tensor.pin_memory().to(self.device, non_blocking=True)
+        self._uploads.append((table, torch.cuda.current_stream(self.device).record_event()))
+        return table
+
+    def await_uploads(self) -> None:
+        """Makes the tables safe to read on the current stream, whichever has copied them."""
+        if torch.compiler.is_compiling() or not self._uploads:
+            return
+        # A capture may not wait for work outside it, and `torch.cuda.graph` already has.
+        if torch.cuda.is_current_stream_capturing():
+            return
+        stream = torch.cuda.current_stream(self.device)
+        for table, event in self._uploads[self._awaited.get(stream, 0) :]:
+            stream.wait_event(event)
+            table.record_stream(stream)
+        self._awaited[stream] = len(self._uploads)
 
 
 class Route:

@@ -14,6 +14,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._modes import Mode
+from .._ops import delta_rule as ops
+from .._ops.counting import show
 from .parameters import ParameterSums
 from .rule_plans import FoldPlan, RowPlan, Run, Sweep
 from .worker import Worker, split
@@ -47,6 +50,9 @@ def forward(
     `returned` is the message with the output's stray rows. It outlives the call only with `keep`.
     """
     plan, v = worker.ctx.plan(RowPlan), rule.tokens[2]
+    if returned is None:
+        _stamp(worker, rule, "forward")
+    _show(worker, ops.chunk, rule)
     output = worker.new(v.shape, v.dtype)
     (walked,) = _take_results(worker, plan, [output])
     with worker.frame():
@@ -67,6 +73,8 @@ def backward(
 ) -> list[Tensor | None]:
     """The gradients of the tokens' five tensors, and of the gates' two where they are `wanted`."""
     plan, folds, v = worker.ctx.plan(RowPlan), _get_folds(worker, rule), rule.tokens[2]
+    _stamp(worker, rule, "backward", received is None, wanted)
+    _show(worker, ops.backward, rule, d_output, None, [*[True] * 5, *wanted, False, False])
     sums = ParameterSums(worker, [t for t, wants in zip(rule.gates, wanted, strict=True) if wants])
     gradients = [worker.new(t.shape, t.dtype) for t in rule.tokens]
     walked = _take_results(worker, plan, gradients)
@@ -97,6 +105,17 @@ def backward(
     _fill_results(worker, plan, gradients, walked, worker.exchange(plan.outward, walked))
     totals = iter(sums.finish())
     return [*gradients, *(next(totals) if wants else None for wants in wanted)]
+
+
+def _stamp(worker: Worker, rule: Rule, *terms: object) -> None:
+    form = rule._replace(tokens=tuple(tensor[:, :0] for tensor in rule.tokens))
+    worker.stamp(("delta rule", form, *terms), rule.gates)
+
+
+def _show(worker: Worker, operators: dict[Mode, Any], rule: Rule, *more: Any) -> None:
+    """A FLOP counter sees the shard as one device would compute it, so the ranks' counts add up."""
+    arguments = (*rule.tokens, *rule.gates, None, None, *rule.options, False, 0, *more)
+    worker.do(show, operators[worker.ctx.mode], *arguments, worker.emulator)
 
 
 def _receive(worker: Worker, rule: Rule, received: Received | None) -> tuple[Rule, Received]:

@@ -1,6 +1,6 @@
 """The entries of the delta rule across ranks."""
 
-from collections.abc import Hashable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,11 +13,19 @@ from .._launch import current
 from .._modes import Mode, check_allowed, check_mode
 from .._ops.registration import differentiate_once, with_dense_rows
 from . import rule as steps
-from .calls import check_has_data, check_objects, outside_graphs, sign
-from .context import Context
-from .handle import RecomputeHandle
+from .calls import (
+    check_has_data,
+    check_objects,
+    end_backward,
+    is_last_backward,
+    outside_graphs,
+    sign,
+)
+from .context import Context, Turns
+from .handle import RecomputeHandle, Record
 from .rule import Received, Rule
-from .worker import Meter, Workspace, measure, perform
+from .sketch import check_sketches, make_sketches
+from .worker import Meter, Usage, Worker, Workspace, measure, perform
 
 _KIND = "delta rule"
 
@@ -27,8 +35,7 @@ class Saved:
     """What a forward has received and its backward needs. It holds none of the inputs."""
 
     mode: ClassVar[Mode]
-    received: Received
-    signature: Hashable
+    _record: Record
     emulator: str
     #: The forward's, which the backward empties.
     handle: RecomputeHandle | None = None
@@ -38,7 +45,7 @@ class Saved:
 
     @property
     def nbytes(self) -> int:
-        return sum(tensor.nbytes for tensor in self.received)
+        return self._record.nbytes
 
 
 class SavedDetKcp(Saved):
@@ -122,8 +129,8 @@ def chunk_gdn_fwd_kcp(
     rule = _take_rule(ctx, (q, k, v, g, beta), scale, *flags, use_gate_in_kernel, A_log, dt_bias)
     check_has_data("q", q)
     call = _Call(ctx, rule.options, recompute_handle, workspace, current.emulator)
-    output, received = call.forward(rule)
-    return output, SAVED_SETS[mode](received, sign(ctx, rule), call.emulator, recompute_handle)
+    output, record = call.forward(rule, is_explicit=True)
+    return output, SAVED_SETS[mode](record, call.emulator, recompute_handle)
 
 
 @outside_graphs
@@ -167,12 +174,16 @@ def chunk_gdn_bwd_kcp(
     shapes = Shapes()
     shapes.check("v", v, "B, T, HV, V")
     shapes.check("do", do, "B, T, HV, V", (rule.tokens[2].dtype,))
-    if saved is not None and saved.signature != sign(ctx, rule):
+    if saved is not None and saved._record.signature != sign(ctx, rule):
         raise refuse("saved", "comes from a forward with another context, shapes or options")
 
-    emulator, received = (saved.emulator, saved.received) if saved else (current.emulator, None)
-    arguments = (rule, with_dense_rows(do), received, [gate is not None for gate in rule.gates])
-    dq, dk, dv, dg, dbeta, *d_gates = perform(ctx, emulator, workspace, steps.backward, *arguments)
+    if saved is None:
+        emulator, turn, received, sketches = current.emulator, ctx.plan(Turns).next, None, None
+    else:
+        _, turn, tensors, sketches = saved._record
+        emulator, received = saved.emulator, Received(*tensors)
+    call = (_differentiate, rule, with_dense_rows(do), received, sketches)
+    dq, dk, dv, dg, dbeta, *d_gates = perform(ctx, emulator, workspace, turn, *call)
     if saved and saved.handle:
         saved.handle._drop(_KIND)
     return dq, dk, dv, dbeta, dg, *(d_gates if use_gate_in_kernel else ())
@@ -198,10 +209,10 @@ def gdn_workspace_bytes_kcp(
     launched, but the programs are compiled.
     """
     rule = _take_query(mode, ctx, (q, k, v, g, beta), **options)
-    meters = [_measure_forward(ctx, rule, False)]
+    usages = [_measure_forward(ctx, rule, False)]
     if backward:
-        meters += [_measure_backward(ctx, rule, saved) for saved in (True, False)]
-    return max(meter.workspace_bytes for meter in meters)
+        usages += [_measure_backward(ctx, rule, saved) for saved in (True, False)]
+    return max(usage.workspace for usage in usages)
 
 
 def gdn_saved_bytes_kcp(
@@ -222,7 +233,8 @@ def gdn_saved_bytes_kcp(
     The other arguments are the workspace query's.
     """
     rule = _take_query(mode, ctx, (q, k, v, g, beta), **options)
-    return _measure_forward(ctx, rule, bool(recompute_handle)).saved_bytes
+    sketches = measure(ctx, current.emulator, make_sketches, _list_inputs(rule))
+    return _measure_forward(ctx, rule, bool(recompute_handle)).saved + sketches.saved
 
 
 def gdn_comm_bytes_kcp(
@@ -244,10 +256,10 @@ def gdn_comm_bytes_kcp(
     The other arguments are the workspace query's.
     """
     rule = _take_query(mode, ctx, (q, k, v, g, beta), **options)
-    meters = [_measure_forward(ctx, rule, False)]
+    usages = [_measure_forward(ctx, rule, False)]
     if backward:
-        meters.append(_measure_backward(ctx, rule, True))
-    return sum(meter.received_bytes if received else meter.sent_bytes for meter in meters)
+        usages.append(_measure_backward(ctx, rule, True))
+    return sum(usage.received if received else usage.sent for usage in usages)
 
 
 @dataclass(frozen=True)
@@ -261,41 +273,64 @@ class _Call:
     def perform(self, *call: Any) -> Any:
         return perform(self.ctx, self.emulator, self.workspace, *call)
 
-    def forward(self, rule: Rule) -> tuple[Tensor, Received]:
-        handle = self.handle
-        inputs = [tensor for tensor in (*rule.tokens, *rule.gates) if tensor is not None]
-        identity = (_KIND, sign(self.ctx, rule), inputs)
-        kept = handle._recall(*identity) if handle else None
-        given = (Received(*kept[:-1]), kept[-1]) if kept else (None, None)
-        output, received, returned = self.perform(steps.forward, rule, *given, bool(handle))
-        if handle and not kept:
-            handle._store(*identity, [*received, returned])
-        return output, received
+    def forward(self, rule: Rule, is_explicit: bool = False) -> tuple[Tensor, Record]:
+        """The record has a `Received`. Autograd keeps that with its inputs, and needs no sketch."""
+        ctx, handle, signature = self.ctx, self.handle, sign(self.ctx, rule)
+        inputs = _list_inputs(rule)
+        if handle and (kept := handle._recall(_KIND, ctx, signature, inputs)):
+            received, returned = Received(*kept.received[:-1]), kept.received[-1]
+            output, *_ = self.perform(kept.turn, steps.forward, rule, received, returned, True)
+            return output, kept._replace(received=received)
+
+        turn = ctx.plan(Turns).next
+        call = (steps.forward, rule, None, None, bool(handle))
+        output, received, returned = self.perform(turn, *call)
+        sketches = make_sketches(Worker(ctx), inputs) if handle or is_explicit else []
+        if handle:
+            handle._store(_KIND, Record(signature, turn, [*received, returned], sketches))
+        return output, Record(signature, turn, received, sketches)
 
 
 class ChunkGdnKcp(torch.autograd.Function):
     @staticmethod
     def forward(node: Any, call: _Call, *inputs: Any) -> Tensor:
-        output, received = call.forward(Rule(inputs[:5], inputs[5:], call.options))
-        node.call = call
-        node.save_for_backward(*inputs, *received)
-        if call.handle and not any(node.needs_input_grad):
-            call.handle._release(_KIND)  # A frozen call has no backward that would.
+        output, record = call.forward(Rule(inputs[:5], inputs[5:], call.options))
+        node.call, node.turn = call, record.turn
+        node.save_for_backward(*inputs, *record.received)
+        if call.handle and not any(node.needs_input_grad) and is_last_backward():
+            call.handle._drop(_KIND)  # A frozen call has no backward that would.
         return output
 
     @staticmethod
     def backward(node: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
+        saved, do = node.saved_tensors, with_dense_rows(d_output)
         call = node.call
         check_allowed(call.ctx.mode, "chunk_gdn_kcp")
-        saved, do = node.saved_tensors, with_dense_rows(d_output)
         rule = Rule(saved[:5], saved[5:7], call.options)
         arguments = (rule, do, Received(*saved[7:]), node.needs_input_grad[6:])
         gradients = differentiate_once(
-            lambda *_: call.perform(steps.backward, *arguments), *saved[:7], do
+            lambda *_: call.perform(node.turn, steps.backward, *arguments), *saved[:7], do
         )
-        if call.handle:
-            call.handle._release(_KIND)
+        end_backward(node, _KIND)
         return None, *gradients
+
+
+def _list_inputs(rule: Rule) -> list[Tensor]:
+    return [tensor for tensor in (*rule.tokens, *rule.gates) if tensor is not None]
+
+
+def _differentiate(
+    worker: Worker,
+    rule: Rule,
+    do: Tensor,
+    received: Received | None,
+    sketches: Sequence[Tensor] | None,
+) -> list[Tensor | None]:
+    """The explicit backward, whose caller may have taken another layer's saved set."""
+    if sketches is not None:
+        problem = "comes from a forward with other inputs"
+        check_sketches(worker, _list_inputs(rule), sketches, "saved", problem)
+    return steps.backward(worker, rule, do, received, [gate is not None for gate in rule.gates])
 
 
 def _take_rule(
@@ -316,7 +351,8 @@ def _take_rule(
     tokens = (*agree(*tokens[:3]), *tokens[3:])
     explain((*tokens, *gates, None, None), options, False)
     ctx.check_shard("q", tokens[0])
-    return Rule(tokens, gates, (options[0], *map(bool, options[1:])))
+    scale = None if options[0] is None else float(options[0])  # Ranks compare its text.
+    return Rule(tokens, gates, (scale, *map(bool, options[1:])))
 
 
 def _take_query(mode: Mode, ctx: Context, tokens: tuple[Any, ...], **options: Any) -> Rule:
@@ -324,12 +360,12 @@ def _take_query(mode: Mode, ctx: Context, tokens: tuple[Any, ...], **options: An
     return _take_rule(ctx, tokens, **options)
 
 
-def _measure_forward(ctx: Context, rule: Rule, keep: bool) -> Meter:
+def _measure_forward(ctx: Context, rule: Rule, keep: bool) -> Usage:
     return measure(ctx, current.emulator, steps.forward, rule, None, None, keep)
 
 
-def _measure_backward(ctx: Context, rule: Rule, is_saved: bool) -> Meter:
-    d_output, saved, _ = steps.forward(Meter(ctx, current.emulator), rule, None, None, False)
-    received = saved if is_saved else None
-    wanted = [gate is not None for gate in rule.gates]
-    return measure(ctx, current.emulator, steps.backward, rule, d_output, received, wanted)
+def _measure_backward(ctx: Context, rule: Rule, is_saved: bool) -> Usage:
+    meter = Meter(ctx, current.emulator)
+    d_output, received, _ = steps.forward(meter, rule, None, None, False)
+    saved = (received, make_sketches(meter, _list_inputs(rule))) if is_saved else (None, None)
+    return measure(ctx, current.emulator, _differentiate, rule, d_output, *saved)

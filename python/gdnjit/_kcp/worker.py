@@ -6,12 +6,10 @@ new kind of call is measured first, which also compiles its programs before anyt
 """
 
 import contextlib
-import ctypes
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -21,20 +19,20 @@ from .._checks import Shapes, refuse
 from .._launch import ask, parse_emulator
 from .._modes import Mode, check_mode
 from .._native import get_threads, kernels
-from .context import Context
+from .context import Context, Turn, Turns
 from .route import Route
+from .stamp import STAMP_BYTES, check_stamps, make_stamp
 
 #: Of each piece of a workspace, and of each field in a row of a message, in bytes.
 _PIECE_ALIGNMENT, _FIELD_ALIGNMENT = 256, 4
 #: `gdn::kBufferAlignment`.
 _BUFFER_ALIGNMENT = 16
-#: As wide as the least row of a message. In every float type it is NaNs that no operation makes.
-_UNWRITTEN = b"\xa5\xff\xc3\xff"
+_NO_TURN = Turn(0, 0)
 
 
 @dataclass(eq=False)
 class Workspace:
-    """Scratch memory that the caller keeps. Calls on one stream may share it.
+    """Scratch memory that the caller keeps. Calls that share it on a GPU run one after another.
 
     Given a `buffer` of bytes, a call that needs more raises ValueError. Without one, it grows.
     """
@@ -42,6 +40,8 @@ class Workspace:
     mode: ClassVar[Mode]
     buffer: Tensor | None = None
     _grown: Tensor | None = field(default=None, init=False, repr=False)
+    #: That of the last call on a GPU.
+    _stream: Any = field(default=None, init=False, repr=False)
 
     @property
     def nbytes(self) -> int:
@@ -49,6 +49,16 @@ class Workspace:
         return 0 if memory is None else memory.nbytes
 
     def reserve(self, needed: int, device: torch.device) -> Tensor:
+        memory = self._find_memory(needed, device)
+        if device.type == "cuda" and not torch.cuda.is_current_stream_capturing():
+            stream = torch.cuda.current_stream(device)
+            if self._stream is not None and self._stream != stream:
+                stream.wait_stream(self._stream)
+                memory.record_stream(stream)
+            self._stream = stream
+        return memory
+
+    def _find_memory(self, needed: int, device: torch.device) -> Tensor:
         if self.buffer is None:
             if self._grown is None or self.nbytes < needed or self._grown.device != device:
                 self._grown = None  # The allocator may reuse it.
@@ -83,9 +93,13 @@ WORKSPACES: dict[Mode, type[Workspace]] = {"det": WorkspaceDetKcp, "nondet": Wor
 class Worker:
     """Rows are the first dimension of the tensors that it moves."""
 
-    def __init__(self, ctx: Context, emulator: str, memory: Tensor | None) -> None:
-        self.ctx, self.emulator, self._memory = ctx, emulator, memory
+    def __init__(
+        self, ctx: Context, emulator: str = "", memory: Tensor | None = None, turn: Turn = _NO_TURN
+    ) -> None:
+        """Without `memory` it allocates each piece by itself, and cannot launch."""
+        self.ctx, self.emulator, self._memory, self._turn = ctx, emulator, memory, turn
         self._used = 0
+        ctx.place.await_uploads()
 
     # Memory.
 
@@ -134,38 +148,50 @@ class Worker:
                 f"a program needs {needed} bytes of workspace, more than it asked for"
             )
 
+    # Collectives.
+
+    def stamp(self, terms: Any, parameters: Sequence[Tensor | None]) -> None:
+        """Says what must be equal on all ranks. It comes before any collective, and any frame."""
+        if self.ctx.world_size > 1:
+            self._stamp = make_stamp(self, self._turn, describe(terms), parameters)
+
     def add_over_ranks(self, tensor: Tensor) -> None:
+        """Its first `STAMP_BYTES` elements take a byte of the stamp each, so their sum is exact."""
+        stamps = tensor[None, :STAMP_BYTES]
+        with self.frame():
+            expected = self.take(stamps.shape, stamps.dtype)
+            self.do(Tensor.copy_, stamps, self._stamp)
+            self.do(torch.add, stamps, stamps, alpha=self.ctx.world_size - 1, out=expected)
+            self._add(tensor)
+            check_stamps(self, stamps, expected)
+
+    def _add(self, tensor: Tensor) -> None:
         dist.all_reduce(tensor, group=self.ctx.group)
 
     def _trade(self, route: Route, received: Tensor, sent: Tensor) -> None:
-        counts, group = (route.receive_counts, route.send_counts), self.ctx.group
-        # gloo takes a message that is too short without a word, so each one's end is marked.
-        is_watched = received.is_cpu and "gloo" in dist.get_backend_config(group)
-        ends = _find_ends(received, route.receive_counts) if is_watched else {}
-        for address in ends.values():
-            ctypes.memmove(address, _UNWRITTEN, len(_UNWRITTEN))
-        dist.all_to_all_single(received, sent, *counts, group=group)
-        for sender, address in ends.items():
-            if ctypes.string_at(address, len(_UNWRITTEN)) == _UNWRITTEN:
-                raise RuntimeError(
-                    f"rank {sender} has sent less than rank {self.ctx.rank} expects. All ranks "
-                    "must make the same calls, with the same context, heads and types, and the "
-                    "same parameters requiring a gradient"
-                )
+        counts = route.receive_counts, route.send_counts
+        dist.all_to_all_single(received, sent, *counts, group=self.ctx.group)
 
     # Moving rows.
 
     def exchange(self, route: Route, tensors: Sequence[Tensor], keep: bool = False) -> Tensor:
-        """The message that this rank receives, in which a row has one row of each of `tensors`."""
-        width = sum(_round_up(_count_row_bytes(t), _FIELD_ALIGNMENT) for t in tensors)
+        """The message that this rank receives. A row has the stamp, and a row of each tensor."""
+        width = STAMP_BYTES + sum(_round_up(_count_row_bytes(t), _FIELD_ALIGNMENT) for t in tensors)
         received = (self.keep if keep else self.take)((len(route.receive_rows), width), torch.uint8)
-        if not route.is_silent:
-            with self.frame():
-                sent = self.take((len(route.send_rows), width), torch.uint8)
-                if len(sent):
-                    for tensor, part in zip(tensors, split(sent, tensors), strict=True):
-                        self.do(torch.index_select, tensor, 0, route.send_rows, out=part)
-                self._trade(route, received, sent)
+        if route.is_silent:
+            return received
+        with self.frame():
+            sent = self.take((len(route.send_rows), width), torch.uint8)
+            if len(sent):
+                self.do(Tensor.copy_, sent[:, :STAMP_BYTES], self._stamp)
+                for tensor, part in zip(tensors, split(sent, tensors), strict=True):
+                    self.do(torch.index_select, tensor, 0, route.send_rows, out=part)
+            # gloo takes a message that is too short without a word.
+            stamps = received[:, :STAMP_BYTES]
+            self.do(Tensor.zero_, stamps)
+            self._trade(route, received, sent)
+        if len(received):
+            check_stamps(self, stamps, self._stamp, route.receive_counts)
         return received
 
     def fill(self, route: Route, target: Tensor, source: Tensor, received: Tensor | None) -> Tensor:
@@ -195,11 +221,20 @@ class Worker:
             )
 
 
+class Usage(NamedTuple):
+    """In bytes. An all-reduce counts as its tensor, each way."""
+
+    workspace: int = 0
+    saved: int = 0
+    sent: int = 0
+    received: int = 0
+
+
 class Meter(Worker):
-    """Its tensors are on the meta device. An all-reduce counts as its tensor, each way."""
+    """Its tensors are on the meta device."""
 
     def __init__(self, ctx: Context, emulator: str) -> None:
-        super().__init__(ctx, emulator, None)
+        super().__init__(ctx, emulator)
         self.workspace_bytes = self.saved_bytes = self.sent_bytes = self.received_bytes = 0
 
     def new(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -221,7 +256,7 @@ class Meter(Worker):
         needed = ask(function, self.emulator, [self._stand_in(a) for a in arguments])
         self.take((needed,), torch.uint8)
 
-    def add_over_ranks(self, tensor: Tensor) -> None:
+    def _add(self, tensor: Tensor) -> None:
         self.sent_bytes += tensor.nbytes
         self.received_bytes += tensor.nbytes
 
@@ -239,7 +274,7 @@ class Meter(Worker):
 
 def split(message: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
     """Views of the rows of each of `tensors` in a message."""
-    parts, start = [], 0
+    parts, start = [], STAMP_BYTES
     for tensor in tensors:
         size = _count_row_bytes(tensor)
         parts.append(
@@ -256,14 +291,16 @@ def describe(value: Any) -> Hashable:
     return tuple(map(describe, value)) if isinstance(value, (list, tuple)) else value
 
 
-def measure(ctx: Context, emulator: str, call: Callable[..., Any], *arguments: Any) -> Meter:
+def measure(ctx: Context, emulator: str, call: Callable[..., Any], *arguments: Any) -> Usage:
     """What `call(worker, *arguments)` takes."""
 
-    def count() -> Meter:
+    def count() -> Usage:
         meter = Meter(ctx, emulator)
         with torch.no_grad():
             call(meter, *arguments)
-        return meter
+        return Usage(
+            meter.workspace_bytes, meter.saved_bytes, meter.sent_bytes, meter.received_bytes
+        )
 
     return ctx.remember((call, emulator, describe(arguments)), count)
 
@@ -272,6 +309,7 @@ def perform(
     ctx: Context,
     emulator: str,
     workspace: Workspace | None,
+    turn: Turn,
     call: Callable[..., Any],
     *arguments: Any,
 ) -> Any:
@@ -280,18 +318,12 @@ def perform(
         workspace = WORKSPACES[ctx.mode]()
     check_mode(ctx.mode, "workspace", workspace, WORKSPACES)
     if ctx.group is None and ctx.world_size > 1:
-        raise refuse("ctx", "has no group, so it can only answer the byte queries")
-    needed = measure(ctx, emulator, call, *arguments).workspace_bytes
-    worker = Worker(ctx, emulator, workspace.reserve(needed, ctx.place.device))
+        raise refuse("ctx", "has no group, or a destroyed one, so it only answers the byte queries")
+    needed = measure(ctx, emulator, call, *arguments).workspace
+    worker = Worker(ctx, emulator, workspace.reserve(needed, ctx.place.device), turn)
+    ctx.plan(Turns).begin(turn)  # A call that was refused may be made again.
     with torch.no_grad():
         return call(worker, *arguments)
-
-
-def _find_ends(message: Tensor, counts: Sequence[int]) -> dict[int, int]:
-    """For each rank that has rows in `message`, the address of their last word."""
-    first, width = message.data_ptr() - len(_UNWRITTEN), message.shape[1]
-    ends = enumerate(accumulate(counts))
-    return {rank: first + end * width for rank, end in ends if counts[rank] * width}
 
 
 def _is_aligned(tensor: Tensor) -> bool:

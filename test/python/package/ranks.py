@@ -1,6 +1,7 @@
 """Real processes that talk over gloo on the loopback interface, and run what a test sends them."""
 
 import contextlib
+import fcntl
 import multiprocessing
 import os
 import pickle
@@ -11,6 +12,8 @@ from multiprocessing.connection import wait
 
 import torch
 import torch.distributed as dist
+
+from gdnjit._kcp import worker
 
 #: Most groups do not start at process 0, so that a global rank cannot pass for one in the group.
 GROUPS = {1: [3], 2: [6, 7], 3: [0, 2, 5], 4: [4, 5, 6, 7], 8: list(range(8))}
@@ -45,6 +48,17 @@ def _hold_to_nccl(collective):
     return checked
 
 
+def _one_at_a_time(measure, folder):
+    """A call compiles while it is measured, before it sends. So only one rank need compile."""
+
+    def locked(*arguments):
+        with open(folder / "lock", "w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            return measure(*arguments)
+
+    return locked
+
+
 def _serve(pipe, process, folder, groups, timeout):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
@@ -53,26 +67,29 @@ def _serve(pipe, process, folder, groups, timeout):
     made = {size: dist.new_group(members, timeout) for size, members in groups.items()}
     for name in ("all_to_all_single", "all_reduce", "all_gather"):
         setattr(dist, name, _hold_to_nccl(getattr(dist, name)))
+    worker.measure = _one_at_a_time(worker.measure, folder)
     with contextlib.suppress(EOFError):
         while True:
             size, function, arguments = pickle.loads(pipe.recv_bytes())
             try:
                 outcome = function(made[size], *arguments)
             except BaseException as error:
-                outcome = error
-                error.trace = traceback.format_exc()
+                # pytest's own failures are no `Exception`, and cannot be pickled.
+                outcome = error if isinstance(error, Exception) else AssertionError(str(error))
+                outcome.trace = traceback.format_exc()
             pipe.send_bytes(pickle.dumps(outcome))
 
 
 class Ranks:
-    def __init__(self, folder, groups=GROUPS, timeout=PATIENCE):
-        self._settings = folder, groups, timeout
+    def __init__(self, folder, groups=GROUPS, timeout=PATIENCE, method="forkserver"):
+        """A child of a fork cannot use a GPU if an import has looked for one, so "spawn" those."""
+        self._settings, self._method = (folder, groups, timeout), method
         self._groups, self._pipes, self._processes = groups, [], []
 
     def _start(self):
         # Only the server pays for the imports. pytest's own process has threads, so it cannot fork.
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["gdnjit", "pytest", "safetensors.torch"])
+        context = multiprocessing.get_context(self._method)
+        context.set_forkserver_preload(["gdnjit", "pytest", "safetensors.torch", "torch._dynamo"])
         (self._settings[0] / "store").unlink(missing_ok=True)
         for process in range(max(self._groups)):
             ours, theirs = context.Pipe()
@@ -81,6 +98,12 @@ class Ranks:
             self._processes[-1].start()
             theirs.close()
             self._pipes.append(ours)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
 
     def stop(self):
         for process in self._processes:

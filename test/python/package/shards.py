@@ -3,16 +3,16 @@
 import contextlib
 import functools
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from types import SimpleNamespace
 
 import torch
-from judge import FUSED, differentiate, expect_conv, expect_rule, with_raw_gates
+from harness import assert_all_same_bits
+from judge import FUSED, assert_close, differentiate, expect_conv, expect_rule, with_raw_gates
 from programs import F32, conv_inputs, delta_rule_inputs, without
 
 from gdnjit import det, nondet
-from gdnjit.testing import emulate
 
 #: Half the tokens are one document, so its end is a cut for every even number of ranks.
 LENGTHS = (600, 0, 3, 130, 64, 1, 0, 402)
@@ -47,10 +47,14 @@ class Case:
     segment: object = 64
     align: bool = False
     mode: str = "det"
-    target: str = ""
-    device: str = "cpu"
-    #: Sizes with which no row or state is a multiple of 16 bytes.
-    odd: bool = False
+    #: A `gpus.Gpu`, real or emulated.
+    gpu: object = None
+    #: The convolution's channels, and the rule's heads and their sizes.
+    shape: tuple = (24, (1, 2), (32, 16))
+
+    @property
+    def device(self):
+        return self.gpu.device if self.gpu else "cpu"
 
     @property
     def api(self):
@@ -67,11 +71,11 @@ class Case:
         return self.api.build_context_kcp(part, group, group.rank(), self.device)
 
     def backend(self):
-        return emulate(self.target) if self.target else contextlib.nullcontext()
+        return self.gpu.use() if self.gpu else contextlib.nullcontext()
 
     def inputs(self, operator):
         """For the whole batch, and the output's gradient."""
-        return _make_inputs(operator, self.dtype, self.lengths, self.odd)
+        return _make_inputs(operator, self.dtype, self.lengths, self.shape)
 
     def shard(self, operator, ctx):
         inputs, upstream = self.inputs(operator)
@@ -85,6 +89,10 @@ class Case:
         return lambda **inputs: [self.api.chunk_gdn_kcp(**inputs, ctx=ctx, **FUSED, **options)]
 
     def on_one_device(self, operator):
+        whole = replace(self, layout="contiguous", align=False)
+        return _compute_on_one_device(whole, operator)
+
+    def differentiate_whole(self, operator):
         inputs, upstream = self.inputs(operator)
         inputs = inputs | {"cu_seqlens": torch.tensor([0, *accumulate(self.lengths)]).int()}
         if operator == "conv":
@@ -98,15 +106,18 @@ class Case:
         return {name: tensor.cpu() for name, tensor in found.items()}
 
     def in_float64(self, operator):
-        return _compute_in_float64(operator, self.dtype, self.lengths, self.odd)
+        return _compute_in_float64(operator, self.dtype, self.lengths, self.shape)
+
+
+_compute_on_one_device = functools.cache(Case.differentiate_whole)
 
 
 @functools.cache
-def _make_inputs(operator, dtype, lengths, odd):
+def _make_inputs(operator, dtype, lengths, shape):
+    channels, heads, sizes = shape
     if operator == "conv":
-        inputs = conv_inputs(dtype, lengths, channels=7 if odd else 24)
+        inputs = conv_inputs(dtype, lengths, channels=channels)
     else:
-        heads, sizes = ((1, 3), (5, 3)) if odd else ((1, 2), (32, 16))
         inputs = with_raw_gates(delta_rule_inputs(dtype, lengths, heads=heads, sizes=sizes))
         # So weak that a state still matters several segments on.
         inputs["A_log"], inputs["beta"] = inputs["A_log"] - 2, inputs["beta"] - 2
@@ -115,8 +126,8 @@ def _make_inputs(operator, dtype, lengths, odd):
 
 
 @functools.cache
-def _compute_in_float64(operator, dtype, lengths, odd):
-    inputs, upstream = _make_inputs(operator, dtype, lengths, odd)
+def _compute_in_float64(operator, dtype, lengths, shape):
+    inputs, upstream = _make_inputs(operator, dtype, lengths, shape)
     inputs = inputs | {"cu_seqlens": torch.tensor([0, *accumulate(lengths)])}
     expect, options = (
         (expect_conv, {"activation": "silu"}) if operator == "conv" else (expect_rule, FUSED)
@@ -131,6 +142,15 @@ def differentiate_shard(group, case, operator):
     with case.backend():
         found = differentiate(case.call(operator, ctx), inputs, [upstream])
     return ctx.token_indices.cpu(), {name: tensor.cpu() for name, tensor in found.items()}
+
+
+def check(ranks, size, case, in_float64=True, operators=OPERATORS):
+    for operator in operators:
+        got = put_together(ranks.run(size, differentiate_shard, case, operator))
+        if case.mode == "det":
+            assert_all_same_bits(got, case.on_one_device(operator))
+        if in_float64:
+            assert_close(got, case.in_float64(operator), case.dtype)
 
 
 def put_together(outcomes):

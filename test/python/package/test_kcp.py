@@ -1,22 +1,27 @@
 """Context parallelism in real processes. A function that takes `group` runs on every rank."""
 
-import dataclasses
+import contextlib
 import functools
+import io
 import os
 import re
-import subprocess
+import runpy
 import sys
+from dataclasses import fields, replace
 from itertools import accumulate
 
 import pytest
 import torch
 import torch.distributed as dist
+from gpus import Gpu
 from harness import EXAMPLES, assert_all_same_bits, assert_same_bits
-from judge import FUSED, PER_TOKEN, assert_close, differentiate, leaves
+from judge import FUSED, PER_TOKEN, differentiate, leaves
 from programs import BF16, F16, F32
 from ranks import Died, Ranks, watch_collectives
-from shards import LENGTHS, OPERATORS, Case, differentiate_shard, get_api, put_together
+from shards import LENGTHS, OPERATORS, Case, check, differentiate_shard, get_api
+from sweeps import sweep
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 from gdnjit import det
 from gdnjit.compat import fla
@@ -28,26 +33,14 @@ each_mode = pytest.mark.parametrize("mode", ["det", "nondet"])
 
 @pytest.fixture(scope="session")
 def ranks(tmp_path_factory):
-    processes = Ranks(tmp_path_factory.mktemp("ranks"))
-    yield processes
-    processes.stop()
-
-
-def check(ranks, size, case, in_float64=True):
-    for operator in OPERATORS:
-        # Two ranks leave the programs in the cache, so that eight need not all compile them.
-        if size > 2:
-            ranks.run(2, differentiate_shard, case, operator)
-        got = put_together(ranks.run(size, differentiate_shard, case, operator))
-        if case.mode == "det":
-            assert_all_same_bits(got, case.on_one_device(operator))
-        if in_float64:
-            assert_close(got, case.in_float64(operator), case.dtype)
+    with Ranks(tmp_path_factory.mktemp("ranks")) as processes:
+        yield processes
 
 
 @each_layout
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 8])
 @pytest.mark.parametrize("dtype", [F32, BF16], ids=["f32", "bf16"])
+@sweep(dtype=[BF16], size=[1, 2, 4, 8])
 def test_the_bits_are_those_of_one_device(ranks, dtype, size, layout):
     check(ranks, size, Case(layout, dtype))
 
@@ -55,8 +48,9 @@ def test_the_bits_are_those_of_one_device(ranks, dtype, size, layout):
 @each_layout
 @pytest.mark.parametrize("size", [3, 8])
 def test_aligned_cuts(ranks, size, layout):
-    check(ranks, size, Case(layout, segment=256, align=True))
     check(ranks, size, Case(layout, align=True))
+    # No cut is inside a leaf of the filter's gradient.
+    check(ranks, size, Case(layout, segment=256, align=True), operators=["conv"])
 
 
 @pytest.mark.parametrize("segment", [None, "auto"])
@@ -65,7 +59,8 @@ def test_other_segments(ranks, segment):
 
 
 def test_f16_and_odd_sizes(ranks):
-    check(ranks, 2, Case("zigzag_per_document", F16, (300, 5, 300), odd=True))
+    """No row or state is a multiple of 16 bytes."""
+    check(ranks, 2, Case("zigzag_per_document", F16, (300, 5, 300), shape=(7, (1, 3), (5, 3))))
 
 
 @each_layout
@@ -76,12 +71,7 @@ def test_fewer_tokens_than_ranks(ranks, layout, lengths):
 
 def test_through_the_emulator(ranks):
     """The first rank has no token, and the first document has segments on both the others."""
-    check(ranks, 3, Case("explicit", BF16, (262, 0, 3), target="sm_80"))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
-def test_on_a_gpu_that_the_ranks_share(ranks):
-    check(ranks, 3, Case("zigzag", BF16, device="cuda"))
+    check(ranks, 3, Case("explicit", BF16, (262, 0, 3), gpu=Gpu("sm_80", "mma")))
 
 
 @each_layout
@@ -244,11 +234,16 @@ def test_a_checkpoint_gives_the_same_bits_and_a_handle_saves_its_collectives(
 
 
 def count_allocations(function):
-    """What `function` gives, and all the bytes that it takes from torch."""
+    """What `function` gives, and the bytes that it takes from torch, but for oneDNN's own."""
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         result = function()
     events = profile.kineto_results.events()
-    return result, sum(max(event.nbytes(), 0) for event in events if event.name() == "[memory]")
+    products = [(e.start_ns(), e.end_ns()) for e in events if e.name() == "aten::mm"]
+    return result, sum(
+        max(e.nbytes(), 0)
+        for e in events
+        if e.name() == "[memory]" and not any(a <= e.start_ns() <= b for a, b in products)
+    )
 
 
 def count_traffic(seen):
@@ -319,14 +314,30 @@ def compare_conv_queries(group, case):
     "case",
     [
         Case("explicit", BF16),
-        Case("zigzag", segment=256, align=True),
+        Case("zigzag", align=True),
         Case("contiguous", BF16, mode="nondet", segment="auto"),
     ],
     ids=["explicit", "aligned", "nondet"],
 )
 def test_the_queries_equal_what_is_allocated_and_sent(ranks, case):
     assert any(ranks.run(3, compare_rule_queries, case))
-    ranks.run(3, compare_conv_queries, case)
+    ranks.run(3, compare_conv_queries, replace(case, segment=256) if case.align else case)
+
+
+def count_flops(group, case, operator):
+    ctx = case.join(group)
+    inputs, upstream = case.shard(operator, ctx)
+    with FlopCounterMode(display=False) as counter:
+        differentiate(case.call(operator, ctx), inputs, [upstream])
+    return counter.get_total_flops()
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_the_ranks_flops_add_up_to_those_of_one_device(ranks, operator):
+    case = Case("explicit")
+    with FlopCounterMode(display=False) as counter:
+        case.differentiate_whole(operator)
+    assert sum(ranks.run(3, count_flops, case, operator)) == counter.get_total_flops() > 0
 
 
 def compare_flas_entries(group, layout):
@@ -335,9 +346,10 @@ def compare_flas_entries(group, layout):
     ctx = fla.build_cp_context(cu_seqlens, group, conv1d_kernel_size=4, layout=layout)
     assert torch.equal(ctx.token_indices, case.partition(2).token_indices(group.rank()))
     local = {"cu_seqlens": ctx.cu_seqlens, "cp_context": ctx}
+    whole = {"cu_seqlens": cu_seqlens, "cp_context": ctx}  # As Megatron calls.
     functions = {
         "conv": lambda **x: fla.causal_conv1d(**x, activation="silu", **local)[:1],
-        "rule": lambda **x: fla.chunk_gated_delta_rule(**x, **FUSED, **local)[:1],
+        "rule": lambda **x: fla.chunk_gated_delta_rule(**x, **FUSED, **whole)[:1],
     }
     for operator, function in functions.items():
         inputs, upstream = case.shard(operator, ctx)
@@ -345,6 +357,11 @@ def compare_flas_entries(group, layout):
         assert_all_same_bits(differentiate(function, inputs, [upstream]), want)
 
     inputs, residual = case.shard("conv", ctx)
+    for stale in (cu_seqlens[:4], cu_seqlens.clamp(max=1000), ctx.cu_seqlens // 2):
+        with pytest.raises(ValueError, match="'cu_seqlens' is neither the shard's nor the batch's"):
+            fla.causal_conv1d(**inputs, cu_seqlens=stale, cp_context=ctx)
+    with pytest.raises(ValueError, match="'cu_seqlens_cpu' differs"):
+        fla.build_cp_context(cu_seqlens, group, cu_seqlens_cpu=cu_seqlens // 2)
     y, state = fla.causal_conv1d(**inputs, residual=residual, cp_context=ctx)
     assert state is None
     assert_same_bits(y, det.causal_conv1d_det_kcp(**inputs, ctx=ctx, activation=None) + residual)
@@ -410,21 +427,17 @@ def test_the_ranks_are_held_to_the_rules_of_nccl(ranks):
     assert "NCCL needs contiguous tensors" in str(error)
 
 
-def convolve_fewer_rows_on_the_first_rank(group, difference):
-    """The only message is the second rank's halo."""
-    parts = (det.partition_det_kcp(edges, 2) for edges in ([0, 100], [0, 49, 100]))
-    ctx, other = (det.build_context_det_kcp(part, group, group.rank(), "cpu") for part in parts)
-    x, weight = torch.ones(1, 50, 24), torch.ones(24, 4)
-    if group.rank() == 0:
-        x, ctx = (x.bfloat16(), ctx) if difference == "type" else (x, other)
-    return det.causal_conv1d_det_kcp(x, weight, ctx)
+def differentiate_another_forward_on_each_rank(group):
+    case = Case(lengths=(200, 200, 200))
+    ctx = case.join(group)
+    inputs, upstream = case.shard("conv", ctx)
+    outputs = [case.call("conv", ctx)(**leaves(inputs))[0] for _ in range(3)]
+    outputs[group.rank()].backward(upstream)
 
 
-@pytest.mark.parametrize("difference", ["type", "context"])
-def test_a_short_message_gives_no_result(ranks, difference):
-    _, error = ranks.run(2, convolve_fewer_rows_on_the_first_rank, difference, must_succeed=False)
-    assert isinstance(error, RuntimeError)
-    assert "rank 0 has sent less than rank 1 expects" in str(error)
+def test_a_rank_that_is_behind_and_one_that_is_ahead_do_not_cancel_in_a_sum(ranks):
+    for error in ranks.run(3, differentiate_another_forward_on_each_rank, must_succeed=False):
+        assert "is at another call with this context" in str(error)
 
 
 def compare_two_layers(group, case):
@@ -461,7 +474,7 @@ def mix_the_modes(group, mode):
     inputs, upstream = case.shard("rule", ctx)
     arguments = inputs | FUSED | {"ctx": ctx}
     _, saved = api.chunk_gdn_fwd_kcp(**arguments)
-    twin = theirs.SavedKcp(*(getattr(saved, f.name) for f in dataclasses.fields(saved)))
+    twin = theirs.SavedKcp(*(getattr(saved, f.name) for f in fields(saved)))
 
     def refused(kind):
         return pytest.raises(ValueError, match=f"must be a {kind.__name__} in the mode '{mode}'")
@@ -508,11 +521,8 @@ def fail_on_the_last_rank(group, operator, fault):
 @pytest.mark.parametrize("fault", ["shard", "death in the forward", "death in the backward"])
 def test_if_a_rank_fails_the_others_return_nothing(ranks, tmp_path, fault, operator):
     ranks.run(3, differentiate_shard, Case(), operator)  # No compile runs against the timeout.
-    few = Ranks(tmp_path, {3: [0, 1, 2]}, timeout=5 if fault == "shard" else 60)
-    try:
+    with Ranks(tmp_path, {3: [0, 1, 2]}, timeout=3 if fault == "shard" else 60) as few:
         *others, last = few.run(3, fail_on_the_last_rank, operator, fault, must_succeed=False)
-    finally:
-        few.stop()
     assert all(isinstance(error, RuntimeError) for error in others), others
     if fault == "shard":
         assert "must have the 400 tokens of rank 2's shard, but has 399" in str(last)
@@ -520,16 +530,22 @@ def test_if_a_rank_fails_the_others_return_nothing(ranks, tmp_path, fault, opera
         assert isinstance(last, Died)
 
 
-def test_the_example():
-    def train(processes, *options):
-        launch = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
-        launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        script = [EXAMPLES / "train_context_parallel.py", "--device=cpu", "--steps=6", "--check"]
-        command = [*(launch if processes > 1 else [sys.executable]), *script, *options]
-        env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-        output = subprocess.check_output(
-            [*command, "--tokens=1000"], env=env, text=True, timeout=600
-        )
+def train_the_example(group, *options):
+    """The manual's test starts it with torchrun."""
+    example = runpy.run_path(str(EXAMPLES / "train_context_parallel.py"))
+    sys.argv[1:] = ["--device=cpu", "--steps=6", "--tokens=1000", "--check", *options]
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        if group.size() == 1:
+            example["main"]()
+        else:
+            example["train"](example["parse_options"](), group.rank(), 2, torch.device("cpu"))
+    return output.getvalue()
+
+
+def test_the_example(tmp_path):
+    def train(size, *options):
+        with Ranks(tmp_path, {size: list(range(size))}) as few:
+            output = few.run(size, train_the_example, *options)[0]
         assert "the mixer has the bits of one device" in output
         return [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)]
 

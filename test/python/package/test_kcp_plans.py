@@ -11,6 +11,7 @@ from shards import LENGTHS, Case
 from torch.utils.checkpoint import checkpoint
 
 from gdnjit import det, nondet
+from gdnjit._kcp.stamp import STAMP_BYTES
 from gdnjit.compat import fla
 
 MIB = 2**20
@@ -93,8 +94,10 @@ def test_a_ranks_traffic_and_memory_do_not_grow_with_the_ranks():
         part = det.partition_det_kcp([0, 16384 * size], size)
         # Two matrices for each own segment, and its heads of the state of each other but the first.
         matrices = (2 * 4 * (size - 1) + 4 * (size - 1) - 1) / size
-        assert ask(det.gdn_det_comm_bytes_kcp, part, 3, backward=False) == matrices * 2 * MIB
-        assert ask(det.gdn_det_saved_bytes_kcp, part, 3) == 8 * 2 * MIB
+        sent = ask(det.gdn_det_comm_bytes_kcp, part, 3, backward=False)
+        assert sent == matrices * (2 * MIB + 32 * STAMP_BYTES)
+        # A sketch has 17 numbers, and a token has three inputs in bf16 and two in f32.
+        assert ask(det.gdn_det_saved_bytes_kcp, part, 3) == 8 * 2 * MIB + 16384 * 17 * 14
 
 
 def test_with_aligned_cuts_no_row_is_copied():
