@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from .. import det
-from .._checks import INTEGERS, Shapes, check_is_tensor, is_silu, refuse, renamed
+from .._checks import Shapes, check_is_tensor, is_silu, refuse, renamed, require
 from .._entries.conv import UPDATE_NAMES, explain_filter, explain_update
 from .._launch import current
 from .._ops import conv as ops
-from ._keywords import CONV, refuse_options
+from ._keywords import check_keywords
+from ._samples import merge_marks
 
 __all__ = ["causal_conv1d_fn", "causal_conv1d_update"]
 
@@ -27,31 +28,39 @@ def causal_conv1d_fn(
     return_final_states: bool = False,
     final_states_out: Tensor | None = None,
     activation: str | None = None,
+    *,
+    cu_seq_lens_q: Tensor | None = None,
     **kwargs: Any,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`det.causal_conv1d_det`, with states of the shape [B, D, W - 1].
 
     `final_states_out` receives the final states, and is what `return_final_states` then returns.
-    Keywords that no library knows are dropped, since transformers passes a model's on.
+    `cu_seq_lens_q` is transformers' name for the boundaries of a packed row's samples.
     """
-    refuse_options(CONV, kwargs)
+    check_keywords(kwargs, seq_idx, cu_seq_lens_q)
     shapes = Shapes()
     shapes.check("x", x, "B, D, T")
     explain_filter(shapes, weight, bias)
-    shapes.check_optional("seq_idx", seq_idx, "B, T", INTEGERS)
     shapes.bind("W - 1", shapes["W"] - 1, "weight")
     shapes.check_optional("initial_states", initial_states, "B, D, W - 1")
     shapes.check_optional("final_states_out", final_states_out, "B, D, W - 1")
     if final_states_out is not None:
         _check_is_writable("final_states_out", final_states_out)
+    has_final_states = bool(return_final_states) or final_states_out is not None
+    edges, _ = merge_marks("x", x.mT, None, cu_seq_lens_q, seq_idx)
+    if seq_idx is not None:
+        edges = None
+    elif edges is not None:
+        _check_boundaries(edges, x, has_final_states or initial_states is not None)
 
     y, states = det.causal_conv1d_det(
         x.transpose(1, 2),
         weight,
         bias,
         initial_state=initial_states,
-        output_final_state=bool(return_final_states) or final_states_out is not None,
+        output_final_state=has_final_states,
         activation=activation,
+        cu_seqlens=edges,
         seq_idx=seq_idx,
     )
     if states is not None:
@@ -85,6 +94,17 @@ def causal_conv1d_update(
         explain_update(shapes, "conv_state", conv_state, weight, bias, slots, positions)
         raise renamed(error, pool="conv_state", **UPDATE_NAMES) from None
     return y.squeeze(1) if is_flat else y.mT
+
+
+def _check_boundaries(edges: Tensor, x: Tensor, has_states: bool) -> None:
+    name, (batch, _, tokens) = "cu_seq_lens_q", x.shape
+    if has_states:
+        raise refuse(name, "allows no initial or final states, which are for whole rows here")
+    if batch != 1:
+        raise refuse(name, f"needs a batch of 1, but 'x' has a batch of {batch}")
+    # transformers puts a cache's tokens before the row, and does not move the boundaries.
+    problem = "must end with 'x', whose other tokens may be before or after. Use 'seq_idx'"
+    require((edges[-1:] == tokens).any(), name, problem)
 
 
 def _check_is_writable(name: str, tensor: Tensor) -> None:

@@ -1,22 +1,26 @@
 """The signatures of flash-linear-attention. `gdnjit.det` describes the arguments.
 
 FLA's hints for its own kernels (`backend`, `chunk_indices`, `chunk_size`, `disable_recompute`,
-`max_num_seqs`, `use_graph`) do not change the mathematics, and so are accepted. Keywords that no
-library knows are dropped, since transformers passes a model's on.
+`max_num_seqs`, `use_graph`) do not change the mathematics, and so are accepted. `cu_seq_lens_q` and
+`seq_idx` are transformers' marks of samples, and it passes them only to a function that names them.
 """
 
 from numbers import Real
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import det
-from .._checks import FLOATS, Segment, Shapes, check_is_tensor, refuse
+from .._checks import FLOATS, Segment, Shapes, check_is_tensor, refuse, require
 from .._entries.conv import check_residual
+from .._entries.delta_rule import agree
+from .._kcp.context import join
 from .._launch import current
 from .._ops import l2norm as l2norm_ops
-from ._keywords import DELTA_RULE, FLA_CONV, refuse_options
+from ._context import CpContext, check_context, upload_boundaries
+from ._keywords import check_keywords
+from ._samples import Tokens, merge_marks, pack_runs
 
 __all__ = [
     "build_cp_context",
@@ -38,11 +42,11 @@ def build_cp_context(
     *,
     segment: Segment = "auto",
     **kwargs: Any,
-) -> det.ContextDetKcp:
+) -> CpContext:
     """`det.build_context_det_kcp`, on the device of `cu_seqlens`. All ranks call it together.
 
-    The boundaries are the whole batch's. States are always folded in float32, whatever
-    `use_tf32x3_affine_chain` says.
+    The boundaries are the whole batch's. The context also has the fields of FLA's. States are
+    always folded in float32, whatever `use_tf32x3_affine_chain` says.
     """
     if kwargs:
         raise TypeError(f"build_cp_context has no option '{next(iter(kwargs))}'")
@@ -50,8 +54,13 @@ def build_cp_context(
     edges = cu_seqlens.cpu() if cu_seqlens_cpu is None else cu_seqlens_cpu
     size, rank = torch.distributed.get_world_size(group), torch.distributed.get_rank(group)
     part = det.partition_det_kcp(edges, size, layout, segment)
-    ctx = det.build_context_det_kcp(part, group, rank, cu_seqlens.device, conv1d_kernel_size)
-    return cast(det.ContextDetKcp, ctx)
+    ctx = join(CpContext, part, group, rank, cu_seqlens.device, conv1d_kernel_size)
+    if cu_seqlens_cpu is not None:
+        problem = "differs from 'cu_seqlens'"
+        if cu_seqlens.shape != part.cu_seqlens.shape:
+            raise refuse("cu_seqlens_cpu", problem)
+        require((cu_seqlens == ctx.plan(upload_boundaries)).all(), "cu_seqlens_cpu", problem)
+    return ctx
 
 
 def chunk_gated_delta_rule(
@@ -82,53 +91,42 @@ def chunk_gated_delta_rule(
     chunk_size: int = 64,
     transpose_state_layout: bool | None = None,
     head_first: bool = False,
+    cu_seq_lens_q: Tensor | None = None,
+    seq_idx: Tensor | None = None,
     **kwargs: Any,
 ) -> tuple[Tensor, Tensor | None]:
-    """`det.chunk_gated_delta_rule_det`."""
+    """`det.chunk_gated_delta_rule_det`. With mixed types, the output has that of `q`."""
     if chunk_size not in (16, 32, 64):
         raise refuse("chunk_size", f"must be 16, 32 or 64, but is {chunk_size!r}")
     kwargs.update(return_intermediate_states=return_intermediate_states)
-    refuse_options(DELTA_RULE, kwargs)
+    check_keywords(kwargs, cu_seqlens, cu_seq_lens_q, seq_idx, cp_context)
     state_v_first = _is_v_first(state_v_first, transpose_state_layout, head_first)
+    q, k, v = agree(q, k, v)
+    cu_seqlens, runs = merge_marks("v", v, cu_seqlens, cu_seq_lens_q, seq_idx)
+    options: dict[str, Any] = {
+        "scale": scale,
+        "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
+        "use_beta_sigmoid_in_kernel": use_beta_sigmoid_in_kernel,
+        "allow_neg_eigval": allow_neg_eigval,
+        "use_gate_in_kernel": use_gate_in_kernel,
+        "A_log": A_log,
+        "dt_bias": dt_bias,
+    }
+    states: dict[str, Any] = {
+        "initial_state": initial_state,
+        "output_final_state": output_final_state,
+    }
+    tokens = _widen(q, k, v, g, beta)
     if cp_context is not None:
-        _check_context(
-            cp_context, initial_state=initial_state, output_final_state=output_final_state
-        )
-        o = det.chunk_gdn_det_kcp(
-            q,
-            k,
-            v,
-            g,
-            beta,
-            cp_context,
-            scale=scale,
-            use_qk_l2norm_in_kernel=use_qk_l2norm_in_kernel,
-            use_beta_sigmoid_in_kernel=use_beta_sigmoid_in_kernel,
-            allow_neg_eigval=allow_neg_eigval,
-            use_gate_in_kernel=use_gate_in_kernel,
-            A_log=A_log,
-            dt_bias=dt_bias,
-        )
-        return o, None
-    return det.chunk_gated_delta_rule_det(
-        q,
-        k,
-        v,
-        g,
-        beta,
-        scale,
-        initial_state,
-        output_final_state,
-        use_qk_l2norm_in_kernel,
-        use_beta_sigmoid_in_kernel,
-        allow_neg_eigval,
-        state_v_first,
-        cu_seqlens,
-        cu_seqlens_cpu,
-        use_gate_in_kernel=use_gate_in_kernel,
-        A_log=A_log,
-        dt_bias=dt_bias,
+        check_context(cp_context, cu_seqlens, **states, seq_idx=runs)
+        return _restore(det.chunk_gdn_det_kcp(*tokens, cp_context, **options), v, q), None
+    if runs is not None:
+        tokens, cu_seqlens = pack_runs(runs, tokens, initial_state, output_final_state)
+    options.update(states, state_v_first=state_v_first)
+    o, state = det.chunk_gated_delta_rule_det(
+        *tokens, cu_seqlens=cu_seqlens, cu_seqlens_cpu=cu_seqlens_cpu, **options
     )
+    return _restore(o, v, q), state
 
 
 def fused_recurrent_gated_delta_rule(
@@ -155,19 +153,25 @@ def fused_recurrent_gated_delta_rule(
     ssm_state_indices: Tensor | None = None,
     transpose_state_layout: bool | None = None,
     head_first: bool = False,
+    cu_seq_lens_q: Tensor | None = None,
+    seq_idx: Tensor | None = None,
     **kwargs: Any,
 ) -> tuple[Tensor, Tensor | None]:
-    """`det.recurrent_gated_delta_rule_det`. Unlike FLA's, it has a backward and takes pools."""
+    """`det.recurrent_gated_delta_rule_det`. Unlike FLA's, it has a backward and takes pools.
+
+    With mixed types, the output has that of `v`.
+    """
     if gk is not None or gv is not None:
         raise refuse("gv" if gk is None else "gk", "is not supported: a head has one gate, 'g'")
     if kwargs:
-        refuse_options(DELTA_RULE, kwargs)
-    return det.recurrent_gated_delta_rule_det(
-        q,
-        k,
-        v,
-        g,
-        beta,
+        check_keywords(kwargs, cu_seqlens, cu_seq_lens_q, seq_idx)
+    q, k, v = agree(q, k, v)
+    cu_seqlens, runs = merge_marks("v", v, cu_seqlens, cu_seq_lens_q, seq_idx)
+    tokens = _widen(q, k, v, g, beta)
+    if runs is not None:
+        tokens, cu_seqlens = pack_runs(runs, tokens, initial_state, output_final_state)
+    o, state = det.recurrent_gated_delta_rule_det(
+        *tokens,
         scale,
         initial_state,
         output_final_state,
@@ -182,6 +186,7 @@ def fused_recurrent_gated_delta_rule(
         inplace_final_state=inplace_final_state,
         ssm_state_indices=ssm_state_indices,
     )
+    return _restore(o, v, v), state
 
 
 def causal_conv1d(
@@ -198,16 +203,19 @@ def causal_conv1d(
     chunk_indices: Tensor | None = None,
     cp_context: det.ContextDetKcp | None = None,
     *,
+    cu_seq_lens_q: Tensor | None = None,
     seq_idx: Tensor | None = None,
     **kwargs: Any,
 ) -> tuple[Tensor, Tensor | None]:
     """`det.causal_conv1d_det`, with states of the shape [N, D, W]."""
     if backend not in (None, "triton", "cuda", "mix"):
         raise refuse("backend", f"must be 'triton', 'cuda' or 'mix', but is {backend!r}")
-    refuse_options(FLA_CONV, kwargs)
+    check_keywords(kwargs, cu_seqlens, cu_seq_lens_q, seq_idx, cp_context)
+    cu_seqlens, seq_idx = merge_marks("x", x, cu_seqlens, cu_seq_lens_q, seq_idx)
     if cp_context is not None:
-        _check_context(
+        check_context(
             cp_context,
+            cu_seqlens,
             initial_state=initial_state,
             output_final_state=output_final_state,
             seq_idx=seq_idx,
@@ -261,14 +269,17 @@ def l2norm(x: Tensor, eps: float = 1e-6, output_dtype: torch.dtype | None = None
     return l2norm_ops.forward(x, float(eps), output_dtype or x.dtype, current.emulator)[0]
 
 
-def _check_context(ctx: Any, **options: Any) -> None:
-    """It excludes `options`. It also takes the place of `cu_seqlens`, which FLA then ignores."""
-    if not isinstance(ctx, det.ContextDetKcp):
-        expected = "a ContextDetKcp of the mode 'det', as this module's build_cp_context gives"
-        raise refuse("cp_context", f"must be {expected}, but is {type(ctx).__name__}")
-    for name, value in options.items():
-        if isinstance(value, Tensor) or value:
-            raise refuse(name, "cannot be given together with 'cp_context'")
+def _widen(q: Tensor, k: Tensor, v: Tensor, g: Any, beta: Any) -> Tokens:
+    """Only float32 holds both of any two types."""
+    if not (q.dtype is k.dtype is v.dtype):
+        q, k, v = (t.float() if t.dtype in FLOATS else t for t in (q, k, v))
+    return q, k, v, g, beta
+
+
+def _restore(o: Tensor, v: Tensor, typed: Tensor) -> Tensor:
+    """Undoes `pack_runs` and `_widen`. The conditions spare a decode step two calls of torch."""
+    o = o if o.shape == v.shape else o.view(v.shape)
+    return o if o.dtype is typed.dtype else o.to(typed.dtype)
 
 
 def _is_v_first(state_v_first: bool, old_name: bool | None, head_first: bool) -> bool:

@@ -13,7 +13,9 @@ from harness import ROOT, each_dtype
 from judge import CHUNK, RECURRENT, assert_close, both_forms, differentiate, rule
 from programs import F32, conv_inputs, delta_rule_inputs, without
 
+from gdnjit import det
 from gdnjit.compat import causal_conv1d, fla
+from gdnjit.compat._context import CpContext
 
 #: FLA is kept off the path, since transformers would take its GPU kernels for CPU tensors.
 PEERS = ROOT / ".venv/peers"
@@ -21,17 +23,34 @@ needs_fla = pytest.mark.skipif(
     not (PEERS / "fla").is_dir(), reason="scripts/test.sh has not put fla-core into .venv/peers"
 )
 
-PRINT_SIGNATURES = """
-import inspect, json
+#: Boundaries and a number of ranks. FLA needs parts of equal length.
+BATCHES = [([0, 24], 3), ([0, 5, 5, 6, 12, 23, 24], 2), ([0, 1, 19, 24], 4), ([0, 8, 16, 24], 3)]
+
+DESCRIBE_FLA = """
+import dataclasses, inspect, json, sys, torch
 from fla.modules.causal_conv1d import causal_conv1d, causal_conv1d_update
 from fla.modules.norm.l2norm import l2norm
 from fla.ops.cp import build_cp_context
 from fla.ops.gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
-print(json.dumps({
+signatures = {
     name: [[p.name, p.kind.name, repr(p.default)] for p in inspect.signature(f).parameters.values()]
     for name, f in globals().items() if callable(f) and not name.startswith("_")
-}))
+}
+from fla.ops.cp.context import get_cp_cu_seqlens as make
+contexts = [
+    make(torch.tensor(edges), None, size, rank, None, 4, layout=layout)
+    for edges, size, rank, layout in json.loads(sys.argv[1])
+]
+names = [field.name for field in dataclasses.fields(contexts[0])] + ["num_seqs", "is_cp_enabled"]
+fields = [{name: getattr(ctx, name) for name in names} for ctx in contexts]
+print(json.dumps([signatures, fields], default=torch.Tensor.tolist))
 """
+SHARDS = [
+    (edges, size, rank, layout)
+    for edges, size in BATCHES
+    for rank in range(size)
+    for layout in ("contiguous", "zigzag")
+]
 
 
 def parameters(function):
@@ -41,11 +60,34 @@ def parameters(function):
 
 
 @needs_fla
-def test_the_signatures_are_flas():
-    env = os.environ | {"PYTHONPATH": str(PEERS)}
-    output = subprocess.check_output([sys.executable, "-c", PRINT_SIGNATURES], env=env, text=True)
-    theirs = json.loads(output.splitlines()[-1])
-    assert {name: parameters(getattr(fla, name)) for name in fla.__all__} == theirs
+def test_the_signatures_and_the_contexts_fields_are_flas():
+    command = [sys.executable, "-c", DESCRIBE_FLA, json.dumps(SHARDS)]
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(PEERS)})
+    signatures, fields = json.loads(output.splitlines()[-1])
+    assert {name: parameters(getattr(fla, name)) for name in fla.__all__} == signatures
+    for shard, theirs in zip(SHARDS, fields, strict=True):
+        ctx = plan_context(*shard).copy_for_backward()
+        ours = json.dumps(
+            {name: getattr(ctx, name) for name in theirs}, default=torch.Tensor.tolist
+        )
+        assert json.loads(ours) == theirs, shard
+
+
+def plan_context(edges, size, rank, layout):
+    return CpContext(det.partition_det_kcp(edges, size, layout), None, rank, torch.device("cpu"))
+
+
+def test_the_contexts_fields_where_fla_has_no_context():
+    # Of five parts, the first and the third are empty.
+    fields = ("num_seqs", "pre_num_ranks", "post_num_ranks", "pre_num_conv_tokens")
+    contexts = [plan_context([0, 3], 5, rank, "contiguous") for rank in range(5)]
+    assert [[getattr(ctx, name) for name in fields] for ctx in contexts] == [
+        *([0, 0, 0, 0], [1, 0, 3, 0], [0, 0, 0, 0], [1, 2, 1, 1], [1, 3, 0, 2])
+    ]
+    ctx = plan_context([0, 2, 7], 2, 0, "zigzag")
+    assert (ctx.part_len, ctx.cu_seqlens.tolist()) == (1, [0, 1, 3])
+    with pytest.raises(AttributeError, match="cannot describe the layout"):
+        _ = plan_context([0, 8], 2, 0, "zigzag_per_document").is_first_rank
 
 
 def test_the_signatures_are_those_of_causal_conv1d():

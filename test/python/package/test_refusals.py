@@ -78,7 +78,6 @@ def test_bad_tensors_of_the_delta_rule(form):
         refuses(form, inputs, "initial_state", {"initial_state": state})
     refuses(form, inputs, "initial_state", {"state_v_first": True})
     refuses(form, inputs, "g", {"g": inputs["g"].mT})
-    refuses(form, inputs, "k", {"k": inputs["k"].float()})
     refuses(form, delta_rule_inputs(BF16, (4,), heads=(2, 3)), "v", {})
     refuses(form, delta_rule_inputs(BF16, (4,), sizes=(257, 16)), "q", {})
     gate = {"use_gate_in_kernel": True, "A_log": torch.zeros(2)}
@@ -108,6 +107,12 @@ def test_bad_tensors_of_the_delta_rule(form):
 )
 def test_options_of_the_delta_rule(form, name, changes, error):
     refuses(form, delta_rule_inputs(BF16, (4,)), name, changes, error)
+
+
+def test_only_the_drop_ins_take_mixed_types():
+    inputs = delta_rule_inputs(BF16, (4,))
+    for form in (det.chunk_gated_delta_rule_det, det.recurrent_gated_delta_rule_det):
+        refuses(form, inputs, "k", {"k": inputs["k"].float()})
 
 
 def test_options_of_one_form():
