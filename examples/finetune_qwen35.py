@@ -205,7 +205,7 @@ def train(learner: Learner, stock: Learner | None, rows: Iterator[Row]) -> Itera
 
 
 def copy_as_stock(model: Any) -> Any:
-    """On transformers' own torch functions, whichever kernel packages are installed."""
+    """Without the unwrapping, older releases would give CPU tensors to installed GPU kernels."""
     modeling = sys.modules[type(model).__module__]
     for name in ("causal_conv1d_fn", "torch_chunk_gated_delta_rule"):
         setattr(modeling, name, inspect.unwrap(getattr(modeling, name)))

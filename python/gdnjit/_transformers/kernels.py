@@ -13,6 +13,9 @@ from transformers.activations import ACT2FN
 from .. import det
 from .samples import Samples, make_boundaries
 
+#: A final state for each sample is affordable if the samples have this many tokens on average.
+TOKENS_PER_STATE = 64
+
 
 class Call:
     """Of a layer. Its forward hands this on to the kernels, as it does all keywords."""
@@ -136,11 +139,14 @@ def _mix_samples(
     """Rows hold several samples. The state is that of each row's last one."""
     rule: Any = det.chunk_gated_delta_rule_det
     joined = [t.flatten(0, 1)[None] for t in inputs]
-    o, _ = rule(*joined, cu_seqlens=make_boundaries(numbers, most), **options)
-    o = o[0].unflatten(0, numbers.shape)
+    boundaries = make_boundaries(numbers, most)
+    if wants_state and (most - len(numbers)) * TOKENS_PER_STATE <= numbers.numel():
+        o, states = rule(*joined, cu_seqlens=boundaries, output_final_state=True, **options)
+        return o[0].unflatten(0, numbers.shape), states[numbers[:, -1] - 1]
+    o = rule(*joined, cu_seqlens=boundaries, **options)[0][0].unflatten(0, numbers.shape)
     if not wants_state:
         return o, None
-    # Asking above would cost a state for each sample. Here all but the last count as one.
+    # A second pass, in which all samples but a row's last count as one.
     rows = torch.arange(len(numbers), device=numbers.device)[:, None]
     halves = make_boundaries(2 * rows + 1 + (numbers == numbers[:, -1:]), 2 * len(numbers))
     _, states = rule(*joined, cu_seqlens=halves, output_final_state=True, **options)

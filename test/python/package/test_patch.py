@@ -169,6 +169,18 @@ def test_one_compiled_graph_serves_every_packing():
     assert "chunk_gated_delta_rule_det" in graphs[0].code
 
 
+@torch.no_grad()
+def test_a_graph_with_dynamic_sizes():
+    stock, patched = make_pair(**TWO_LAYERS)
+    torch._dynamo.reset()
+    compiled = torch.compile(patched, backend="eager", fullgraph=True, dynamic=True)
+    for lengths in [(2, 70, 68), (90, 5, 1, 104)]:
+        samples = make_samples(lengths)
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            got = run(compiled, pack(samples, return_flash_attn_kwargs=True))
+        assert_close(got, run_alone(stock, samples))
+
+
 def test_trainer_with_the_flattening_collator(tmp_path):
     pytest.importorskip("accelerate")
     stock, patched = make_pair()

@@ -205,6 +205,21 @@ def test_a_call_that_the_states_do_not_fit_is_refused(kind, refusal):
 
 
 @torch.no_grad()
+def test_long_samples_fill_a_cache_in_one_pass():
+    stock, patched = make_pair(**TWO_LAYERS)
+    *samples, more = make_samples((5, 65, 67, 3, 1))
+    batch = {name: row.view(2, 70) for name, row in pack(samples).items()}
+    cache, rule = {CACHE: make_cache(stock)}, gdnjit.det.chunk_gated_delta_rule_det
+    with mock.patch.object(gdnjit.det, rule.__name__, side_effect=rule) as passes:
+        patched(**batch, **cache)
+    assert passes.call_count == 1
+    starts = torch.tensor([[5], [67]])
+    got = patched(more.expand(2, 1), torch.arange(71) >= starts, 70 - starts, **cache).logits[:, 0]
+    want = [run_alone(stock, [torch.cat([last, more])])[-1] for last in samples[1::2]]
+    assert_close(got, torch.stack(want))
+
+
+@torch.no_grad()
 def test_a_graph_refuses_a_new_sample_after_a_cache():
     stock, patched = make_pair(**TWO_LAYERS)
     first, more = make_samples((4, 3))
