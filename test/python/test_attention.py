@@ -241,7 +241,7 @@ def transformers_masks(create, config, lengths, **extra):
         config=config,
         inputs_embeds=torch.zeros(1, sum(lengths), 1),
         attention_mask=None,
-        past_key_values=None,
+        cache=None,
         position_ids=positions,
         **extra,
     )
@@ -255,15 +255,19 @@ def test_gemma3_with_images_in_a_packed_row(gdn):
     token_types = torch.zeros(1, sum(lengths), dtype=torch.int64)
     for start, end in images:
         token_types[0, start:end] = 1
-    masks = transformers_masks(
-        gemma.create_masks_for_vision_model,
-        Gemma3TextConfig(sliding_window=WINDOW.window),
-        lengths,
-        block_sequence_ids=gemma.get_block_sequence_ids_for_mask(token_types),
-    )
+    # Each sample alone: in a packed row, transformers 5.27 misplaces a window's images.
+    masks = [
+        transformers_masks(
+            gemma.create_masks_for_vision_model,
+            Gemma3TextConfig(sliding_window=WINDOW.window),
+            [types.shape[1]],
+            block_sequence_ids=gemma.get_block_sequence_ids_for_mask(types),
+        )
+        for types in token_types.split(lengths, 1)
+    ]
     inputs = attention_inputs(F32, lengths, spans=images)
     for mask, layer in [(CAUSAL, "full_attention"), (WINDOW, "sliding_attention")]:
-        seen = masks[layer][0, 0] == 0
+        seen = torch.block_diag(*(each[layer][0, 0] == 0 for each in masks))
         assert torch.equal(seen, mask.dense(290, 290, inputs["cu_seqlens"], images))
         want = attend(seen, **without(inputs, "cu_seqlens", "spans"))
         assert relative_error(run(gdn, "cpu", mask, inputs), want) <= LIMITS[F32]
