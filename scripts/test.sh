@@ -1,9 +1,12 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds, and runs every test. The last line is
+# Installs what is missing, builds, and runs the tests. The last line is
 # "N passed, N failed", and the exit status is 0 only if none failed.
+# With --sweeps it also runs the slow cases that docs/testing.md describes.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
+
+[[ $# == 0 || $* == --sweeps ]] || die "the only option is --sweeps"
 
 ensure_toolchain
 ensure_python_packages
@@ -24,7 +27,7 @@ lit_status=0
 say "pytest: end to end"
 pytest_status=0
 .venv/bin/python -m pytest --numprocesses "$(nproc)" --maxprocesses 8 --dist worksteal \
-  --junitxml "$reports/pytest.xml" || pytest_status=$?
+  --junitxml "$reports/pytest.xml" "$@" || pytest_status=$?
 
 echo
 .venv/bin/python scripts/count_tests.py \

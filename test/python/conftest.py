@@ -4,6 +4,7 @@ from pathlib import Path
 
 import gpus
 import pytest
+import sweeps
 import torch
 
 pytest.register_assert_rewrite("harness", "judge")
@@ -17,16 +18,21 @@ torch.set_num_threads(1)
 def pytest_addoption(parser):
     parser.addoption("--record-surface", action="store_true", help="rewrite surface/records/")
     parser.addoption("--program-cache", type=Path, help="a folder that outlives this run")
+    parser.addoption("--sweeps", action="store_true", help="also run what sweeps.py leaves out")
     gpus.add_options(parser)
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU, or --device emu:TARGET")
+    config.addinivalue_line("markers", "sweep(**values): these cases need --sweeps")
+    config.addinivalue_line("markers", "emulator_sweep(**values): the same, on the emulator only")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     gpus.mark(items)
+    if not config.getoption("sweeps"):
+        sweeps.deselect(config, items)
 
 
 @pytest.fixture(scope="session")
@@ -46,9 +52,9 @@ def package_environment(session_cache):
 
 
 @pytest.fixture
-def gdn(tmp_path, session_cache):
+def gdn(tmp_path, session_cache, pytestconfig):
     """The `gdn` command, working in an empty folder."""
-    return Gdn(tmp_path, session_cache)
+    return Gdn(tmp_path, session_cache, assembles=pytestconfig.getoption("sweeps"))
 
 
 @pytest.fixture(params=["cpu", "emu:sm_80"])

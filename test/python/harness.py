@@ -44,8 +44,10 @@ def assert_all_same_bits(got, want):
 
 
 class Gdn:
-    def __init__(self, folder, cache):
+    def __init__(self, folder, cache, assembles=False):
         self.folder = folder
+        #: Whether `run` has ptxas take each program that it emulates.
+        self.assembles = assembles
         ignored = ("GDN_DUMP_DIR", "GDN_NUM_THREADS")
         self.env = {name: value for name, value in os.environ.items() if name not in ignored}
         self.env["GDN_CACHE_DIR"] = str(cache)
@@ -87,6 +89,10 @@ class Gdn:
     def run(self, program, inputs, device="cpu", flags=()):
         files = ["--inputs", self.write_inputs(inputs), "--outputs", "out.safetensors"]
         program = self.write_program(program)
+        if self.assembles and device.startswith("emu:"):
+            schedule = flags[flags.index("--schedule") + 1] if "--schedule" in flags else "auto"
+            target = device.removeprefix("emu:")
+            self("cache", "warm", program, "--target", target, "--schedule", schedule)
         self.report = self.json("run", program, "--device", device, *files, *flags)
         return self.read_outputs()
 

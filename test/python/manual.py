@@ -10,6 +10,7 @@ Each example stands alone: it gets a new process, in a new folder that looks lik
 | KIND file=NAME         | A file for the page's later examples                                  |
 | KIND status=N          | An example that must fail. Its output includes the standard error     |
 | KIND skip="reason"     | An example that no test can run                                       |
+| sh quick="ARGUMENTS"   | A slow command. It also gets these, unless `--sweeps` runs it         |
 
 An example whose first line is the comment "Needs a GPU." runs only where there is one.
 """
@@ -58,6 +59,7 @@ class Example:
     files: dict[str, str] = field(default_factory=dict)
     status: int = 0
     skip: str | None = None
+    quick: str | None = None
     output: str | None = None
 
 
@@ -89,12 +91,14 @@ def find_examples(name, text):
             if previous is None or previous.skip:
                 raise PageError(f"{place}: no example that runs comes just before this output")
             previous.output = code
-        elif kind in COMMANDS and options.keys() <= {"status", "skip"}:
+        elif kind in COMMANDS and options.keys() <= {"status", "skip", "quick"}:
             # The shell would go on after a failure to the left of it.
             if kind == "sh" and " && " in code and "skip" not in options:
                 raise PageError(f"{place}: write one command a line, with no &&")
-            status = int(options.get("status", 0))
-            last = Example(place, kind, code, files, status, options.get("skip"))
+            if "quick" in options and (kind != "sh" or code.count("\n") != 1):
+                raise PageError(f"{place}: only a single command can be given further arguments")
+            status = int(options.pop("status", 0))
+            last = Example(place, kind, code, files, status, **options)
             examples.append(last)
         elif kind != "text" or options:
             raise PageError(f"{place}: unknown fence '{fence[2]}'")

@@ -8,6 +8,7 @@ import pytest
 import torch
 from harness import BUILD, EXAMPLES, assert_same_bits
 from programs import BF16, F16, F32, conv_inputs, conv_ir, delta_rule_inputs, delta_rule_ir
+from sweeps import emulator_sweep
 
 MIXER = EXAMPLES / "qwen35_mixer.mlir"
 RMSNORM = EXAMPLES / "tile_rmsnorm.mlir"
@@ -217,6 +218,7 @@ def test_doctor_without_a_gpu_says_so(gdn):
     assert "There is no GPU" in text
 
 
+@emulator_sweep
 def test_doctor_checks_every_kernel(gdn, device):
     text = gdn("doctor", "--device", device).stdout
     passed = set(re.findall(r"^ok +(\w+) +(\w+) +(\w+)", text, re.MULTILINE))

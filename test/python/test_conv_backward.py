@@ -5,6 +5,7 @@ import torch
 from conv_gradients import VARIABLES, backward_inputs, backward_ir, differentiate
 from harness import assert_all_same_bits, assert_same_bits, each_dtype, relative_error
 from programs import BF16, F16, F32, without
+from sweeps import emulator_sweep
 
 #: Sums are in f32 and rounded once, so the error is little more than that of the result's type.
 LIMITS = {F32: 2e-6, F16: 2**-11, BF16: 2**-8}
@@ -36,6 +37,7 @@ def test_batch_of_each_length(gdn, device, length):
 
 
 @pytest.mark.parametrize("width", range(2, 9))
+@emulator_sweep(width=[3, 6, 7])
 def test_every_width(gdn, device, width):
     inputs = backward_inputs(F32, (1, 6, 0, 260, 7), channels=10, width=width)
     check(gdn, inputs, device, silu=width != 5)

@@ -13,6 +13,7 @@ import triton
 from delta_rule_gradients import backward_ir
 from hopper import emit
 from programs import BF16, delta_rule_ir, without
+from sweeps import sweep
 from test_delta_rule import FUSED
 from test_roles import add_round_trip, roles
 from test_segments import UPSTREAM
@@ -87,7 +88,7 @@ def follow_all_paths(name, text, registers):
 
 
 def check_registers(gdn, program):
-    """Returns how many kernels have roles with registers of their own."""
+    """Returns how many kernels have roles with registers of their own, and ptxas's report."""
     cubin = gdn.folder / "kernels.cubin"
     log = emit(gdn, program, "cubin", "wgmma", "--resource-usage", "-o", cubin).stderr
     source = emit(gdn, program, "cuda").stdout
@@ -102,7 +103,7 @@ def check_registers(gdn, program):
         # The compiler has shared out this many among the roles.
         assert registers >= min(2**16 // threads, 255) // 8 * 8, name
         follow_all_paths(name, text, registers)
-    return len(kernels)
+    return len(kernels), log
 
 
 @pytest.mark.parametrize(
@@ -130,14 +131,19 @@ def test_small_kernels_start_with_all_that_their_roles_share(gdn):
     ]
     for split in splits:
         add_round_trip(program.kernel("round_trip", flags=[roles(*split)]))
-    assert check_registers(gdn, str(program)) == len(splits)
+    assert check_registers(gdn, str(program))[0] == len(splits)
 
 
 @pytest.mark.parametrize("direction", ["forward", "backward"])
-def test_the_roles_of_the_delta_rule_keep_to_their_registers(gdn, direction):
+@pytest.mark.parametrize("mode", ["det", "det, segment = 4096"])
+@sweep(mode=["det"])
+def test_the_roles_of_the_delta_rule_keep_to_their_registers(gdn, direction, mode):
     inputs = qwen_inputs(BF16, [1])
     if direction == "forward":
-        program = delta_rule_ir(without(inputs, *UPSTREAM), **FUSED)
+        program = delta_rule_ir(without(inputs, *UPSTREAM), mode=mode, **FUSED)
     else:
-        program = backward_ir(inputs, **FUSED)
-    assert check_registers(gdn, program) > 0
+        program = backward_ir(inputs, mode=mode, **FUSED)
+    kernels, log = check_registers(gdn, program)
+    assert kernels > 0
+    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
+    assert "serialized" not in log

@@ -16,6 +16,7 @@ from programs import (
     delta_rule_ir,
     without,
 )
+from sweeps import emulator_sweep, sweep
 from torch.nn import functional
 
 # Lengths and packing
@@ -103,6 +104,7 @@ def test_no_optional_operand_or_result(gdn, device):
 
 
 @each_dtype
+@emulator_sweep(dtype=[F16, F32])
 def test_all_activations_fused(gdn, device, dtype):
     inputs = before_activations(delta_rule_inputs(dtype, (70, 1, 64)))
     inputs["g"][0, 5] = 100  # log(1 + exp(x)) would overflow in f32.
@@ -125,7 +127,7 @@ def test_one_activation_alone(gdn, fused):
 
 
 def test_scale_and_state_v_first_and_i64_boundaries(gdn, device):
-    inputs = delta_rule_inputs(F16, (70, 0, 30), sizes=(32, 64))
+    inputs = delta_rule_inputs(F16, (70, 0, 30), sizes=(64, 128))
     inputs["initial_state"] = inputs["initial_state"].mT
     inputs["cu_seqlens"] = inputs["cu_seqlens"].long()
     gdn.check_delta_rule(inputs | {"scale": torch.tensor(0.7)}, device, state_v_first=True)
@@ -174,6 +176,7 @@ def test_a_schedule_of_the_authors_own(gdn, device, schedule):
     ],
     ids=lambda value: str(value).removeprefix("torch."),
 )
+@emulator_sweep(sizes=[(100, 60), (1, 1), (64, 64), (128, 128), (256, 256), (255, 129)])
 def test_head_shapes(gdn, device, dtype, heads, sizes):
     gdn.check_delta_rule(delta_rule_inputs(dtype, (67, 5), heads=heads, sizes=sizes), device)
 
@@ -186,6 +189,7 @@ def test_every_gpu_target(gdn, target):
 
 
 @pytest.mark.parametrize("dtype", [BF16, F32], ids=["bf16", "f32"])
+@sweep(dtype=[F32])
 def test_the_largest_heads_fit_a_small_shared_memory(gdn, dtype):
     inputs = delta_rule_inputs(dtype, [70], heads=(1, 1), sizes=(256, 256))
     gdn.check_delta_rule(inputs, "emu:sm_86")
@@ -216,9 +220,9 @@ def test_a_saturated_gate_resets_the_state(gdn, device, dtype, gate):
 @pytest.mark.parametrize("dtype", [F16, F32], ids=["f16", "f32"])
 def test_nearly_equal_keys(gdn, device, dtype):
     """The matrix to invert is then nearly all ones, which a power series cannot take."""
-    inputs = delta_rule_inputs(dtype, [128], sizes=(64, 32))
-    noise = 0.05 * torch.randn(1, 128, 1, 64)
-    inputs["k"] = functional.normalize(torch.randn(64) + noise, dim=3).to(dtype)
+    inputs = delta_rule_inputs(dtype, [128])
+    keys = torch.randn(inputs["k"].shape[3]) + 0.05 * torch.randn(inputs["k"].shape)
+    inputs["k"] = functional.normalize(keys, dim=3).to(dtype)
     inputs["beta"].fill_(0.97)
     inputs["g"] /= 40
     gdn.check_delta_rule(inputs, device)

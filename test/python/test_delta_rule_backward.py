@@ -16,6 +16,7 @@ from delta_rule_gradients import (
 )
 from harness import BUILD, assert_same_bits, each_dtype, relative_error
 from programs import BF16, EDGE_LENGTHS, F16, F32, FUSED, before_activations, delta_rule_ir, without
+from sweeps import emulator_sweep, sweep
 from torch.nn import functional
 
 # Lengths and packing
@@ -37,6 +38,7 @@ def test_batch_of_each_length(gdn, device, length):
 
 @pytest.mark.parametrize("heads", [(1, 2), (2, 2)], ids=str)
 @pytest.mark.parametrize("lengths", [(30, 60), (0,), ()], ids=str)
+@emulator_sweep(heads=[(2, 2)])
 def test_rows_after_the_last_boundary_get_zeros(gdn, device, lengths, heads):
     inputs = before_activations(backward_inputs(BF16, lengths, tail=80, heads=heads))
     want = differentiate(inputs, **FUSED)
@@ -66,6 +68,7 @@ def test_one_sequence_cannot_spoil_another(gdn, device):
 
 
 @each_dtype
+@emulator_sweep(dtype=[F16])
 def test_all_activations_fused(gdn, device, dtype):
     inputs = before_activations(backward_inputs(dtype, (70, 1, 64)))
     inputs["g"][0, 5] = 100
@@ -73,6 +76,7 @@ def test_all_activations_fused(gdn, device, dtype):
     check_backward(gdn, inputs, device, **FUSED)
 
 
+@emulator_sweep
 def test_gate_without_bias_beta_up_to_two_and_a_scale(gdn, device):
     inputs = before_activations(backward_inputs(F32, (70, 30), heads=(2, 2)))
     inputs = without(inputs, "dt_bias", "initial_state") | {"scale": torch.tensor(0.7)}
@@ -80,7 +84,7 @@ def test_gate_without_bias_beta_up_to_two_and_a_scale(gdn, device):
 
 
 def test_state_v_first_and_mixed_types(gdn, device):
-    inputs = before_activations(backward_inputs(F16, (70, 0, 30), sizes=(32, 64)))
+    inputs = before_activations(backward_inputs(F16, (70, 0, 30), sizes=(64, 128)))
     inputs |= {name: inputs[name].mT for name in ("initial_state", "d_final_state")}
     types = {"g": F32, "beta": BF16, "a_log": BF16, "initial_state": BF16}
     inputs |= {name: inputs[name].to(dtype) for name, dtype in types.items()}
@@ -92,6 +96,7 @@ def test_state_v_first_and_mixed_types(gdn, device):
     [("q",), ("k",), ("v",), ("beta",), ("initial_state",), ("beta", "initial_state"), ("a_log",)],
     ids="+".join,
 )
+@emulator_sweep(wanted=[("k",), ("v",), ("beta",), ("initial_state",), ("a_log",)])
 def test_a_gradient_alone_has_the_same_bits_for_less_work(gdn, device, wanted):
     inputs = before_activations(backward_inputs(BF16, (70, 1, 64)))
     everything = gdn.run(backward_ir(inputs, **FUSED), inputs, device)
@@ -115,6 +120,7 @@ def test_a_gradient_alone_has_the_same_bits_for_less_work(gdn, device, wanted):
         ("emu:sm_80", "mma, chunk = 32, slice = 32, stages = 3"),
     ],
 )
+@sweep(schedule=["mma, chunk = 16, slice = 16, stages = 1"])
 def test_a_schedule_of_the_authors_own(gdn, device, schedule):
     check_backward(gdn, backward_inputs(BF16, EDGE_LENGTHS), device, schedule=schedule)
 
@@ -127,23 +133,27 @@ def test_a_schedule_of_the_authors_own(gdn, device, schedule):
     [(F16, (2, 6), (48, 80)), (BF16, (1, 1), (100, 60)), (F32, (1, 3), (7, 3))],
     ids=lambda value: str(value).removeprefix("torch."),
 )
+@emulator_sweep(sizes=[(100, 60), (7, 3)])
 def test_head_shapes(gdn, device, dtype, heads, sizes):
     check_backward(gdn, backward_inputs(dtype, (67, 5), heads=heads, sizes=sizes), device)
 
 
 @pytest.mark.parametrize("device", ["cpu", "emu:sm_80", "emu:sm_86", "emu:sm_90a"])
+@sweep(device=["emu:sm_80"])
 def test_heads_of_128(gdn, device):
     inputs = backward_inputs(BF16, (0, 1, 65, 130), tail=3, sizes=(128, 128))
     check_backward(gdn, before_activations(inputs), device, **FUSED)
 
 
 @pytest.mark.parametrize("device", ["cpu", "emu:sm_86"])
+@emulator_sweep
 def test_the_largest_heads(gdn, device):
     check_backward(gdn, backward_inputs(F32, [70], heads=(1, 1), sizes=(256, 256)), device)
 
 
 @each_dtype
 @pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_90a"])
+@sweep(dtype=[F16])
 def test_all_head_sizes_fit_the_shared_memory(target, dtype):
     programs = []
     for sizes in product((16, 64, 128, 256), repeat=2):
@@ -177,9 +187,9 @@ def test_the_gates_parameters_from_no_decay_to_total(gdn, device, a_log):
 
 @pytest.mark.parametrize("dtype", [F16, F32], ids=["f16", "f32"])
 def test_nearly_equal_keys(gdn, device, dtype):
-    inputs = backward_inputs(dtype, [128], sizes=(64, 32))
-    noise = 0.05 * torch.randn(1, 128, 1, 64)
-    inputs["k"] = functional.normalize(torch.randn(64) + noise, dim=3).to(dtype)
+    inputs = backward_inputs(dtype, [128])
+    keys = torch.randn(inputs["k"].shape[3]) + 0.05 * torch.randn(inputs["k"].shape)
+    inputs["k"] = functional.normalize(keys, dim=3).to(dtype)
     inputs["beta"].fill_(0.97)
     inputs["g"] /= 40
     check_backward(gdn, inputs, device)

@@ -4,11 +4,13 @@ is that of today's .td files."""
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import manual
 import pytest
 from harness import ROOT
 from manual import PAGES, PageError, find_examples
+from sweeps import sweep
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -16,12 +18,17 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def list_examples():
     for page in PAGES:
         try:
-            yield from find_examples(page.name, page.read_text())
+            examples = find_examples(page.name, page.read_text())
         except PageError:
             continue  # test_every_fence_has_a_known_kind fails for it.
+        for example in examples:
+            yield pytest.param(example, id=example.name, marks=[sweep] if example.quick else [])
+            if example.quick:
+                code = f"{example.code.rstrip()} {example.quick}\n"
+                yield pytest.param(replace(example, code=code), id=f"{example.name}-quick")
 
 
-@pytest.mark.parametrize("example", list(list_examples()), ids=lambda example: example.name)
+@pytest.mark.parametrize("example", list(list_examples()))
 def test_example(example, gdn, tmp_path):
     manual.run(example, tmp_path, gdn.env)
 
@@ -70,6 +77,7 @@ def test_the_reference_is_current(tmp_path):
         ("```text file=a\nx\n```\n```sh\ncat a\n```", "not told the name a"),
         ("`a.py`\n```python file=a.py\nx\n```\n```sh\nls\n```", "no example that runs uses a.py"),
         ("```sh\nfalse && true\ntrue\n```", "one command a line"),
+        ("```sh quick=-l\nls\nls\n```", "only a single command"),
         ("```sh\nfalse\ntrue\n```", "status 1"),
         ("```sh\nfalse | cat\n```", "status 1"),
         ("```sh status=2\ntrue\n```", "status 0"),

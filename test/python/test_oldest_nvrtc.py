@@ -9,6 +9,7 @@ import pytest
 from harness import BUILD, EXAMPLES, ROOT
 from hopper import HOPPER, use_wgmma
 from programs import BF16
+from sweeps import sweep
 
 PACKAGES = ROOT / ".venv/oldest-nvrtc"
 NVRTC = PACKAGES / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
@@ -22,23 +23,27 @@ pytestmark = pytest.mark.skipif(
 @pytest.fixture
 def oldest(gdn):
     gdn.env["GDN_NVRTC"] = str(NVRTC)
+    gdn.assembles = True
     return gdn
 
 
 @pytest.mark.parametrize(("target", "schedule"), [("sm_80", "mma"), ("sm_90a", "wgmma")])
 def test_the_mixer_is_right(oldest, target, schedule):
+    oldest("cache", "warm", MIXER, "--target", target, "--schedule", schedule)
     options = ["--device", f"emu:{target}", "--schedule", schedule]
     run = oldest("run", MIXER, "--random", "--seq-lens", 70, "--check", *options)
     assert run.stdout.count(", ok") == 2
 
 
 @pytest.mark.parametrize("device", ["emu:sm_86", HOPPER])
+@sweep(device=["emu:sm_86"])
 def test_the_delta_rules_backward_is_right(oldest, device):
     inputs = delta_rule_gradients.backward_inputs(BF16, (70,), heads=(1, 1), sizes=(128, 128))
     delta_rule_gradients.check_backward(use_wgmma(oldest), inputs, device, qk_l2norm=True)
 
 
 @pytest.mark.parametrize("target", ["sm_89", "sm_90a"])
+@sweep(target=["sm_89"])
 def test_the_other_operators_compile(oldest, target):
     backward = conv_gradients.backward_ir(conv_gradients.backward_inputs(BF16, (5,)), silu=True)
     programs = [EXAMPLES / "qwen35_decode.mlir", EXAMPLES / "attention.mlir"]

@@ -24,6 +24,7 @@ from programs import (
     round_limbs_ir,
     without,
 )
+from sweeps import emulator_sweep, sweep
 
 STATES = ("initial_state", "final_state")
 PARAMETERS = ("weight", "bias", "a_log", "dt_bias")
@@ -75,6 +76,14 @@ OPERATORS = FORWARDS | {
 each_operator = pytest.mark.parametrize("op", OPERATORS.values(), ids=OPERATORS)
 
 
+def named(*names):
+    return [OPERATORS[name] for name in names]
+
+
+#: What the emulator is spared in a test that compiles each operator again.
+SIMILAR = named("conv-bf16", "chunk-f32", *(name for name in OPERATORS if "segments" in name))
+
+
 def get_kind(name):
     """What a tensor, or the one whose gradient it is, has an entry for."""
     name = name.removeprefix("d_")
@@ -116,6 +125,7 @@ def test_alone_or_among_others_at_any_offset(gdn, op, device):
     [[5, 4, 3, 2, 1, 0], [2, 0, 5, 3, 1], [4, 3, 4, 1, 5, 0, 4, 2] + [4] * 99],
     ids=["reversed", "none-empty", "many-empty"],
 )
+@emulator_sweep(order=[[5, 4, 3, 2, 1, 0], [2, 0, 5, 3, 1]])
 def test_any_order_of_sequences_and_any_empty_ones(gdn, op, device, order):
     inputs = op.make_inputs((37, 300, 1, 256, 0, 90))
     edges = inputs["cu_seqlens"]
@@ -124,6 +134,7 @@ def test_any_order_of_sequences_and_any_empty_ones(gdn, op, device, order):
 
 
 @pytest.mark.parametrize("name", ["conv-backward", "rule-backward"])
+@emulator_sweep(name=["rule-backward"])
 def test_parameters_gradients_in_one_call_or_as_limbs_of_several(gdn, name, device):
     op = OPERATORS[name]
     inputs = op.make_inputs((37, 300, 1, 90))
@@ -142,6 +153,7 @@ def test_parameters_gradients_in_one_call_or_as_limbs_of_several(gdn, name, devi
 
 
 @each_operator
+@emulator_sweep(op=SIMILAR)
 def test_packed_or_in_a_batch_of_any_size(gdn, op, device):
     inputs = op.make_inputs([270] * 3, tail=100)
     packed = op.run(gdn, inputs, device)
@@ -156,6 +168,7 @@ def test_packed_or_in_a_batch_of_any_size(gdn, op, device):
 
 
 @each_operator
+@emulator_sweep(op=SIMILAR)
 def test_all_heads_and_channels_or_half_of_them(gdn, op, device):
     is_conv = "x" in op.make_inputs([1])
     inputs = op.make_inputs((70, 260), **({"channels": 96} if is_conv else {"heads": (2, 4)}))
@@ -217,6 +230,7 @@ with_both_widths = pytest.mark.skipif(
 
 @with_both_widths
 @each_operator
+@sweep(op=named("chunk-f32", "chunk-bf16-segments", "rule-backward"))
 def test_vectors_of_256_or_512_bits(gdn, op):
     # Sums over more than one vector of either width, and one that is not full.
     is_conv = "x" in op.make_inputs([1])

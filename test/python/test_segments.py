@@ -15,6 +15,7 @@ from delta_rule_gradients import LIMITS as GRADIENT_LIMITS
 from harness import LIMITS, assert_same_bits, each_dtype, relative_error
 from programs import BF16, F16, F32, FUSED, before_activations, boundaries, delta_rule_ir, without
 from segment_stages import fold_ir, run_in_stages, summary_ir
+from sweeps import emulator_sweep
 
 EMULATOR = "emu:sm_80"
 SEGMENTED = "det, segment = 64"
@@ -192,6 +193,7 @@ def test_the_stages_give_the_bits_of_one_op(gdn, device, dtype):
         assert_same_bits(got[name], want)
 
 
+@emulator_sweep
 def test_the_stages_with_fused_activations_and_v_first(gdn, device):
     inputs = before_activations(backward_inputs(F16, (270, 100), sizes=(64, 24)))
     inputs |= {name: inputs[name].mT for name in ("initial_state", "d_final_state")}

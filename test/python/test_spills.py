@@ -9,6 +9,7 @@ from delta_rule_gradients import backward_inputs, backward_ir
 from harness import ROOT
 from hopper import assert_no_spill
 from programs import BF16, FUSED, before_activations, delta_rule_ir, without
+from sweeps import sweep
 from test_segments import UPSTREAM
 
 EXTRA = ROOT / ".venv/extra-nvrtc/nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
@@ -38,11 +39,14 @@ def assert_neither_spills_nor_serialises(gdn, schedule, inputs, **flags):
 
 
 @pytest.mark.parametrize("group", [1, 2])
+@sweep(group=[1])
+@sweep(nvrtc=["default"])  # test_cubins.py reads the same report.
 def test_wgmma_with_all_activations_fused(gdn, nvrtc, group):
     inputs = before_activations(make_inputs(group))
     assert_neither_spills_nor_serialises(gdn, "wgmma", inputs, **FUSED)
 
 
+@sweep
 def test_wgmma_with_ready_gates_and_no_state(gdn, nvrtc):
     inputs = without(make_inputs(2), "initial_state", "d_final_state")
     assert_neither_spills_nor_serialises(gdn, "wgmma", inputs, qk_l2norm=True)

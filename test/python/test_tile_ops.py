@@ -5,12 +5,15 @@ import operator
 import pytest
 import torch
 from programs import BF16, F16, F32, TYPE_NAMES, delta_rule_inputs
+from sweeps import sweep
 from tile_programs import Program
 
 I32, I64 = torch.int32, torch.int64
 NAN, INF = torch.nan, torch.inf
 #: A few roundings of f32.
 CLOSE = 2e-6
+#: For the tests that hardly use stmatrix.
+swept_on_hopper = sweep(device=["emu:sm_90a"])
 
 
 @pytest.fixture(params=["cpu", "emu:sm_80", "emu:sm_90a"])
@@ -159,6 +162,7 @@ def add_integer_ops(k, dtype):
     k.expect("index_cast", k.cast("index_cast", k.unknown(-5), dtype), torch.tensor(-5))
 
 
+@swept_on_hopper
 def test_elementwise(gdn, device, program):
     add_float_ops(program.kernel("floats", warps=1))
     for dtype in (I32, I64):
@@ -209,6 +213,7 @@ def expect_reductions(k, tile, x):
             k.expect(f"{kind} of all from {axis}", k.reduce(kind, vector, 0), reduce(x, (0, 1)))
 
 
+@swept_on_hopper
 def test_sums(gdn, device, program):
     for shape, warps in (((16, 16), 8), ((64, 32), 2), ((16, 256), 4)):
         k, x = program.kernel("loaded", warps), whole(*shape) * torch.arange(shape[1])
@@ -252,6 +257,7 @@ def test_tri_inverse(gdn, device, program):
 @pytest.mark.parametrize(
     ("device", "tf32"), [("cpu", False), ("emu:sm_80", False), ("emu:sm_90a", True)]
 )
+@sweep(device=["emu:sm_80"])
 def test_largest_tri_inverse(gdn, device, program, tf32):
     """It is slow to compile, so the GPU targets take one form each."""
     add_inverse(program, 128, 8, tf32)
@@ -330,6 +336,7 @@ def add_nested_loops(k, outer, inner):
         k.expect(f"{outer} times {inner} trips", result, want)
 
 
+@swept_on_hopper
 def test_loops(gdn, device, program):
     # A `det` kernel may not sum up to a bound that it has loaded or computed.
     for stages in (1, 2, 3, 4):
@@ -409,6 +416,7 @@ def add_atomic_sums(program):
     k.store(k.tile(x), memory, valid=(20, 9), op="atomic_add")
 
 
+@swept_on_hopper
 def test_memory_and_branches(gdn, device, program):
     for dtype, width, warps in (
         (BF16, 24, 4),

@@ -5,6 +5,7 @@ Most of this runs the other modules' tests again, on the smallest heads that the
 
 import inspect
 import re
+from functools import partial
 
 import programs
 import pytest
@@ -26,6 +27,7 @@ from programs import (
     delta_rule_ir,
     without,
 )
+from sweeps import is_swept, sweep
 
 
 @pytest.fixture
@@ -41,13 +43,17 @@ LEFT_OUT = re.compile(
     "authors_own|head_shapes|largest_heads|heads_of_128|odd_heads|up_to_two|fold|summaries_match"
     "|stages_with_fused"
 )
+#: Beside what their own modules mark. The first two get the mma kernels, in f32.
+SWEPT = re.compile(
+    "own_type|gates_parameters|no_optional|batch_has_the_bits|stages_give|nondet_cuts"
+    "|gradient_beyond_the_range"
+)
 
 
-def list_cases(test):
+def list_cases(marks):
     """Every combination of the test's parameters, but for f32 and the CPU."""
     cases = [{}]
-    for mark in getattr(test, "pytestmark", []):
-        names, rows = mark.args
+    for names, rows in (mark.args for mark in marks if mark.name == "parametrize"):
         if isinstance(names, str):
             names, rows = [names], [[row] for row in rows]
         cases = [case | dict(zip(names, row, strict=True)) for case in cases for row in rows]
@@ -58,13 +64,17 @@ def borrow(module):
     for name, test in vars(module).items():
         arguments = inspect.signature(test).parameters if name.startswith("test_") else ()
         if "device" in arguments and not LEFT_OUT.search(name):
-            for number, case in enumerate(list_cases(test)):
-                yield pytest.param(test, case, id=f"{module.__name__}-{name}-{number}")
+            marks = getattr(test, "pytestmark", [])
+            for number, case in enumerate(list_cases(marks)):
+                case |= {"device": HOPPER}
+                is_slow = SWEPT.search(name) or (module is segments and case.get("dtype") == F16)
+                own = [sweep] if is_slow or is_swept(marks, case) else []
+                yield pytest.param(test, case, id=f"{module.__name__}-{name}-{number}", marks=own)
 
 
 @pytest.mark.parametrize(("test", "case"), [*borrow(forward), *borrow(backward), *borrow(segments)])
 def test_numbers(gdn, test, case):
-    test(gdn=gdn, **case | {"device": HOPPER})
+    test(gdn=gdn, **case)
 
 
 def both_ways(mode):
@@ -80,7 +90,15 @@ def both_ways(mode):
 
 
 OPERATORS = both_ways("det") | both_ways(same_bits.SEGMENTS)
-each_operator = pytest.mark.parametrize("op", OPERATORS.values(), ids=OPERATORS)
+OPERATORS["backward-segments-unfused"] = same_bits.Operator(
+    partial(backward_inputs, BF16), partial(backward_ir, mode=same_bits.SEGMENTS)
+)
+
+
+def each_operator(test):
+    """The unfused program is one that `test_numbers` compiles anyway."""
+    test = sweep(op=[OPERATORS[f"backward-{same_bits.SEGMENTS}"]])(test)
+    return pytest.mark.parametrize("op", OPERATORS.values(), ids=OPERATORS)(test)
 
 
 @each_operator
@@ -90,6 +108,7 @@ def test_bits_ignore_the_rest_of_the_call(gdn, op):
 
 
 @pytest.mark.parametrize("name", ["forward-det", "backward-det"])
+@sweep(name=["backward-det"])
 def test_bits_ignore_packing_and_other_heads(gdn, name):
     same_bits.test_packed_or_in_a_batch_of_any_size(gdn, OPERATORS[name], HOPPER)
     same_bits.test_all_heads_and_channels_or_half_of_them(gdn, OPERATORS[name], HOPPER)
@@ -117,15 +136,19 @@ def qwen_inputs(dtype, lengths, groups=1):
 
 
 @pytest.mark.parametrize("dtype", [BF16, F16], ids=["bf16", "f16"])
-def test_heads_of_128(gdn, dtype):
+@pytest.mark.parametrize("mode", ["det", same_bits.SEGMENTS])
+@sweep(dtype=[F16])
+@sweep(mode=["det"])
+def test_heads_of_128(gdn, dtype, mode):
     """d_a_log has one sum for each head. With only two, both may cancel: see docs/cli.md."""
     inputs = qwen_inputs(dtype, (330, 0, 65), groups=4)
-    _, reports = segments.check_both(gdn, inputs, HOPPER, "det", **FUSED)
+    _, reports = segments.check_both(gdn, inputs, HOPPER, mode, **FUSED)
     for report in reports:
         assert report["tensor_core_flops"] == report["emulator"]["tensor_core_flops"]
 
 
 @pytest.mark.parametrize("sizes", [(128, 64), (64, 256)], ids=str)
+@sweep  # The borrowed tests of state_v_first have (64, 128).
 def test_unequal_sizes(gdn, sizes):
     inputs = backward_inputs(BF16, (130, 7), heads=(2, 2), sizes=sizes)
     segments.check_both(gdn, inputs, HOPPER, "det")
@@ -134,6 +157,7 @@ def test_unequal_sizes(gdn, sizes):
 @pytest.mark.parametrize(
     ("values", "columns", "stages"), [(64, 128, 2), (128, 64, 2), (64, 64, 1), (128, 128, 3)]
 )
+@sweep(stages=[2, 3])
 def test_a_schedule_of_the_authors_own(gdn, values, columns, stages):
     schedule = f"wgmma, chunk = 64, slice = {columns}, stages = {stages}"
     inputs = backward_inputs(BF16, (130, 7), sizes=(64, values))
@@ -143,6 +167,7 @@ def test_a_schedule_of_the_authors_own(gdn, values, columns, stages):
 
 
 @pytest.mark.parametrize("name", ["k", "v", "g", "initial_state"])
+@sweep
 def test_a_gradient_alone_of_cut_documents_with_heads_of_128(gdn, name):
     inputs = backward_inputs(BF16, (200, 7), heads=(1, 1), sizes=(128, 128))
     everything = gdn.run(backward_ir(inputs, mode=same_bits.SEGMENTS), inputs, HOPPER)

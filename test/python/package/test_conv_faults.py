@@ -15,6 +15,7 @@ from judge import (
     spread,
 )
 from programs import BF16, F32, boundaries, conv_inputs, without
+from sweeps import emulator_sweep
 
 from gdnjit import det
 from gdnjit.compat.causal_conv1d import causal_conv1d_fn, causal_conv1d_update
@@ -71,6 +72,7 @@ def test_seq_idx_has_the_bits_of_cu_seqlens():
 
 
 @pytest.mark.parametrize("width", [2, 3, 4, 5])
+@emulator_sweep(width=[2, 3, 5])
 def test_any_width_stride_and_channel_count(width):
     inputs = stateless_inputs(BF16, (35, 35), channels=11, width=width)
     inputs |= {"weight": inputs["weight"].float(), "bias": inputs["bias"].float()}

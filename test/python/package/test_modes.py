@@ -20,6 +20,7 @@ from judge import (
     with_raw_gates,
 )
 from programs import BF16, F32, conv_inputs, delta_rule_inputs, without
+from sweeps import emulator_sweep
 from test_torch import Calls
 
 import gdnjit
@@ -154,6 +155,7 @@ def test_nondet_never_takes_the_other_route():
 
 
 @pytest.mark.parametrize("name", ["chunk_gated_delta_rule", "recurrent_gated_delta_rule"])
+@emulator_sweep
 def test_the_delta_rule_of_nondet_has_other_bits_and_the_same_accuracy(backend, name):
     inputs = with_raw_gates(delta_rule_inputs(F32, (70, 0, 9), sizes=(16, 16)))
     function = rule(getattr(nondet, name), deterministic=False, **FUSED)

@@ -32,7 +32,7 @@ def test_all_options_of_the_delta_rule_at_once(backend, form):
     inputs["initial_state"] = inputs["initial_state"].mT.contiguous()
     options = FUSED | {"allow_neg_eigval": True, "scale": 0.4}
     want = check_rule(form, inputs, state_v_first=True, **options)
-    old_name = rule(form, transpose_state_layout=True, **options, use_cache=True, seq_idx=3)
+    old_name = rule(form, transpose_state_layout=True, **options, use_cache=True)
     assert_all_same_bits(differentiate(old_name, inputs), want)
     assert form(**inputs, state_v_first=True, **options)[1] is None
 

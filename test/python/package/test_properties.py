@@ -9,11 +9,15 @@ import pytest
 import torch
 from judge import CHUNK, FUSED, RECURRENT, check_conv, check_rule, spread, with_raw_gates
 from programs import BF16, F16, F32, conv_inputs, delta_rule_inputs, without
+from sweeps import sweep
 
 #: A compile for the emulator takes seconds.
 SEEDS = [(name, seed) for name in ("cpu", "cuda") for seed in range(9)]
 SEEDS += [("emu", seed) for seed in (9, 10, 11)]
-pytestmark = pytest.mark.parametrize(("backend", "seed"), SEEDS, indirect=["backend"])
+pytestmark = [
+    pytest.mark.parametrize(("backend", "seed"), SEEDS, indirect=["backend"]),
+    sweep(backend=["cpu", "emu"], seed=[*range(3, 10), 11]),
+]
 
 #: The mean of -g, from no decay to a state that no token outlives.
 STRENGTHS = (0, 1e-3, 0.05, 1, 8, 200)

@@ -21,6 +21,7 @@ from judge import (
     with_raw_gates,
 )
 from programs import BF16, F16, F32, boundaries, delta_rule_inputs, without
+from sweeps import emulator_sweep
 from torch.nn import functional
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -67,6 +68,7 @@ def test_rows_after_the_last_boundary_give_zeros(form):
 
 @both_forms
 @each_dtype
+@emulator_sweep(dtype=[F16, F32])
 def test_strong_decay_stays_finite(form, dtype):
     inputs = delta_rule_inputs(dtype, (97,))
     inputs["g"][:, 1::4, 0] = -35
@@ -77,6 +79,7 @@ def test_strong_decay_stays_finite(form, dtype):
 @both_forms
 @each_dtype
 @pytest.mark.parametrize("gate", [-1e9, -torch.inf])
+@emulator_sweep(dtype=[F16, F32])
 def test_a_saturated_gate_resets_the_state_and_spares_later_tokens(form, dtype, gate):
     inputs = delta_rule_inputs(dtype, (90,))
     inputs["g"][:, [7, 66]] = gate
@@ -84,6 +87,7 @@ def test_a_saturated_gate_resets_the_state_and_spares_later_tokens(form, dtype, 
 
 
 @pytest.mark.parametrize("dtype", [F32, F16], ids=["f32", "f16"])
+@emulator_sweep
 def test_nearly_equal_keys_do_not_upset_the_inverse(dtype):
     inputs = delta_rule_inputs(dtype, (128,))
     keys = torch.randn(inputs["k"].shape[3]) + 0.05 * torch.randn(inputs["k"].shape)
@@ -94,6 +98,7 @@ def test_nearly_equal_keys_do_not_upset_the_inverse(dtype):
 
 
 @both_forms
+@emulator_sweep
 def test_an_f16_call_keeps_a_state_beyond_65504(form):
     inputs = delta_rule_inputs(F16, (131,))
     for name, factor in (("initial_state", 1e5), ("q", 0.1), ("beta", 0.05), ("g", 0.02)):
@@ -125,6 +130,7 @@ def test_fused_gates_and_the_state_stay_in_f32_while_decoding():
 @pytest.mark.parametrize(
     ("heads", "sizes"), [((2, 6), (48, 80)), ((1, 1), (96, 192)), ((1, 2), (100, 60))], ids=str
 )
+@emulator_sweep  # test_delta_rule_backward.py emulates the first.
 def test_heads_of_any_size(form, heads, sizes):
     check_rule(form, delta_rule_inputs(F16, (66,), heads=heads, sizes=sizes))
 
@@ -161,6 +167,7 @@ def test_more_than_65535_pairs_of_sequence_and_head(form, backend):
 
 
 @both_forms
+@emulator_sweep
 def test_every_run_gives_the_same_bits(form):
     inputs = delta_rule_inputs(F32, (100, 70))
     first = differentiate(rule(form), inputs)
@@ -175,6 +182,7 @@ def test_every_run_gives_the_same_bits(form):
 
 
 @wide_and_narrow
+@emulator_sweep(dtype=[F32])
 def test_a_sequence_has_the_same_bits_wherever_it_is(dtype):
     packed = delta_rule_inputs(dtype, (29, 150, 121))
     upstream = [torch.randn_like(packed["v"]), torch.randn_like(packed["initial_state"])]
@@ -200,6 +208,7 @@ def test_a_sequence_has_the_same_bits_wherever_it_is(dtype):
 
 
 @wide_and_narrow
+@emulator_sweep(dtype=[F32])
 def test_a_sampler_has_the_bits_of_its_trainer(dtype):
     inputs = delta_rule_inputs(dtype, (70, 70), packed=False)
     trainer = check_rule(RECURRENT, inputs, use_qk_l2norm_in_kernel=True)

@@ -21,6 +21,7 @@ from judge import (
     with_raw_gates,
 )
 from programs import BF16, F32, boundaries, conv_inputs, delta_rule_inputs, without
+from sweeps import emulator_sweep
 from torch._inductor import config as inductor_config
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -172,6 +173,7 @@ def test_meta_tensors_give_shapes_and_compile_nothing():
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
+@emulator_sweep(reentrant=[True])
 def test_checkpointing_gives_the_same_bits(backend, reentrant):
     def gradients(function):
         inputs = leaves(mixer_inputs(20, 9, dtype=BF16))
