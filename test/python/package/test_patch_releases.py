@@ -136,7 +136,7 @@ def test_the_patchs_tests_pass_under_the_oldest(session_cache, tmp_path):
     path = os.pathsep.join(filter(None, [str(OLDEST), os.environ.get("PYTHONPATH")]))
     files = sorted(Path(__file__).parent.glob("test_patch*.py"))
     # These cost most, and what they check does not depend on the release.
-    costly = "16_bits or each_back_end or trained or test_compiled or serves_every or not_import"
+    costly = "16_bits or each_back_end or trained or compiled or dynamic_sizes or not_import"
     options = ["--program-cache", session_cache, "--basetemp", tmp_path]
     # The newer hub announces a plugin that the older one lacks.
     options += ["-p", "no:cacheprovider", "-p", "no:huggingface_hub"]
