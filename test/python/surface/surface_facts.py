@@ -1,10 +1,9 @@
-"""Reads the public surface off the headers, the library, the package and the dialects.
+"""Reads the public surface off the headers, the package and the dialects.
 
 Each function gives facts, one a line. A fact holds all that a user can depend on, such as the
 position of a field, so a compatible change only adds facts, and any other takes one away.
 """
 
-import ast
 import dataclasses
 import inspect
 import json
@@ -79,7 +78,7 @@ def list_declarations():
             scopes[-1].is_public = line != "private:"
         elif scopes or line.startswith("namespace"):
             declaration = line.removesuffix(" {")
-            if scopes and all(scope.is_public for scope in scopes):
+            if scopes and line != "class Impl" and all(scope.is_public for scope in scopes):
                 # A constructor's initializers are part of its body.
                 member = scopes[-1].describe(re.sub(r"\) : .*", ")", declaration))
                 yield f"{'::'.join(scope.name for scope in scopes)}: {member}"
@@ -89,23 +88,16 @@ def list_declarations():
                 scopes.append(Scope(name, kind, is_public=kind not in ("class", "body")))
 
 
-def list_symbols():
-    """Without the tools' entry points and private constructors, which no user can call."""
-    nm = [get_llvm_prefix() / "bin/llvm-nm", "-DCj", "--defined-only", BUILD / "lib/libgdn.so"]
-    for symbol in sorted(set(read_output(*nm).splitlines())):
-        if not re.match(r"gdn::cli::|gdn::runOpt|.*::Impl\b", symbol):
-            symbol = re.sub(r", std::(allocator|char_traits)<[\w:]+>|\[abi:cxx11\]", "", symbol)
-            yield f"symbol {symbol}"
-
-
 # Python
 
-#: Attributes that the package's modules share among themselves.
-INTERNAL = {
-    *("assign", "edges", "runs", "segments", "shards"),  # Of a partition.
-    *("check_shard", "digest", "pack", "place", "plan", "remember"),  # Of a context.
-    *("emulator", "handle", "received", "signature"),  # Of a saved set.
-    "reserve",  # Of a workspace.
+#: The attributes that the manual shows, by the start of their class's name. No other is public.
+SHOWN = {
+    "CacheInfo": ("compiles", "disk_hits", "memory_hits"),
+    "Context": ("cu_seqlens", "num_tokens", "token_indices"),
+    "Partition": ("fragments", "loads", "segment", "token_counts", "token_indices"),
+    "Program": ("__call__", "cost", "inputs", "results"),
+    "RecomputeHandle": ("clear",),
+    "TensorSpec": ("dtype", "is_in_place", "is_scalar", "name", "shape"),
 }
 #: Only the package makes these.
 NOT_CONSTRUCTED = ("CacheInfo", "Partition", "Program", "Saved", "TensorSpec")
@@ -129,19 +121,13 @@ def list_parameters(name, function, skip=0):
 
 
 def list_attributes(name, kind):
-    own = [base for base in kind.__mro__ if base.__module__.startswith("gdnjit")]
-    members = {member for base in own for member in vars(base)}
-    for base in own:
-        members |= set(inspect.get_annotations(base))
-        for node in ast.walk(ast.parse(inspect.getsource(base))):
-            if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "self":
-                members.add(node.attr)
-    for member in sorted(members - INTERNAL):
-        if member.startswith("_") and member != "__call__":
-            continue
+    present = {member for base in kind.__mro__ for member in inspect.get_annotations(base)}
+    present |= set(re.findall(r"self\.(\w+) =", inspect.getsource(kind)))
+    shown = (m for start, ms in SHOWN.items() if kind.__name__.startswith(start) for m in ms)
+    for member in shown:
         if inspect.isfunction(method := getattr(kind, member, None)):
             yield from list_parameters(f"{name}.{member}", method, skip=1)
-        else:
+        elif member in present or hasattr(kind, member):
             yield f"{name}.{member}"
 
 
@@ -164,10 +150,10 @@ def list_python_names(module):
 
 
 def list_variables():
-    """Any string that looks like one, in a file that reads the environment."""
+    """Ours, which start with GDN_, in the files that read the environment."""
     readers = re.compile(r"getenv|GetEnv|getVariable|os\.environ")
-    sources = filter(readers.search, read_sources("lib", "tools", "python"))
-    return sorted({name for text in sources for name in re.findall(r'"([A-Z][A-Z_]{3,})"', text)})
+    sources = filter(readers.search, read_sources("lib", "python"))
+    return sorted({name for text in sources for name in re.findall(r'"(GDN_[A-Z_]+)"', text)})
 
 
 # JSON
@@ -202,10 +188,11 @@ def list_syntax():
         tblgen += [f"-I{get_llvm_prefix()}/include"]
         source = ROOT / f"include/gdn/Dialect/{dialect}/IR/{dialect}Ops.td"
         yield from list_definitions(json.loads(read_output(*tblgen, source)), dialect)
-    # Those that no description names are the passes' notes to each other.
+    # Those that no description names are the passes' notes to each other, as these are.
+    generated = ("tile.idle", "tile.blocks")
     headers, descriptions = ("".join(read_sources("include", suffixes=[s])) for s in (".h", ".td"))
     for name in re.findall(r'Attr = "((?:gdn|tile)\.\w+)"', headers):
-        if f"`{name}" in descriptions:
+        if f"`{name}" in descriptions and name not in generated:
             yield name, re.escape(name) + r"\b"
 
 

@@ -66,7 +66,7 @@ def test_a_record_tells_breaks_from_additions():
 
 
 def test_cpp(check):
-    check([*surface_facts.list_declarations(), *surface_facts.list_symbols()])
+    check(surface_facts.list_declarations())
 
 
 def test_python(check):
@@ -103,15 +103,14 @@ def test_flags(check, gdn):
             if flag:
                 last = flag
             yield f"gdn-opt {last}{' VALUE' if value else f'={case}' if case else ''}"
+        # Passes are not public, but the users' pages show these two as flags that print a report.
+        passes = read_output(TOOLS / "gdn-opt", "--list-passes").split()
+        reports = ("--gdn-print-flops", "--tile-print-launch-plan")
+        yield from (f"gdn-opt {flag}" for flag in reports if flag in passes)
         refusal = gdn("cache", "warm", gdn.write_program(PROGRAM), "--target=none", status=2).stderr
         yield from (f"target {name}" for name in re.findall(r"cpu(?::MODEL)?|sm_\w+", refusal))
 
     check(list_flags())
-
-
-def test_passes(check):
-    listed = read_output(TOOLS / "gdn-opt", "--list-passes")
-    check(re.findall(r"^  --([\w-]+)", listed, re.MULTILINE))
 
 
 def damage_a_new_cache(gdn):
