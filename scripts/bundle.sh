@@ -30,7 +30,7 @@ mkdir -p "$output"
 
 # Not a copy: until they are installed, the tools also look for libraries in the current folder.
 cmake --install build --prefix "$stage/$name" --component binaries --strip >/dev/null
-cp -r README.md LICENSE THIRD_PARTY_NOTICES docs examples "$stage/$name"
+cp -r README.md CHANGELOG.md LICENSE THIRD_PARTY_NOTICES docs examples "$stage/$name"
 
 cd "$stage/$name"
 library=$(echo lib*/libgdn.so)

@@ -29,7 +29,7 @@ import pytest
 import torch
 from harness import BUILD, ROOT, TOOLS
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^( *)```(.*)\n((?s:.*?))^\1```$", re.MULTILINE)
 #: The file that each kind of example is saved as, and the commands that run it.
 COMMANDS = {
