@@ -86,6 +86,23 @@ GDN_DEVICE void select(Regs<T, N> &result, bool condition, const Regs<T, N> &a,
   select(result, conditions, a, b);
 }
 
+/// Two instructions for a pair, where its elements alone would take three.
+template <int... I>
+GDN_DEVICE void extfPairs(float *result, const unsigned *pairs,
+                          Sequence<I...>) {
+  ((result[2 * I] = __uint_as_float(pairs[I] << 16),
+    result[2 * I + 1] = __uint_as_float(pairs[I] & 0xffff0000)),
+   ...);
+}
+
+template <int N>
+GDN_DEVICE void extf(Regs<float, N> &result, const Regs<BFloat16, N> &x) {
+  if constexpr (N == 1)
+    result[0] = widen(x[0]);
+  else
+    extfPairs(result, asPairs(x), UpTo<N / 2>());
+}
+
 template <typename To>
 GDN_DEVICE To truncf(float x) {
   return {static_cast<unsigned short>(narrowPair<To>(x, 0.0f))};

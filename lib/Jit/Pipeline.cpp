@@ -63,7 +63,7 @@ llvm::Expected<CompiledProgram> gdn::runPipeline(Source &source,
       })))
     return refuse();
 
-  FailureOr<LaunchPlan> plan = buildLaunchPlan(module);
+  FailureOr<LaunchPlan> plan = buildLaunchPlan(module, target.isCuda());
   if (failed(plan))
     return refuse();
   if (dump.isOn()) {

@@ -1,4 +1,4 @@
-"""The two operators in float64, one token at a time.
+"""The two operators in float64, the delta rule one token at a time.
 
 They are written from the ops' descriptions and share nothing with lib/Reference, so each
 checks the other. Names are those of the ops' operands, results and options.
@@ -26,11 +26,12 @@ def conv(x, weight, bias=None, initial_state=None, cu_seqlens=None, silu=False, 
     for n, (row, tokens) in enumerate(sequences):
         past = torch.zeros(channels, kept) if initial_state is None else initial_state[n]
         line = torch.cat([past.double(), x[row, tokens].double().T], dim=1)
-        for t in range(tokens.stop - tokens.start):
-            end = past.shape[1] + t + 1
-            z = (line[:, end - width : end] * weight.double()).sum(1)
+        if tokens.stop > tokens.start:
+            # [channels, tokens, width]: each token, after those before it.
+            windows = line[:, past.shape[1] + 1 - width :].unfold(1, width, 1)
+            z = (windows * weight.double()[:, None]).sum(2).T
             z = z if bias is None else z + bias.double()
-            y[row, tokens.start + t] = functional.silu(z) if silu else z
+            y[row, tokens] = functional.silu(z) if silu else z
         final[n] = line[:, -kept:]
     return {"y": y, "final_state": final}
 
@@ -70,13 +71,16 @@ def delta_rule(
         states.copy_(initial_state.mT if state_v_first else initial_state)
     final = torch.empty_like(states)
     for n, (row, tokens) in enumerate(sequences):
-        state = states[n]
-        for t in range(tokens.start, tokens.stop):
-            key = k[row, t, :, None, :]
-            state = state * g[row, t].exp().view(-1, 1, 1)
-            surprise = v[row, t, :, None, :] - key @ state
-            state = state + key.mT @ (beta[row, t].view(-1, 1, 1) * surprise)
-            o[row, t] = (q[row, t, :, None, :] @ state).squeeze(1)
+        # To index or assign single tokens would cost autograd a whole tensor for each.
+        vectors = [x[row, tokens, :, None, :] for x in (q, k, v)]
+        numbers = [x[..., None, None] for x in (g[row, tokens].exp(), beta[row, tokens])]
+        state, outputs = states[n], []
+        for query, key, value, decay, strength in zip(*vectors, *numbers, strict=True):
+            state = state * decay
+            state = state.baddbmm(key.mT, strength * (value - key.bmm(state)))
+            outputs.append(query.bmm(state))
+        if outputs:
+            o[row, tokens] = torch.stack(outputs).squeeze(2)
         final[n] = state
     return {"o": o, "final_state": final.mT if state_v_first else final}
 

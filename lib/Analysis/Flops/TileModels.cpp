@@ -45,7 +45,11 @@ struct TileModel {
     counter.addExecuted(flops, flops * passes * std::max<int64_t>(copies, 1));
   }
 
-  void count(LoadOp op) { addAccess(Measure::Read, op); }
+  /// What is read again adds nothing to the least bytes.
+  void count(LoadOp op) {
+    if (!op->hasAttr(kAgainAttr))
+      addAccess(Measure::Read, op);
+  }
   void count(StoreOp op) { addAccess(Measure::Written, op); }
   void count(AtomicAddOp op) {
     addAccess(Measure::Read, op);

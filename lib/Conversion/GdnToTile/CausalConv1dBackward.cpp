@@ -69,6 +69,12 @@ public:
   }
 
 private:
+  /// One that only finds the leaves of `whole`, for slices of another size.
+  BackwardBuilder(const BackwardBuilder &whole, int64_t sliceSize)
+      : host(whole.host), sequences(whole.sequences), op(whole.op),
+        window(host, op, sliceSize), width(whole.width), halo(whole.halo),
+        dWeight(whole.dWeight), dBias(whole.dBias) {}
+
   int64_t getChunkSize() {
     ScheduleAttr schedule = op.getScheduleAttr();
     if (!dWeight && !dBias)
@@ -81,8 +87,11 @@ private:
 
   void launchOverTokens() {
     int64_t size = getChunkSize();
-    totals = ChunkSum::create(
-        {host, sequences, op, "conv_backward", size, Tiles{dWeight, dBias}});
+    auto findAgain = [this](const Chunk &chunk, Index slice, int64_t columns) {
+      return BackwardBuilder(*this, columns).slide(chunk, slice);
+    };
+    totals = ChunkSum::create({host, sequences, op, "conv_backward", size,
+                               Tiles{dWeight, dBias}, findAgain});
     sequences.launchOverChunks(
         window.getOptions("conv_backward"), size, window.getSliceCount(),
         [&](Chunk chunk, Index slice) {
@@ -99,7 +108,7 @@ private:
 
   Tiles getZeros(int64_t count) {
     Builder &builder = host.getBuilder();
-    return Tiles(count, filled(builder, op.getScheduleAttr().getSlice(),
+    return Tiles(count, filled(builder, window.getSliceSize(),
                                builder.getF32Type(), 0.0));
   }
 
@@ -161,7 +170,9 @@ private:
       sums.back() = select(counts, sums.back() + dz, sums.back());
   }
 
-  void differentiate(const Chunk &chunk, Index slice) {
+  /// Stores the chunk's rows of dx, and returns its leaves of dweight and
+  /// dbias.
+  Tiles slide(const Chunk &chunk, Index slice) {
     Strip strip{chunk.sequence, slice, window.loadFilter(slice)};
     Index tokens = min(chunk.getRemaining(), chunk.size);
     int64_t sumCount = (dWeight ? width : 0) + (dBias ? 1 : 0);
@@ -191,13 +202,18 @@ private:
     Tiles sums =
         loop(dInput ? tokens + halo : tokens, kConvUnroll,
              pack(start(strip, chunk.position), getZeros(sumCount)), step);
+    sums.truncate(sumCount);
+    return sums;
+  }
 
+  void differentiate(const Chunk &chunk, Index slice) {
+    Tiles sums = slide(chunk, slice);
     Range channels = window.getChannels(slice);
     if (dWeight)
       for (int64_t w = 0; w < width; ++w)
         totals->addLeaf(chunk, sums[w], dWeight, channels, w);
     if (dBias)
-      totals->addLeaf(chunk, sums[sumCount - 1], dBias, channels);
+      totals->addLeaf(chunk, sums.back(), dBias, channels);
   }
 
   /// A kernel of its own, since an empty sequence has a state but no chunk.

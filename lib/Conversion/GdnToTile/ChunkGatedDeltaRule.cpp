@@ -23,20 +23,23 @@ void lower(Host &host, const Sequences &sequences, ChunkGatedDeltaRuleOp op) {
       Tile v = load(host.get(op.getV()), chunk.at(head, slice));
       Narrowed entering = step.narrow(z);
       auto put = [&](Tile oT) { store(oT.t(), output, chunk.at(head, slice)); };
-      if (op.getScheduleAttr().getKind() == ScheduleKind::Wgmma) {
-        // The state's warps have no room for U beside the narrowed state.
-        Narrowed surprise = step.getSurprise(entering, v);
-        Tile recalled = step.recall(entering);
-        Tile uT = step.solve(surprise);
-        put(step.readOut(recalled, uT));
-        return step.carry(z, uT);
+      mlir::Type type = inputs.getOperandType();
+      if (op.getScheduleAttr().getKind() == ScheduleKind::Wgmma &&
+          type.isBF16()) {
+        // The state's warps have room for Z Q^T only in 16 bits. f16 could not
+        // hold it, and has more registers for them.
+        Tile recalled = entering.times(step.keys.q.t()).to(type);
+        Tile uT = step.solve(entering, v);
+        z = step.carry(z, uT);
+        Tile fromChunk = step.readOut({}, uT);
+        put(fromChunk + scaleColumns(recalled.toF32(), step.factors.query));
+        return z;
       }
-      // Finishing U before O starts keeps a GPU thread within its registers.
-      Tile uT = step.solve(entering, v);
-      Tile oT = step.readOut(step.recall(entering), uT);
-      z = step.carry(z, uT);
-      put(oT);
-      return z;
+      Terms surprise = step.getSurprise(entering, v);
+      Tile recalled = step.recall(entering);
+      Tile uT = step.solve(surprise);
+      put(step.readOut(recalled, uT));
+      return step.carry(z, uT);
     });
     ends.storeAtEnd(walk, Side::After, state, finalState);
   };

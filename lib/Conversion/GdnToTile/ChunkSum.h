@@ -11,6 +11,11 @@ namespace gdn::build {
 
 class ChunkSum {
 public:
+  /// In a kernel: the leaves of `chunk` for one slice of `size` columns, with
+  /// the bits that were added, in the order of the results and their terms.
+  using LeafSource =
+      std::function<Tiles(const Chunk &, Index slice, int64_t size)>;
+
   struct Request {
     Host &host;
     const Sequences &sequences;
@@ -22,6 +27,8 @@ public:
     /// The buffers of the totals, each [C] or [C, n] with one C. One of i64
     /// gets limbs, along a first dimension more. Absent ones are left out.
     Tiles results;
+    /// Without it, every leaf is kept.
+    LeafSource findAgain = nullptr;
 
     bool isOnCpu() const;
   };

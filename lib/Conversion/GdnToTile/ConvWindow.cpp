@@ -32,8 +32,7 @@ ConvFilter ConvFilter::getTransposed() const {
 }
 
 int64_t ConvWindow::getSliceCount() const {
-  return llvm::divideCeilSigned(op.getChannels(),
-                                op.getScheduleAttr().getSlice());
+  return llvm::divideCeilSigned(op.getChannels(), sliceSize);
 }
 
 KernelOptions ConvWindow::getOptions(StringRef name) const {
@@ -42,18 +41,18 @@ KernelOptions ConvWindow::getOptions(StringRef name) const {
   // an element at a time, and a warp's elements must lie close together.
   int64_t bits = isa<CausalConv1dUpdateOp>(*op) ? 32 : 128;
   int64_t channels = bits / op.getInput().getType().getElementTypeBitWidth();
-  int64_t warps =
-      std::clamp<int64_t>(schedule.getSlice() / (32 * channels), 1, 8);
+  int64_t warps = std::clamp<int64_t>(sliceSize / (32 * channels), 1, 8);
   return {name, op.getDeterminism().getMode(),
           int64_t(llvm::bit_floor(uint64_t(warps))), schedule.getStages()};
 }
 
 Range ConvWindow::getChannels(Index slice, Scalar wanted) const {
-  int64_t size = op.getScheduleAttr().getSlice();
-  Index first = slice * size;
-  Index valid = op.getChannels() % size == 0 ? index(host.getBuilder(), size)
-                                             : op.getChannels() - first;
-  return {first, size, wanted ? select(wanted, valid, 0) : valid};
+  Index first = slice * sliceSize;
+  Index valid = op.getChannels() % sliceSize == 0
+                    ? index(host.getBuilder(), sliceSize)
+                    : op.getChannels() - first;
+  Range channels{first, sliceSize, valid};
+  return wanted ? onlyIf(wanted, channels) : channels;
 }
 
 SmallVector<Subscript, 3> ConvWindow::getRow(const Sequence &sequence,

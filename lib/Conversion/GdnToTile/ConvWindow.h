@@ -39,7 +39,12 @@ public:
   /// other position, none of `channels` is valid.
   using Past = llvm::function_ref<Tile(Index position, const Range &channels)>;
 
-  ConvWindow(Host &host, ConvOperator op) : host(host), op(op) {}
+  ConvWindow(Host &host, ConvOperator op)
+      : ConvWindow(host, op, op.getScheduleAttr().getSlice()) {}
+  ConvWindow(Host &host, ConvOperator op, int64_t sliceSize)
+      : host(host), op(op), sliceSize(sliceSize) {}
+
+  int64_t getSliceSize() const { return sliceSize; }
 
   // On the host.
 
@@ -73,6 +78,7 @@ private:
   Host &host;
   /// MLIR's getters are not const.
   mutable ConvOperator op;
+  int64_t sliceSize;
 };
 
 } // namespace gdn::build

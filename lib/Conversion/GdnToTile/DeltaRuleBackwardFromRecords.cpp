@@ -30,7 +30,7 @@ public:
 private:
   void recordStateGradients() {
     if (results.needKeyStage()) {
-      stateGradients = makeRecord(Record::Kind::States, size);
+      stateGradients = makeRecord(Record::Kind::StateGradients, size);
       solved = makeRecord(Record::Kind::Values, size);
     }
     launchBackwards([&](const Walk &walk, const Chunk &chunk, Tile dz) {
@@ -98,6 +98,9 @@ private:
   void differentiateGroup(const Chunk &chunk, Index keyHead) {
     Keys keys = inputs.loadKeys(chunk, keyHead);
     RowScales scales = walks.getScales(keys);
+    // The loops over a group's heads have no register for these.
+    if (op.getQkL2norm() && inputs.getGroupSize() > 1)
+      setAside(scales.query);
     if (results.needQueryStage()) {
       Tile dq = sumOverGroup(keyHead, [&](Index head, Tile total) {
         QueryGradient found =

@@ -160,7 +160,7 @@ private:
     Overlaps overlaps = computeOverlaps(keys);
     overlaps.kk = select(equal(columns(beta), 0.0), 0.0, overlaps.kk);
     Factors factors = factorize(scales, overlaps, decays, oneWhereZero(beta),
-                                inputs.getOperandType());
+                                walks.getPrecisions());
     factors.write = ofWriters(factors.write, beta);
     return {keys, factors};
   }
@@ -208,7 +208,7 @@ private:
         inRole(builder, kKeysRole, [&] { return walks.getScales(keys); });
     RoleScope role(builder, kPairsRole);
     Factors factors = factorize(scales, computeOverlaps(keys), decays, beta,
-                                inputs.getOperandType());
+                                walks.getPrecisions());
     return {keys, scales, decays, factors, parts};
   }
 
@@ -223,22 +223,22 @@ private:
       Tile products = dotRows(part.state, dz);
       carried = carried ? carried + products : products;
     }
-    for (auto [walk, part, dz] :
-         llvm::zip_equal(walkParts, stages.parts, dStates))
+    for (auto [part, dz] : llvm::zip_equal(stages.parts, dStates))
       dz = again(builder, [&] {
         Narrowed leaving = step.narrow(dz);
         Tile wT = step.solveBack(leaving, part.dOutput);
         part.dState = leaving.get().values;
         part.w = stages.narrow(wT).t();
-        Tile dvT = step.differentiateValues(wT), dv = stages.narrow(dvT.t());
-        // Storing needs registers, which are free only after this.
-        Tile before = step.carryBack(dz, part.dOutput, dvT);
-        storeIfWanted(dv, results.v, chunk.at(walk.head, walk.slice));
-        return before;
+        return step.carryBack(dz, part.dOutput, step.differentiateValues(wT));
       });
     role.reset();
     if (results.needStates())
       differentiate(stages, chunk, walkParts.front().head, carried);
+    // From W as it was handed over: there is no shared memory to transpose dV.
+    role.emplace(builder, kPairsRole);
+    for (auto [walk, part] : llvm::zip_equal(walkParts, stages.parts))
+      storeIfWanted(scaleRows(part.w.toF32(), stages.factors.beta), results.v,
+                    chunk.at(walk.head, walk.slice));
     return dStates;
   }
 

@@ -10,14 +10,22 @@ static Range whole(const Range &slice) {
 }
 
 Record::Record(Host &host, const Sequences &sequences,
-               const DeltaRuleInputs &inputs, DeltaRuleOperator op, Kind kind,
-               int64_t size)
+               const DeltaRuleInputs &inputs, GatedDeltaRuleBackwardOp op,
+               Kind kind, int64_t size)
     : sequences(&sequences), kind(kind),
       transposed(kind == Kind::Values || inputs.isOnCpu()),
+      keepsEnds(kind == Kind::States ? op.getInitialState()
+                                     : op.getDFinalState()),
       keySize(inputs.getKeyColumns().size) {
   int64_t heads = op.getValueHeads();
   int64_t valueSize = inputs.getSliceCount() * op.getScheduleAttr().getSlice();
-  Index slots = sequences.getSlotCount(size);
+  Index slots;
+  if (kind == Kind::Values)
+    slots = sequences.getPlaceCount(size, 1);
+  else if (keepsEnds)
+    slots = sequences.getSlotCount(size);
+  else
+    slots = sequences.getBatchSize() * (sequences.getTokens() / size);
   Type type = inputs.getOperandType();
   if (kind == Kind::Values)
     values = host.allocate(
@@ -27,20 +35,43 @@ Record::Record(Host &host, const Sequences &sequences,
     values = host.allocate({slots, heads, keySize, valueSize}, type);
   else
     values = host.allocate({slots, heads, valueSize, keySize}, type);
+  // Powers of two, which bf16 holds exactly.
   if (Narrowed::needsFactors(type))
     factors = host.allocate({slots, heads, valueSize},
-                            host.getBuilder().getF32Type());
+                            host.getBuilder().getBF16Type());
+}
+
+std::pair<Index, Range> Record::findState(const Chunk &chunk,
+                                          const Range &range) const {
+  if (keepsEnds)
+    return {sequences->getSlot(chunk), range};
+  bool isBefore = kind == Kind::States;
+  Index wholeChunk = isBefore ? chunk.position - chunk.size : chunk.position;
+  Scalar isInner =
+      isBefore ? 0 <= wholeChunk : chunk.size < chunk.getRemaining();
+  const Sequence &sequence = chunk.sequence;
+  return {sequence.batch * (sequences->getTokens() / chunk.size) +
+              (sequence.start + wholeChunk) / chunk.size,
+          onlyIf(isInner, range)};
 }
 
 Record::Subscripts Record::locate(const Chunk &chunk, Index head,
                                   const Range &slice) const {
   if (kind == Kind::Values)
     return chunk.inHead(head, whole(slice));
-  Subscripts subscripts{sequences->getSlot(chunk), head, whole(slice),
-                        Range{0, keySize, keySize}};
+  Range rows = whole(slice), columns{0, keySize, keySize};
   if (transposed)
-    std::swap(subscripts[2], subscripts[3]);
-  return subscripts;
+    std::swap(rows, columns);
+  auto [place, kept] = findState(chunk, rows);
+  return {place, head, kept, columns};
+}
+
+Record::Subscripts Record::locateFactors(const Chunk &chunk, Index head,
+                                         const Range &slice) const {
+  if (kind == Kind::Values)
+    return {sequences->getPlace(chunk, 1).number, head, whole(slice)};
+  auto [place, kept] = findState(chunk, whole(slice));
+  return {place, head, kept};
 }
 
 void Record::put(const Chunk &chunk, Index head, const Range &slice,
@@ -50,8 +81,7 @@ void Record::put(const Chunk &chunk, Index head, const Range &slice,
   Scaled scaled = transposed ? matrix.get().t() : matrix.get();
   store(scaled.values, values, locate(chunk, head, slice));
   if (factors)
-    store(scaled.factors, factors,
-          {sequences->getSlot(chunk), head, whole(slice)});
+    store(scaled.factors, factors, locateFactors(chunk, head, slice));
 }
 
 Scaled Record::get(const Chunk &chunk, Index head, const Range &slice) const {
@@ -59,8 +89,7 @@ Scaled Record::get(const Chunk &chunk, Index head, const Range &slice) const {
     return {};
   Scaled scaled{load(values, locate(chunk, head, slice))};
   if (factors)
-    scaled.factors =
-        load(factors, {sequences->getSlot(chunk), head, whole(slice)});
+    scaled.factors = load(factors, locateFactors(chunk, head, slice)).toF32();
   return transposed ? scaled.t() : scaled;
 }
 

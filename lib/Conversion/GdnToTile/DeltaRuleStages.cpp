@@ -4,6 +4,12 @@ using namespace mlir;
 
 namespace gdn::build {
 
+/// Of an operand that is summed over tokens.
+static constexpr int64_t kTerms = 2;
+/// With two, a beta of 1.999 can leave an error of 0.05 in a state. The reverse
+/// walk takes two all the same, and one of P, for want of shared memory.
+static constexpr int64_t kInverseTerms = 3;
+
 Tile lowerPart(Tile x) {
   Tile token = iota(x.getBuilder(), x.getShape()[0]);
   return select(columns(token) <= rows(token), x, 0.0);
@@ -42,15 +48,22 @@ Tile Decays::getMatrix() const {
   return exp((rows(high) - columns(high)) + (rows(low) - columns(low)));
 }
 
+Precisions Precisions::choose(Type operandType, bool backward) {
+  Type type = operandType.isF16() ? BFloat16Type::get(operandType.getContext())
+                                  : operandType;
+  return {{type, kInverseTerms},
+          backward ? Precision(operandType, 1) : Precision(type, kTerms)};
+}
+
 Factors factorize(const RowScales &scales, const Overlaps &overlaps,
-                  const Decays &decays, Tile beta, Type operandType) {
+                  const Decays &decays, Tile beta,
+                  const Precisions &precisions) {
   auto [keyScale, queryScale] = scales;
   auto [kk, qk] = overlaps;
   Tile between = scaleColumns(decays.getMatrix(), keyScale);
-  Tile p = lowerPart(scaleRows(between * qk, queryScale)).to(operandType);
-  Tile t = inverseOfUnitLower(scaleRows(between * kk, beta * keyScale),
-                              /*allowTf32=*/!operandType.isF32());
-  return {.t = t.to(operandType),
+  Terms p = split(lowerPart(scaleRows(between * qk, queryScale)), precisions.p);
+  Tile t = inverseOfUnitLower(scaleRows(between * kk, beta * keyScale));
+  return {.t = split(t, precisions.t),
           .p = p,
           .beta = beta,
           .read = decays.fromStart * keyScale,
@@ -59,13 +72,22 @@ Factors factorize(const RowScales &scales, const Overlaps &overlaps,
           .decay = decays.whole};
 }
 
-Narrowed Step::getSurprise(const Narrowed &state, Tile v) const {
-  Tile known = scaleColumns(state.times(keys.k.t()), factors.read);
-  return narrow(scaleColumns(v.t().toF32() - known, factors.beta));
+/// `x` as the left operand of a product with `rhs`.
+static Terms splitFor(const Terms &rhs, Tile x) {
+  return split(x, {rhs.front().getElementType(), kTerms});
 }
 
-Tile Step::solve(const Narrowed &surprise) const {
-  return surprise.times(factors.t.t());
+static Terms transpose(const Terms &terms) {
+  return llvm::map_to_vector(terms, [](Tile term) { return term.t(); });
+}
+
+Terms Step::getSurprise(const Narrowed &state, Tile v) const {
+  Tile known = scaleColumns(state.times(keys.k.t()), factors.read);
+  return splitFor(factors.t, scaleColumns(v.t().toF32() - known, factors.beta));
+}
+
+Tile Step::solve(const Terms &surprise) const {
+  return dotTerms(surprise, transpose(factors.t));
 }
 
 Tile Step::recall(const Narrowed &state) const {
@@ -73,17 +95,19 @@ Tile Step::recall(const Narrowed &state) const {
 }
 
 Tile Step::readOut(Tile recalled, Tile uT) const {
-  return narrow(uT).times(factors.p.t(), recalled);
+  return dotTerms(splitFor(factors.p, uT), transpose(factors.p), recalled);
 }
 
 Tile Step::carry(Tile state, Tile uT) const {
-  return narrow(scaleColumns(uT, factors.write))
+  return narrow(scaleColumns(uT, factors.write), kTerms)
       .times(keys.k, state * factors.decay);
 }
 
 Tile Step::solveBack(const Narrowed &dState, Tile dOutput) const {
   Tile fromState = scaleColumns(dState.times(keys.k.t()), factors.write);
-  return narrow(dot(dOutput.t(), factors.p, fromState)).times(factors.t);
+  Tile total = dotTerms(dOutput.t(), factors.p, fromState);
+  return dotTerms(splitFor(factors.t, total),
+                  ArrayRef(factors.t).take_front(kTerms));
 }
 
 Tile Step::differentiateValues(Tile wT) const {
@@ -91,7 +115,7 @@ Tile Step::differentiateValues(Tile wT) const {
 }
 
 Tile Step::carryBack(Tile dState, Tile dOutput, Tile dvT) const {
-  dState = narrow(scaleColumns(dvT, -factors.read))
+  dState = narrow(scaleColumns(dvT, -factors.read), kTerms)
                .times(keys.k, dState * factors.decay);
   return narrow(scaleColumns(dOutput.t().toF32(), factors.query))
       .times(keys.q, dState);

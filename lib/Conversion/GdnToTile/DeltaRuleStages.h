@@ -15,6 +15,12 @@
 //
 // The L2 norms are diagonal factors of Q and K. They are folded into the
 // vectors, so that q and k are neither rounded again nor written out.
+//
+// Tokens with equal keys undo one another's writes, so the products that sum
+// over tokens cancel, and the same rounding errors recur along T's diagonals.
+// With one 16-bit term, a chunk can magnify the state. So these operands have
+// several. Where both are computed they are bf16, even for f16 inputs, since a
+// factor for each row would tie a token's bits to later tokens.
 
 #ifndef GDN_CONVERSION_GDNTOTILE_DELTARULESTAGES_H
 #define GDN_CONVERSION_GDNTOTILE_DELTARULESTAGES_H
@@ -51,10 +57,17 @@ private:
   Tile high, low;
 };
 
+/// Those of T and P.
+struct Precisions {
+  /// Only a `backward` op's P can meet dO, which has `operandType`.
+  static Precisions choose(mlir::Type operandType, bool backward);
+
+  Precision t, p;
+};
+
 /// All that a chunk of one value head can compute without the state.
 struct Factors {
-  /// In the type of the products' operands.
-  Tile t, p;
+  Terms t, p;
   Tile beta;
   /// The column factors of Z K^T, of Z Q^T, and of U^T in the state's update.
   Tile read, query, write;
@@ -65,7 +78,8 @@ struct Factors {
 RowScales computeScales(const Keys &keys, Scalar scale, bool normalize);
 Overlaps computeOverlaps(const Keys &keys);
 Factors factorize(const RowScales &scales, const Overlaps &overlaps,
-                  const Decays &decays, Tile beta, mlir::Type operandType);
+                  const Decays &decays, Tile beta,
+                  const Precisions &precisions);
 
 /// `x` below the diagonal, with or without it, and zero elsewhere.
 Tile lowerPart(Tile x);
@@ -77,12 +91,14 @@ struct Step {
   Keys keys;
   Factors factors;
 
-  Narrowed narrow(Tile x) const { return {x, keys.k.getElementType()}; }
+  Narrowed narrow(Tile x, int64_t terms = 1) const {
+    return {x, keys.k.getElementType(), terms};
+  }
 
   /// (V^T - (Z K^T) * y) * beta.
-  Narrowed getSurprise(const Narrowed &state, Tile v) const;
+  Terms getSurprise(const Narrowed &state, Tile v) const;
   /// U^T, what the tokens write.
-  Tile solve(const Narrowed &surprise) const;
+  Tile solve(const Terms &surprise) const;
   Tile solve(const Narrowed &state, Tile v) const {
     return solve(getSurprise(state, v));
   }

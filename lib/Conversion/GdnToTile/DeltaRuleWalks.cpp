@@ -34,21 +34,33 @@ RowScales DeltaRuleWalks::getScales(const Keys &keys) const {
   return computeScales(keys, inputs.getScale(), op.getQkL2norm());
 }
 
+Precisions DeltaRuleWalks::getPrecisions() const {
+  return Precisions::choose(
+      inputs.getOperandType(),
+      isa<GatedDeltaRuleBackwardOp, DeltaRuleSummaryBackwardOp>(*op));
+}
+
 void DeltaRuleWalks::prepare() {
   Builder &builder = host.getBuilder();
   Index batch = sequences.getBatchSize(), tokens = sequences.getTokens();
   int64_t heads = op.getValueHeads(), size = schedule.getChunk();
-  for (auto matrix : kMatrices)
-    table.*matrix =
-        host.allocate({batch, heads, tokens, size}, inputs.getOperandType());
+  auto allocateTerms = [&](Precision precision) {
+    Tiles memories(precision.terms);
+    for (Memory &memory : memories)
+      memory = host.allocate({batch, heads, tokens, size}, precision.type);
+    return memories;
+  };
+  table.t = allocateTerms(getPrecisions().t);
+  table.p = allocateTerms(getPrecisions().p);
   for (auto vector : kVectors)
     table.*vector = host.allocate({batch, heads, tokens}, builder.getF32Type());
   table.decay = host.allocate({batch, heads, tokens}, builder.getF32Type());
 
   auto put = [&](const Chunk &chunk, Index head, const Factors &factors) {
     for (auto matrix : kMatrices)
-      store(factors.*matrix, table.*matrix,
-            chunk.inHead(head, Range{0, size, size}));
+      for (auto [term, memory] :
+           llvm::zip_equal(factors.*matrix, table.*matrix))
+        store(term, memory, chunk.inHead(head, Range{0, size, size}));
     for (auto vector : kVectors)
       store(factors.*vector, table.*vector, chunk.inHead(head));
     store(factors.decay, table.decay, chunk.inHead(head));
@@ -67,7 +79,7 @@ void DeltaRuleWalks::prepare() {
             Gates gates = inputs.getActivatedGates(chunk, head);
             put(chunk, head,
                 factorize(scales, overlaps, Decays(gates.g), gates.beta,
-                          inputs.getOperandType()));
+                          getPrecisions()));
           });
         });
       });
@@ -77,19 +89,19 @@ void DeltaRuleWalks::prepare() {
 /// ahead of them. The narrow roles give up their registers to these two.
 void DeltaRuleWalks::declareRoles() const {
   int64_t slice = schedule.getSlice();
-  int64_t forState = 232, forAux = 232, few = 32;
+  constexpr int64_t kFew = 32;
+  int64_t forState = 232, forAux = 232;
   if (slice > 64) {
     // Under f16 the state's warps also rescale their operands.
     bool rescales = inputs.getOperandType().isF16();
     forState = rescales ? 184 : 176;
-    forAux = rescales ? 112 : 120;
-    few = rescales ? 32 : 40;
+    forAux = rescales ? 112 : 128;
   }
   build::declareRoles(host.getBuilder(), {{"state", slice / 16, forState},
                                           {kAuxRole, 4, forAux},
-                                          {tile::kLoadRole, 1, few},
-                                          {tile::kStoreRole, 1, few},
-                                          {kGatesRole, 1, few}});
+                                          {tile::kLoadRole, 1, kFew},
+                                          {tile::kStoreRole, 1, kFew},
+                                          {kGatesRole, 1, kFew}});
 }
 
 std::pair<Tile, Decays> DeltaRuleWalks::getGates(const Chunk &chunk,
@@ -109,19 +121,20 @@ Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head) const {
   if (schedule.getKind() == ScheduleKind::Wgmma)
     declareRoles();
   Keys keys = inputs.loadKeys(chunk, head / inputs.getGroupSize());
-  if (!table.t) {
+  if (table.t.empty()) {
     auto [beta, decays] = getGates(chunk, head);
     RoleScope aux(builder, kAuxRole);
     RowScales scales = getScales(keys);
     Overlaps overlaps = computeOverlaps(keys);
-    return {keys,
-            factorize(scales, overlaps, decays, beta, inputs.getOperandType())};
+    return {keys, factorize(scales, overlaps, decays, beta, getPrecisions())};
   }
 
   Factors factors;
   for (auto matrix : kMatrices)
-    factors.*matrix = load(
-        table.*matrix, chunk.inHead(head, Range{0, chunk.size, chunk.size}));
+    for (Memory memory : table.*matrix)
+      (factors.*matrix)
+          .push_back(load(
+              memory, chunk.inHead(head, Range{0, chunk.size, chunk.size})));
   for (auto vector : kVectors)
     factors.*vector = load(table.*vector, chunk.inHead(head));
   const Sequence &sequence = chunk.sequence;

@@ -29,6 +29,8 @@ public:
 
   const Segments &getSegments() const { return segments; }
 
+  Precisions getPrecisions() const;
+
   /// For a kernel whose products have `rows` rows.
   KernelOptions getOptions(llvm::StringRef name, int64_t rows) const;
 

@@ -4,6 +4,7 @@
 
 #include "ChunkSum.h"
 #include "Limbs.h"
+#include "RoleScope.h"
 
 using namespace mlir;
 
@@ -15,38 +16,23 @@ namespace {
 constexpr int64_t kWantedPrograms = 2048, kMaxParts = 32;
 /// The limbs of a part take the bytes of 22 leaves, so a short call has fewer.
 constexpr int64_t kLeastSlotsOfPart = 16;
-
-/// The slot from which on none has a chunk. A caller who cannot count the
-/// sequences on the host may pass thousands of empty ones at the end.
-Index findEndOfChunks(const Sequences &sequences, int64_t chunkSize) {
-  Index count = sequences.getCount();
-  Builder &builder = count.getBuilder();
-  auto getTokensBefore = [&](Index number) {
-    Sequence sequence = sequences.get(number);
-    return sequence.batch * sequences.getTokens() + sequence.start;
-  };
-  Index tokens = getTokensBefore(count), zero = index(builder, 0);
-  auto bisect = [&](Index, Tiles ends) -> Tiles {
-    Index middle = (ends[0] + ends[1]) >> 1;
-    Scalar early = getTokensBefore(middle) < tokens;
-    return {select(early, middle + 1, ends[0]), select(early, ends[1], middle)};
-  };
-  Scalar steps = 64 - countLeadingZeros(count.to(builder.getI64Type()));
-  Index number =
-      loop(steps.to(builder.getIndexType()), 1, {zero, count}, bisect)[0];
-  return sequences.getSlot({sequences.get(number), zero, chunkSize});
-}
+/// In a call of many sequences, the leaf of fewer tokens is found again and not
+/// kept, or it would outweigh them.
+constexpr int64_t kLeastTokensOfLeaf = 32;
 
 class ExactSum : public ChunkSum {
 public:
-  explicit ExactSum(const Request &request) : ChunkSum(request) {
+  explicit ExactSum(const Request &request)
+      : ChunkSum(request), findAgain(request.findAgain),
+        leastTokens(findAgain ? kLeastTokensOfLeaf : 1) {
     Index slots = sequences.getSlotCount(chunkSize);
     int64_t most = std::clamp<int64_t>(
         kWantedPrograms / (getSliceCount() * rowCount), 1, kMaxParts);
     partCount = request.isOnCpu() || most == 1
                     ? index(host.getBuilder(), 1)
                     : min(max(slots / kLeastSlotsOfPart, 1), most);
-    leaves = host.allocate({slots, rowCount, columnCount},
+    leaves = host.allocate({sequences.getPlaceCount(chunkSize, leastTokens),
+                            rowCount, columnCount},
                            host.getBuilder().getF32Type());
   }
 
@@ -72,7 +58,32 @@ private:
   void addToRow(const Chunk &chunk, Tile leaf, int64_t row,
                 const Range &columns) const override {
     assert(chunk.size == chunkSize && "the slots are those of another size");
-    store(leaf, leaves, {sequences.getSlot(chunk), row, columns});
+    auto [place, isKept] = sequences.getPlace(chunk, leastTokens);
+    store(leaf, leaves, {place, row, onlyIf(isKept, columns)});
+  }
+
+  /// Zeros for a slot with no chunk.
+  Tile getLeaf(Index slot, Index row, const Range &columns) const {
+    Chunk chunk = sequences.findChunk(slot, chunkSize);
+    auto [place, isKept] = sequences.getPlace(chunk, leastTokens);
+    Scalar isReal = sequences.isReal(chunk);
+    Tile leaf = load(leaves, {place, row, onlyIf(isReal & isKept, columns)});
+    if (!findAgain)
+      return leaf;
+    Builder &builder = host.getBuilder();
+    // A batch's sequences are then all short, and no sum may seem to see the
+    // slot.
+    if (!sequences.isPacked())
+      chunk.position = index(builder, 0);
+    Index times = select(isKept, 0, select(isReal, index(builder, 1), 0));
+    return loop(times, 1, leaf, [&](Index, Tiles) -> Tiles {
+      AgainScope scope(builder, /*always=*/true);
+      Tiles all = findAgain(chunk, host.getProgramId(0), columns.size);
+      Tile wanted = all[0];
+      for (int64_t other = 1; other < rowCount; ++other)
+        wanted = select(equal(row, other), all[other], wanted);
+      return {wanted};
+    })[0];
   }
 
   /// Gives the limbs of each part of the slots.
@@ -82,15 +93,11 @@ private:
     auto addPart = [&](Index row, const Range &columns) {
       Index part = host.getProgramId(2);
       auto addLeaf = [&](Index turn, Tiles total) {
-        Index slot = turn * partCount + part;
-        Range present = columns;
-        present.valid =
-            select(sequences.hasChunk(slot, chunkSize), columns.valid, 0);
-        return addLimbs(std::move(total),
-                        splitIntoLimbs(load(leaves, {slot, row, present})));
+        Tile leaf = getLeaf(turn * partCount + part, row, columns);
+        return addLimbs(std::move(total), splitIntoLimbs(leaf));
       };
       Tiles start = splitIntoLimbs(getEmptyTotals());
-      Index slots = findEndOfChunks(sequences, chunkSize) - part;
+      Index slots = sequences.getEndOfSlots(chunkSize) - part;
       Tiles total =
           loop((slots + partCount - 1) / partCount, 1, start, addLeaf);
       for (int64_t k = 0; k < kLimbCount; ++k)
@@ -100,8 +107,10 @@ private:
     return parts;
   }
 
+  LeafSource findAgain;
+  int64_t leastTokens;
   Index partCount;
-  /// [slots, rows, columns] f32.
+  /// [places, rows, columns] f32.
   Memory leaves;
 };
 

@@ -2,6 +2,8 @@
 
 #include "MultiplyAdds.h"
 
+#include "gdn/Dialect/Tile/IR/IdleSpans.h"
+
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -102,7 +104,7 @@ void Host::require(tile::Relation relation, const Operand &lhs,
 }
 
 void Host::launch(const KernelOptions &options, ArrayRef<Operand> grid,
-                  function_ref<void()> body) {
+                  function_ref<void()> body, const IdleSpans &idle) {
   SmallVector<Value> extents, arguments;
   for (const Operand &extent : grid)
     extents.push_back(index(builder, extent).getValue());
@@ -127,10 +129,13 @@ void Host::launch(const KernelOptions &options, ArrayRef<Operand> grid,
 
   SetVector<Value> captured;
   getUsedValuesDefinedAbove(region, captured);
+  if (idle.fields)
+    captured.insert_range(
+        std::array{idle.fields.getValue(), idle.blocks.getValue()});
   detached.setInsertionPointToStart(&region.front());
   for (Value value : captured) {
     Value inside;
-    if (matchPattern(value, m_Constant())) {
+    if (matchPattern(value, m_Constant()) && value != idle.blocks.getValue()) {
       inside = detached.clone(*value.getDefiningOp())->getResult(0);
     } else {
       inside = region.addArgument(value.getType(), value.getLoc());
@@ -140,9 +145,15 @@ void Host::launch(const KernelOptions &options, ArrayRef<Operand> grid,
   }
   kernel.setFunctionType(
       builder.getFunctionType(region.getArgumentTypes(), {}));
-  for (auto [position, argument] : enumerate(arguments))
+  for (auto [position, argument] : enumerate(arguments)) {
     if (ownLengths.contains(argument))
       kernel.setArgAttr(position, tile::kOwnLengthAttr, builder.getUnitAttr());
+    if (argument == idle.fields.getValue())
+      kernel.setArgAttr(position, tile::kIdleAttr,
+                        builder.getI64IntegerAttr(idle.size));
+    if (argument == idle.blocks.getValue())
+      kernel.setArgAttr(position, tile::kBlocksAttr, builder.getUnitAttr());
+  }
 
   // Two ops of one kind give kernels of one name.
   Operation *module = function->getParentOp();

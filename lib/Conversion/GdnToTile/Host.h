@@ -11,6 +11,13 @@
 
 namespace gdn::build {
 
+/// The operands of `tile.idle` and `tile.blocks`. Absent if all programs run.
+struct IdleSpans {
+  Memory fields;
+  int64_t size = 0;
+  Index blocks;
+};
+
 struct KernelOptions {
   llvm::StringRef name;
   Mode mode = Mode::Det;
@@ -49,7 +56,7 @@ public:
   /// Makes a kernel of `body` and launches it. The host values that `body`
   /// uses become the kernel's arguments.
   void launch(const KernelOptions &options, llvm::ArrayRef<Operand> grid,
-              llvm::function_ref<void()> body);
+              llvm::function_ref<void()> body, const IdleSpans &idle = {});
   Index getProgramId(int axis);
 
 private:

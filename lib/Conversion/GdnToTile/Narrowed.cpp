@@ -4,7 +4,25 @@ using namespace mlir;
 
 namespace gdn::build {
 
-Narrowed::Narrowed(Tile x, Type type) {
+Terms split(Tile x, Precision precision) {
+  Terms terms{x.to(precision.type)};
+  while (std::ssize(terms) < precision.terms) {
+    x = x - terms.back().toF32();
+    terms.push_back(x.to(precision.type));
+  }
+  return terms;
+}
+
+Tile dotTerms(ArrayRef<Tile> lhs, ArrayRef<Tile> rhs, Tile accumulator) {
+  // The small ones first, since tensor cores truncate their sums.
+  for (Tile term : llvm::reverse(lhs.drop_front()))
+    accumulator = dot(term, rhs.front(), accumulator);
+  for (Tile term : llvm::reverse(rhs))
+    accumulator = dot(lhs.front(), term, accumulator);
+  return accumulator;
+}
+
+Narrowed::Narrowed(Tile x, Type type, int64_t terms) {
   if (needsFactors(type)) {
     // Rows below 2^-36 share one factor, lest it overflow the accumulator.
     constexpr int64_t kBias = 127, kTop = 14, kLowest = kBias - 36;
@@ -15,15 +33,15 @@ Narrowed::Narrowed(Tile x, Type type) {
     down = ((exponent - kTop) << 23).as(builder.getF32Type());
     x = scaleRows(x, up);
   }
-  operand = x.to(type);
+  operand = split(x, {type, terms});
 }
 
 Tile Narrowed::times(Tile rhs, Tile accumulator) const {
   if (!up)
-    return dot(operand, rhs, accumulator);
+    return dotTerms(operand, rhs, accumulator);
   if (accumulator)
     accumulator = scaleRows(accumulator, up);
-  return scaleRows(dot(operand, rhs, accumulator), down);
+  return scaleRows(dotTerms(operand, rhs, accumulator), down);
 }
 
 Tile contract(const Scaled &lhs, const Scaled &rhs, Tile accumulator) {

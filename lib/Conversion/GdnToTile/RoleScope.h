@@ -72,11 +72,12 @@ struct RoleScope : TagScope {
 
 /// Keeps a GPU from reusing equal work of before, which would hold registers.
 struct AgainScope : TagScope {
-  explicit AgainScope(Builder &builder)
+  /// A kernel of one warp, as a CPU's are, is left alone unless `always`.
+  explicit AgainScope(Builder &builder, bool always = false)
       : TagScope(builder, tile::kAgainAttr, [](mlir::Operation *op) {
           return tile::takesRole(op) || mlir::isa<tile::BroadcastOp>(op);
         }) {
-    if (getKernel(builder).getWarps() > 1)
+    if (always || getKernel(builder).getWarps() > 1)
       tag = mlir::DistinctAttr::create(builder.getUnitAttr());
   }
 };

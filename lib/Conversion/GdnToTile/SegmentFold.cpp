@@ -50,7 +50,8 @@ struct Fold {
   bool vFirst, reverse;
 };
 
-/// Runs `body` for each of the first `spans` spans, value head and slice.
+/// Runs `body` for each of the first `spans` spans, value head and slice. It
+/// may leave out empty ones.
 void launchFold(Host &host, const Sequences &sequences, auto op, Index spans,
                 int64_t size, bool reverse,
                 function_ref<void(const Fold &)> body) {
@@ -62,7 +63,7 @@ void launchFold(Host &host, const Sequences &sequences, auto op, Index spans,
                         .warps = onCpu ? 1 : size / 16,
                         .mirror = onCpu && !op.getStateVFirst()};
   int64_t slices = llvm::divideCeilSigned(op.getValueSize(), size);
-  host.launch(options, {slices, op.getValueHeads(), spans}, [&] {
+  auto program = [&] {
     Index first = host.getProgramId(0) * size;
     body({.sequence = sequences.get(host.getProgramId(2)),
           .head = host.getProgramId(1),
@@ -70,7 +71,9 @@ void launchFold(Host &host, const Sequences &sequences, auto op, Index spans,
           .keys = {0, getTileSize(kind, op.getKeySize()), op.getKeySize()},
           .vFirst = op.getStateVFirst(),
           .reverse = reverse});
-  });
+  };
+  host.launch(options, {slices, op.getValueHeads(), spans}, program,
+              sequences.getIdleSpans(0, slices * op.getValueHeads()));
 }
 
 } // namespace
@@ -79,7 +82,8 @@ void foldCuts(Host &host, const Sequences &sequences, const Segments &segments,
               DeltaRuleOperator op, Memory transitions, Memory cuts,
               bool reverse) {
   auto program = [&](const Fold &fold) {
-    when(segments.isCut(fold.sequence), [&] {
+    Scalar isReal = fold.sequence.number < sequences.getCount();
+    when(isReal & segments.isCut(fold.sequence), [&] {
       Index first = segments.getFirstSlot(fold.sequence);
       Index interior = segments.countCuts(fold.sequence) - 1;
       loop(interior, 1, [&](Index step) {
@@ -93,8 +97,9 @@ void foldCuts(Host &host, const Sequences &sequences, const Segments &segments,
       });
     });
   };
-  launchFold(host, sequences, op, segments.unlessShort(sequences.getCount()),
-             kFoldSlice, reverse, program);
+  launchFold(host, sequences, op,
+             segments.unlessShort(sequences.getSpanCount()), kFoldSlice,
+             reverse, program);
 }
 
 void lower(Host &host, const Sequences &sequences, DeltaRuleFoldOp op) {

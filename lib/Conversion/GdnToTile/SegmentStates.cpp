@@ -7,12 +7,6 @@ using namespace mlir;
 
 namespace gdn::build {
 
-/// `range`, or none of it.
-static Range onlyIf(Scalar condition, const Range &range) {
-  Index valid = index(condition.getBuilder(), range.valid);
-  return {range.offset, range.size, select(condition, valid, 0)};
-}
-
 //===----------------------------------------------------------------------===//
 // Loads and stores
 //===----------------------------------------------------------------------===//

@@ -12,16 +12,23 @@ static constexpr int64_t kWantedOnGpu = 256, kWantedOnCpu = 8;
 /// In shorter segments the fold, which is serial, would take over.
 static constexpr int64_t kDefaultUnit = 512;
 
+/// Whether `op` gives a state, or its gradient, even for an empty sequence.
+static bool givesStates(Operation *op) {
+  if (auto forward = dyn_cast<ChunkGatedDeltaRuleOp>(op))
+    return bool(forward.getFinalState());
+  auto backward = dyn_cast<GatedDeltaRuleBackwardOp>(op);
+  return !backward || backward.getUsedGradients().initialState;
+}
+
 Segments::Segments(Host &host, const Sequences &sequences, Operator op,
                    int64_t programs)
-    : host(host), sequences(sequences) {
+    : host(host), sequences(sequences), evenIfEmpty(givesStates(op)) {
   chooseLength(op, programs);
   // Under wgmma a block has its processor to itself, so the tail costs most.
   if (op.getScheduleAttr().getKind() != ScheduleKind::Wgmma ||
       !sequences.isPacked())
     return;
-  Index count = *this ? sequences.getSlotCount(unit) : sequences.getSpanCount();
-  order = WorkOrder(host, count, [&](Index item) {
+  order = WorkOrder(host, sequences, unit, evenIfEmpty, [&](Index item) {
     if (!*this)
       return sequences.get(item).length;
     auto [segment, begins] = findSegment(sequences.findChunk(item, unit));
@@ -56,14 +63,26 @@ void Segments::launch(const KernelOptions &options, int64_t heads,
                       int64_t slices, Body body) const {
   if (*this)
     return launchCopies(options, heads * slices, slices, body);
-  host.launch(options, {slices, heads, sequences.getSpanCount()}, [&] {
-    order.take(host.getProgramId(2), [&](Index number) {
-      Sequence sequence = sequences.get(number);
+  auto program = [&](Index number) {
+    Sequence sequence = sequences.get(number);
+    auto run = [&] {
       Index head = host.getProgramId(1), slice = host.getProgramId(0);
       body({sequence, index(host.getBuilder(), 0), sequence.length}, head,
            slice);
-    });
-  });
+    };
+    if (evenIfEmpty)
+      run();
+    else
+      when(0 < sequence.length, run);
+  };
+  host.launch(
+      options, {slices, heads, sequences.getSpanCount()},
+      [&] { order.take(host.getProgramId(2), program); },
+      getIdleSpans(heads * slices));
+}
+
+IdleSpans Segments::getIdleSpans(const Operand &copies) const {
+  return evenIfEmpty ? IdleSpans() : sequences.getIdleSpans(unit, copies);
 }
 
 void Segments::launchAtCuts(Side side, const KernelOptions &options,
@@ -80,6 +99,8 @@ std::pair<Segment, Scalar> Segments::findSegment(const Chunk &chunk) const {
   Index begin = chunk.position;
   Scalar cut = isCut(sequence);
   Scalar begins = begin < select(cut, sequence.length, 1);
+  if (!evenIfEmpty)
+    begins = begins & (0 < sequence.length);
   if (!matchPattern(length.getValue(), m_Constant()))
     begins = begins & equal(begin % length, 0);
   Index end =
@@ -93,15 +114,15 @@ void Segments::launchCopies(const KernelOptions &options, const Operand &copies,
     auto [segment, begins] = findSegment(chunk);
     when(begins, [&] { body(segment, copy / slices, copy % slices); });
   };
-  if (order)
-    return host.launch(options, {copies, sequences.getSlotCount(unit)}, [&] {
-      order.take(host.getProgramId(1), [&](Index slot) {
-        program(sequences.findChunk(slot, unit), host.getProgramId(0));
-      });
-    });
-  // An empty sequence has a state too.
-  sequences.launchOverSlots(options, unit, copies, program,
-                            /*evenIfEmpty=*/true);
+  if (!order)
+    return sequences.launchOverSlots(options, unit, copies, program,
+                                     evenIfEmpty);
+  auto take = [&](Index slot) {
+    program(sequences.findChunk(slot, unit), host.getProgramId(0));
+  };
+  host.launch(
+      options, {copies, 1, sequences.getSlotCount(unit)},
+      [&] { order.take(host.getProgramId(2), take); }, getIdleSpans(copies));
 }
 
 Scalar Segments::isCut(const Sequence &sequence) const {

@@ -46,7 +46,8 @@ public:
   Index getSlotCount() const;
 
   /// Launches a kernel that runs `body` on every segment of every span, for
-  /// each of `heads` and `slices`.
+  /// each of `heads` and `slices`. It leaves out empty ones, unless the op has
+  /// a result for each sequence.
   using Body =
       llvm::function_ref<void(const Segment &, Index head, Index slice)>;
   void launch(const KernelOptions &options, int64_t heads, int64_t slices,
@@ -69,9 +70,12 @@ private:
   std::pair<Segment, Scalar> findSegment(const Chunk &chunk) const;
   void launchCopies(const KernelOptions &options, const Operand &copies,
                     int64_t slices, Body body) const;
+  /// Those of a launch with `copies` of each slot, or of each span.
+  IdleSpans getIdleSpans(const Operand &copies) const;
 
   Host &host;
   const Sequences &sequences;
+  bool evenIfEmpty;
   /// Cuts lie at multiples of `length`, which is a multiple of `unit`. For
   /// `det` the two are equal.
   int64_t unit = 0;

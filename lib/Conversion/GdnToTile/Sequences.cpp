@@ -1,8 +1,11 @@
 #include "Sequences.h"
 
+#include "gdn/Dialect/Tile/IR/IdleSpans.h"
+
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 
 using namespace mlir;
+using gdn::tile::IdleField;
 using gdn::tile::Relation;
 
 namespace gdn::build {
@@ -35,15 +38,16 @@ Sequences::Sequences(Host &host, Value tokens, Value boundaries)
 }
 
 void Sequences::checkBoundaries() {
-  constexpr int64_t kBlock = 128;
+  constexpr int64_t kBlock = 1024, kWarps = 4;
   Builder &builder = host->getBuilder();
   Type i64 = builder.getI64Type(), f32 = builder.getF32Type();
   edges = host->allocate({count + 2}, i64);
   edges.getValue().getDefiningOp()->setAttr(tile::kEdgesAttr,
                                             builder.getUnitAttr());
   fill = host->allocate({1}, f32);
+  idle = host->allocate({tile::kIdleFields}, i64);
 
-  host->launch({.name = "check_boundaries"}, {1}, [&] {
+  host->launch({.name = "check_boundaries", .warps = kWarps}, {1}, [&] {
     Memory given = host->get(boundaries);
     Scalar limit = tokens.to(i64);
     auto loadFrom = [&](Index first, Index valid) {
@@ -72,7 +76,64 @@ void Sequences::checkBoundaries() {
     });
     store(select(good, filled(builder, {}, f32, 0.0), double(NAN)), fill,
           {Range{0, tile::kSizeMultiple, 1}});
+    storeIdleSpans();
   });
+}
+
+/// Bisects for the first checked boundary that equals the last.
+void Sequences::storeIdleSpans() const {
+  Builder &builder = host->getBuilder();
+  Type i64 = builder.getI64Type();
+  Scalar row = load(edges, {count});
+  auto bisect = [&](Index, Tiles ends) -> Tiles {
+    Index middle = (ends[0] + ends[1]) >> 1;
+    Scalar early = load(edges, {middle}) < row;
+    return {select(early, middle + 1, ends[0]), select(early, ends[1], middle)};
+  };
+  Scalar steps = 64 - countLeadingZeros(count.to(i64));
+  Index first = loop(steps.to(builder.getIndexType()), 1,
+                     {index(builder, 0), count}, bisect)[0];
+  auto put = [&](IdleField field, Scalar value) {
+    store(value.to(i64), idle, {Range{int64_t(field), tile::kSizeMultiple, 1}});
+  };
+  put(IdleField::First, first);
+  put(IdleField::Count, count - first);
+  put(IdleField::Row, row);
+  put(IdleField::End, tokens);
+}
+
+IdleSpans Sequences::getIdleSpans(int64_t size, const Operand &copies) const {
+  if (!edges)
+    return {};
+  // Beyond the slots that the tokens need: enough to fill a GPU several times.
+  constexpr int64_t kSpareBlocks = 1024, kLeastSpans = 16;
+  Index spans =
+      kSpareBlocks / max(index(host->getBuilder(), copies), 1) + kLeastSpans;
+  return {idle, size, size == 0 ? spans : tokens / size + spans};
+}
+
+Index Sequences::getEndOfSlots(int64_t size) const {
+  if (!edges)
+    return size == 0 ? count : batchSize * ((tokens + (size - 1)) / size);
+  auto get = [&](IdleField field) {
+    return load(idle, {int64_t(field)}).to(count.getElementType());
+  };
+  Index first = get(IdleField::First);
+  return size == 0 ? first : first + get(IdleField::Row) / size;
+}
+
+Index Sequences::getPlaceCount(int64_t size, int64_t least) const {
+  return min(getSlotCount(size), batchSize * (tokens / least));
+}
+
+Place Sequences::getPlace(const Chunk &chunk, int64_t least) const {
+  // A batch has room either for all its chunks or for none.
+  if (!edges)
+    return {getSlot(chunk), least <= tokens};
+  Scalar bySlot = tokens / chunk.size + getSpanCount() <= tokens / least;
+  return {select(bySlot, getSlot(chunk),
+                 (chunk.sequence.start + chunk.position) / least),
+          bySlot | (least <= chunk.getRemaining())};
 }
 
 bool Sequences::describes(Value otherTokens, Value otherBoundaries) const {
@@ -117,17 +178,17 @@ Index Sequences::getSlot(const Chunk &chunk) const {
 
 Chunk Sequences::findChunk(Index slot, int64_t size) const {
   Builder &builder = host->getBuilder();
+  if (!edges) {
+    Index pieces = (tokens + (size - 1)) / size;
+    return {get(slot / pieces), slot % pieces * size, size, slot};
+  }
   auto found = tile::FindPieceOp::create(builder, edges.getValue(),
                                          slot.getValue(), size);
   return {get({builder, found.getSpan()}),
           Index(builder, found.getPiece()) * size, size, slot};
 }
 
-Scalar Sequences::hasChunk(Index slot, int64_t size) const {
-  Builder &builder = host->getBuilder();
-  if (!edges)
-    return filled(builder, {}, builder.getI1Type(), 1);
-  Chunk chunk = findChunk(slot, size);
+Scalar Sequences::isReal(const Chunk &chunk) const {
   return (chunk.sequence.number < count) & (0 < chunk.getRemaining());
 }
 
@@ -144,10 +205,12 @@ void Sequences::launchOverSlots(const KernelOptions &options, int64_t size,
     });
     return;
   }
-  host->launch(options, {copies, getSlotCount(size), 1}, [&] {
-    Chunk chunk = findChunk(host->getProgramId(1), size);
+  auto program = [&] {
+    Chunk chunk = findChunk(host->getProgramId(2), size);
     body(chunk, host->getProgramId(0));
-  });
+  };
+  host->launch(options, {copies, 1, getSlotCount(size)}, program,
+               evenIfEmpty ? IdleSpans() : getIdleSpans(size, copies));
 }
 
 void Sequences::launchOverChunks(const KernelOptions &options, int64_t size,

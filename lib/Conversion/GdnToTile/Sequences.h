@@ -42,6 +42,12 @@ struct Chunk {
   Tile getMask() const;
 };
 
+/// Where something is kept for a chunk, if it is.
+struct Place {
+  Index number;
+  Scalar exists;
+};
+
 /// A packed row has one span more than sequences: the padding after the last
 /// boundary. Kernels never read `cu_seqlens`, but edges that a first kernel has
 /// checked. If the check fails, all sequences are empty, the padding is the
@@ -65,6 +71,12 @@ public:
   /// Each chunk of `size` tokens has a slot of its own below this count. Some
   /// slots of a packed row have no chunk.
   Index getSlotCount(int64_t size) const;
+  /// Each chunk of `size` tokens that has at least `least` of them has a place
+  /// below this count, which the tokens bound however many sequences there are.
+  Index getPlaceCount(int64_t size, int64_t least) const;
+  /// For a launch with `copies` of each slot, or of each span if `size` is 0,
+  /// that has no work for the empty sequences at the end.
+  IdleSpans getIdleSpans(int64_t size, const Operand &copies) const;
   /// Requires a [B, T, ...] tensor to have this B and T.
   void requireSameTokens(mlir::Value tensor) const;
   /// Requires an [N, ...] tensor, which may be absent, to have this N.
@@ -75,9 +87,8 @@ public:
   void launchOverChunks(const KernelOptions &options, int64_t size,
                         int64_t copies,
                         llvm::function_ref<void(Chunk, Index copy)> body) const;
-  /// The same for every slot, so a chunk may lie past the end of its span.
-  /// An empty span of a packed row has one, and `evenIfEmpty` adds those of a
-  /// batch of no tokens.
+  /// The same for every slot, so a chunk may lie past the end of its span. Only
+  /// with `evenIfEmpty` is every empty sequence sure to have one.
   void launchOverSlots(const KernelOptions &options, int64_t size,
                        const Operand &copies,
                        llvm::function_ref<void(Chunk, Index copy)> body,
@@ -86,10 +97,14 @@ public:
   // In a kernel.
 
   Index getSlot(const Chunk &chunk) const;
-  /// Whether `slot` holds a chunk of a sequence: it is not idle, nor padding.
-  Scalar hasChunk(Index slot, int64_t size) const;
-  /// For a packed row.
+  /// Shorter chunks have a place too while there are few sequences.
+  Place getPlace(const Chunk &chunk, int64_t least) const;
+  /// The slot, or the span if `size` is 0, from which on no sequence has
+  /// tokens.
+  Index getEndOfSlots(int64_t size) const;
   Chunk findChunk(Index slot, int64_t size) const;
+  /// Whether `chunk` has tokens, and is no padding.
+  Scalar isReal(const Chunk &chunk) const;
   Sequence get(Index number) const;
   /// Runs `real` for a sequence, and `padding` with the value that fills it.
   void dispatch(const Sequence &sequence, llvm::function_ref<void()> real,
@@ -99,12 +114,13 @@ public:
 
 private:
   void checkBoundaries();
+  void storeIdleSpans() const;
 
   Host *host;
   mlir::Value source, boundaries;
   Index batchSize, tokens, count;
-  /// For a packed row: [N + 2] i64, and [1] f32.
-  Memory edges, fill;
+  /// For a packed row: [N + 2] i64, [1] f32, and the fields of `tile.idle`.
+  Memory edges, fill, idle;
 };
 
 } // namespace gdn::build

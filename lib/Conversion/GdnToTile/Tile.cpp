@@ -234,8 +234,8 @@ Tile sum(Tile x) { return reduce(tile::ReduceKind::Add, x); }
 Tile maximum(Tile x) { return reduce(tile::ReduceKind::Max, x); }
 Tile cumsum(Tile x) { return unary<tile::CumsumOp>(x); }
 
-Tile inverseOfUnitLower(Tile x, bool allowTf32) {
-  return make<tile::TriInverseOp>(x.getBuilder(), x.getValue(), allowTf32);
+Tile inverseOfUnitLower(Tile x) {
+  return make<tile::TriInverseOp>(x.getBuilder(), x.getValue(), /*tf32=*/false);
 }
 
 //===----------------------------------------------------------------------===//
@@ -265,6 +265,11 @@ struct Window {
   }
 };
 } // namespace
+
+Range onlyIf(Scalar condition, const Range &range) {
+  Index valid = index(condition.getBuilder(), range.valid);
+  return {range.offset, range.size, select(condition, valid, 0)};
+}
 
 Tile load(Memory memory, ArrayRef<Subscript> subscripts) {
   Builder &builder = memory.getBuilder();

@@ -95,7 +95,7 @@ Tile sum(Tile x);
 Tile maximum(Tile x);
 Tile cumsum(Tile x);
 /// The inverse of I plus the strictly lower part of `x`.
-Tile inverseOfUnitLower(Tile x, bool allowTf32);
+Tile inverseOfUnitLower(Tile x);
 
 /// One axis of a tile in memory: `size` positions from `offset`, of which the
 /// first `valid` exist.
@@ -104,6 +104,9 @@ struct Range {
   int64_t size;
   Operand valid;
 };
+
+/// `range`, or none of it.
+Range onlyIf(Scalar condition, const Range &range);
 
 /// One for each dimension of a memref: a position, or a range.
 using Subscript = std::variant<Index, int64_t, Range>;

@@ -1,5 +1,7 @@
 #include "WorkOrder.h"
 
+#include "gdn/Dialect/Tile/IR/Slots.h"
+
 using namespace mlir;
 
 namespace gdn::build {
@@ -25,27 +27,40 @@ static Scalar findKey(Tile keys, Scalar rank) {
   return loop(index(builder, kBits), 1, filled(builder, {}, i32, 0), decide)[0];
 }
 
-WorkOrder::WorkOrder(Host &host, Index count,
-                     function_ref<Index(Index)> getTokens) {
+WorkOrder::WorkOrder(Host &host, const Sequences &sequences, int64_t size,
+                     bool evenIfEmpty, function_ref<Index(Index)> getTokens) {
+  Index count =
+      size == 0 ? sequences.getSpanCount() : sequences.getSlotCount(size);
+  IdleSpans idle = evenIfEmpty ? IdleSpans() : sequences.getIdleSpans(size, 1);
+  auto launch = [&](StringRef name, function_ref<void(Index)> body) {
+    host.launch(
+        {.name = name}, {1, 1, count}, [&] { body(host.getProgramId(2)); },
+        idle);
+  };
   Type i32 = host.getBuilder().getI32Type();
   Memory keys = host.allocate({count}, i32);
   items = host.allocate({count}, host.getBuilder().getI64Type());
 
-  host.launch({.name = "measure_work"}, {count}, [&] {
-    Index item = host.getProgramId(0);
+  launch("measure_work", [&](Index item) {
     // At least 1, since the rest of the last window reads as zero.
     Index work =
         min(getTokens(item) / kTokensPerStep + 1, (1 << kWorkBits) - 1);
     Index key = work * kWindow + (kWindow - 1 - item % kWindow);
     store(key.to(i32), keys, {Range{item, tile::kSizeMultiple, 1}});
   });
-  host.launch({.name = "order_work"}, {count}, [&] {
-    Index turn = host.getProgramId(0), first = turn / kWindow * kWindow;
-    Scalar key = findKey(load(keys, {Range{first, kWindow, count - first}}),
-                         (turn - first).to(i32));
-    Index place = (key & (kWindow - 1)).to(turn.getElementType());
-    store((first + (kWindow - 1 - place)).to(items.getElementType()), items,
-          {Range{turn, tile::kSizeMultiple, 1}});
+  launch("order_work", [&](Index turn) {
+    auto put = [&](Index item) {
+      store(item.to(items.getElementType()), items,
+            {Range{turn, tile::kSizeMultiple, 1}});
+    };
+    Index end = sequences.getEndOfSlots(size), first = turn / kWindow * kWindow;
+    auto sort = [&] {
+      Scalar key = findKey(load(keys, {Range{first, kWindow, end - first}}),
+                           (turn - first).to(i32));
+      Index place = (key & (kWindow - 1)).to(turn.getElementType());
+      put(first + (kWindow - 1 - place));
+    };
+    when(turn < end, sort, [&] { put(turn); });
   });
 }
 
@@ -53,8 +68,10 @@ void WorkOrder::take(Index turn, function_ref<void(Index)> body) const {
   if (!items)
     return body(turn);
   Builder &builder = turn.getBuilder();
-  Index item(builder, tile::PoolSlotOp::create(builder, items.getValue(),
-                                               turn.getValue()));
+  auto slot =
+      tile::PoolSlotOp::create(builder, items.getValue(), turn.getValue());
+  slot->setAttr(tile::kDistinctAttr, builder.getUnitAttr());
+  Index item(builder, slot);
   // No item is negative, but a slot's premise speaks only of the others.
   when(0 <= item, [&] { body(item); });
 }

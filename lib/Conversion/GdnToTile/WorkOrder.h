@@ -4,7 +4,7 @@
 #ifndef GDN_CONVERSION_GDNTOTILE_WORKORDER_H
 #define GDN_CONVERSION_GDNTOTILE_WORKORDER_H
 
-#include "Host.h"
+#include "Sequences.h"
 
 namespace gdn::build {
 
@@ -12,9 +12,11 @@ class WorkOrder {
 public:
   /// An absent order leaves each item in its place.
   WorkOrder() = default;
-  /// Launches what sorts `count` items by the tokens that each has to walk.
-  WorkOrder(Host &host, Index count,
-            llvm::function_ref<Index(Index item)> getTokens);
+  /// Launches what sorts the slots of `size` tokens, or the spans if that is 0,
+  /// by the tokens that each has to walk. The padding and the empty sequences
+  /// before it stay last, and those are left out unless `evenIfEmpty`.
+  WorkOrder(Host &host, const Sequences &sequences, int64_t size,
+            bool evenIfEmpty, llvm::function_ref<Index(Index item)> getTokens);
 
   explicit operator bool() const { return bool(items); }
 

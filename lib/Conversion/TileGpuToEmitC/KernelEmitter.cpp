@@ -2,6 +2,7 @@
 
 #include "HopperEmitter.h"
 
+#include "gdn/Dialect/Tile/IR/IdleSpans.h"
 #include "gdn/Dialect/Tile/IR/Roles.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -15,7 +16,8 @@ namespace {
 class KernelEmitter : CudaWriter {
 public:
   KernelEmitter(tile::KernelOp kernel, StringRef symbol, LayoutNames &names)
-      : CudaWriter(kernel, symbol, names), hopper(*this) {}
+      : CudaWriter(kernel, symbol, names), hopper(*this),
+        idle(tile::findArgument(kernel, tile::kIdleAttr)) {}
 
   void emit() {
     if (hasRoles())
@@ -35,13 +37,42 @@ private:
       return op->hasAttr(tile::kAgainAttr) ? WalkResult::interrupt()
                                            : WalkResult::advance();
     });
-    names.setAfresh(search.wasInterrupted());
+    repeatsWork = search.wasInterrupted();
+    isCrowded = idle && body.walk([](MmaOp) { return WalkResult::interrupt(); })
+                            .wasInterrupted();
+    if (!idle || !body.getOps<RoleOp>().empty())
+      return emit(body);
+    Value inner = countInner(kLastAxis);
+    emitc::VerbatimOp::create(builder,
+                              builder.getStringAttr("#pragma unroll 1"));
+    emitc::VerbatimOp::create(
+        builder,
+        "for (" + spellBusy() + " busy({}); busy.takeTurn({}, {}, {}, {});) {{",
+        ValueRange{firstProgram, firstProgram, inner, grid[kLastAxis],
+                   arrays[idle].address});
     emit(body);
+    emitc::VerbatimOp::create(builder, builder.getStringAttr("}"));
+  }
+
+  std::string spellBusy() {
+    auto size = kernel.getArgAttrOfType<IntegerAttr>(idle.getArgNumber(),
+                                                     tile::kIdleAttr);
+    return instantiate("Busy", size.getInt());
+  }
+
+  /// The points that the axes before `axis` have together.
+  Value countInner(unsigned axis) {
+    Value inner = index(1);
+    for (Value extent : ArrayRef(grid).take_front(axis))
+      inner = emitc::MulOp::create(builder, indexType, inner, extent);
+    return inner;
   }
 
   void emit(Block &block) {
     for (Operation &op : block.without_terminator()) {
       builder.setLoc(op.getLoc());
+      names.setAfresh(repeatsWork ||
+                      (isCrowded && isa<tile::AccessOpInterface>(op)));
       if (hopper.tryToEmit(&op))
         continue;
       TypeSwitch<Operation *>(&op)
@@ -144,9 +175,10 @@ private:
   }
 
   void emit(tile::ProgramIdOp op) {
-    Value inner = index(1);
-    for (Value extent : ArrayRef(grid).take_front(op.getAxis()))
-      inner = emitc::MulOp::create(builder, indexType, inner, extent);
+    Value inner = countInner(op.getAxis());
+    if (idle && op.getAxis() == kLastAxis)
+      return call(op, spellBusy() + "::getProgramId",
+                  {firstProgram, inner, arrays[idle].address});
     call(op, "getProgramId", {firstProgram, inner, grid[op.getAxis()]});
   }
 
@@ -292,7 +324,14 @@ private:
                          getWarps(op), op.getTf32(), left, right));
   }
 
+  static constexpr unsigned kLastAxis = tile::kGridRank - 1;
+
   HopperEmitter hopper;
+  /// If there is one, a block runs programs in turns.
+  BlockArgument idle;
+  /// Of the program that is being written. With products, the addresses that
+  /// NVRTC would hoist out of the turns crowd it.
+  bool repeatsWork = false, isCrowded = false;
 };
 
 } // namespace

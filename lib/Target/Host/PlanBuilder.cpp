@@ -3,6 +3,7 @@
 #include "gdn/Target/Host/PlanBuilder.h"
 
 #include "View.h"
+#include "gdn/Dialect/Tile/IR/IdleSpans.h"
 #include "gdn/Dialect/Tile/IR/Tile.h"
 #include "gdn/Dialect/Tile/IR/Views.h"
 
@@ -82,8 +83,8 @@ static Value skipReshapes(Value value) {
 namespace {
 class PlanBuilder {
 public:
-  explicit PlanBuilder(func::FuncOp function)
-      : function(function), exprs(plan) {}
+  PlanBuilder(func::FuncOp function, bool forGpu)
+      : function(function), forGpu(forGpu), exprs(plan) {}
 
   FailureOr<LaunchPlan> build();
 
@@ -127,6 +128,7 @@ private:
   void pack(Value argument, std::vector<Slot> &slots);
 
   func::FuncOp function;
+  bool forGpu;
   LaunchPlan plan;
   Expressions exprs;
   /// Indices, and the bits of f32 scalars.
@@ -316,6 +318,10 @@ LogicalResult PlanBuilder::add(tile::LaunchOp op) {
 
   Values grid = getValues(getAsOpFoldResult(op.getGrid()));
   grid.resize(tile::kGridRank, exprs.constant(1));
+  if (BlockArgument blocks = tile::findArgument(kernel, tile::kBlocksAttr);
+      blocks && forGpu)
+    grid.back() = exprs.min(
+        grid.back(), scalars.at(op.getArguments()[blocks.getArgNumber()]));
   for (auto [axis, extent] : enumerate(grid)) {
     exprs.requireNotNegative(
         extent, llvm::formatv("axis {0} of the grid of @{1} would be negative",
@@ -417,9 +423,9 @@ FailureOr<func::FuncOp> gdn::getHostFunction(ModuleOp module) {
   return function;
 }
 
-FailureOr<LaunchPlan> gdn::buildLaunchPlan(ModuleOp module) {
+FailureOr<LaunchPlan> gdn::buildLaunchPlan(ModuleOp module, bool forGpu) {
   FailureOr<func::FuncOp> function = getHostFunction(module);
   if (failed(function))
     return failure();
-  return PlanBuilder(*function).build();
+  return PlanBuilder(*function, forGpu).build();
 }

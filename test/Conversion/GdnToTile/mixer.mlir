@@ -1,4 +1,4 @@
-// RUN: gdn-opt %examples/qwen35_mixer.mlir --target=sm_80 --emit=tile | FileCheck %s --check-prefixes=CHECK,GPU
+// RUN: gdn-opt %examples/qwen35_mixer.mlir --target=sm_90a --emit=tile | FileCheck %s --check-prefixes=CHECK,GPU
 // RUN: gdn-opt %examples/qwen35_mixer.mlir --target=cpu --emit=tile | FileCheck %s --check-prefixes=CHECK,CPU
 
 //       CHECK: tile.kernel @check_boundaries(
@@ -6,20 +6,22 @@
 //       CHECK: tile.kernel @conv(
 //   CHECK-NOT: tile.kernel @check_boundaries
 
-// Two products and the inverse in parallel, and five in the serial walk.
+// Two products and the inverse in parallel, and five in the serial walk, which
+// their terms make eleven.
 //         GPU: tile.kernel @delta_rule_prepare(
 // GPU-COUNT-2:   tile.dot {{.*}} : tensor<64x128xbf16>, tensor<128x64xbf16>
-//         GPU:   tile.tri_inverse {{.*}}{tf32}
+//         GPU:   tile.tri_inverse %{{[^ ]+}} :
 //         GPU: tile.kernel @delta_rule_scan(
 //         GPU:   scf.for {{.*}} -> (tensor<128x128xf32>)
-// GPU-COUNT-5:     tile.dot {{.*}}xbf16> ->
+// GPU-COUNT-11:    tile.dot {{.*}}xbf16> ->
 //     GPU-NOT:   tile.dot
 
 // One kernel, whose only rounding is that of the output.
 //         CPU: tile.kernel @delta_rule(
 //     CPU-NOT:   arith.truncf
-// CPU-COUNT-7:   tile.dot {{.*}}xf32> ->
+// CPU-COUNT-6:   tile.dot {{.*}}xf32> ->
 //    CPU-NEXT:   {{arith.truncf|tile.transpose}}
+//         CPU:   tile.dot {{.*}}xf32> ->
 
 // q, k and v are views of the convolution's output.
 //         CHECK: func.func @qwen35_mixer(%{{.+}}: memref<1x?x6144xbf16, strided<[?, ?, 1]>> {tile.name = "x"}

@@ -1,11 +1,11 @@
 // RUN: gdn-opt %s --target=sm_80 --emit=tile --split-input-file | FileCheck %s
 
 // A batch needs no check of boundaries, and its length may bound the walk.
-// Each f16 operand is scaled by rows first, and heads are padded to 64 and 128.
+// The two f16 operands are scaled by rows, and heads are padded to 64 and 128.
 // CHECK-NOT: check_boundaries
 //     CHECK: tile.kernel @delta_rule_scan({{.*}}index {tile.own_length}
 //     CHECK:   scf.for {{.*}} -> (tensor<128x64xf32>)
-// CHECK-COUNT-4: tile.reduce max
+// CHECK-COUNT-2: tile.reduce max
 !q = tensor<?x?x1x48xf16>
 !v = tensor<?x?x3x80xf16>
 !g = tensor<?x?x3xf32>

@@ -14,8 +14,10 @@ namespace gdn {
 /// with a body and with a different name for every argument and result.
 mlir::FailureOr<mlir::func::FuncOp> getHostFunction(mlir::ModuleOp module);
 
-/// Emits an error at the first thing that a plan cannot express.
-mlir::FailureOr<LaunchPlan> buildLaunchPlan(mlir::ModuleOp module);
+/// Emits an error at the first thing that a plan cannot express. Only a plan
+/// `forGpu` heeds `tile.blocks`.
+mlir::FailureOr<LaunchPlan> buildLaunchPlan(mlir::ModuleOp module,
+                                            bool forGpu = false);
 
 } // namespace gdn
 

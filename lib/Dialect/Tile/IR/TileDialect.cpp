@@ -1,5 +1,6 @@
 // The tile dialect, and the attributes that it puts on arguments and results.
 
+#include "gdn/Dialect/Tile/IR/IdleSpans.h"
 #include "gdn/Dialect/Tile/IR/Tile.h"
 
 #include <numeric>
@@ -31,12 +32,37 @@ static LogicalResult verifyName(Operation *op, Attribute value) {
   return success();
 }
 
+static LogicalResult verifyIdleSpans(Operation *op, unsigned position,
+                                     NamedAttribute attribute) {
+  auto kernel = dyn_cast<KernelOp>(op);
+  Type type = kernel ? kernel.getArgumentTypes()[position] : Type();
+  Builder builder(op->getContext());
+  if (attribute.getName() == kBlocksAttr) {
+    if (type == builder.getIndexType() && isa<UnitAttr>(attribute.getValue()) &&
+        findArgument(kernel, kIdleAttr))
+      return success();
+    return op->emitOpError("takes '")
+           << kBlocksAttr
+           << "' with no value, on an index of a kernel that has '" << kIdleAttr
+           << "'";
+  }
+  auto size = dyn_cast<IntegerAttr>(attribute.getValue());
+  if (type == MemRefType::get(kIdleFields, builder.getI64Type()) && size &&
+      size.getType().isSignlessInteger(64) && size.getInt() >= 0)
+    return success();
+  return op->emitOpError("takes '")
+         << kIdleAttr << "' with a size of 0 or more, on a kernel's memref<"
+         << kIdleFields << "xi64>";
+}
+
 LogicalResult TileDialect::verifyRegionArgAttribute(Operation *op, unsigned,
-                                                    unsigned,
+                                                    unsigned position,
                                                     NamedAttribute attribute) {
   StringRef name = attribute.getName();
   if (name == kNameAttr)
     return verifyName(op, attribute.getValue());
+  if (name == kIdleAttr || name == kBlocksAttr)
+    return verifyIdleSpans(op, position, attribute);
   if (name == kStridedAttr || name == kInPlaceAttr || name == kOwnLengthAttr) {
     // A flag is set by being there, so `= false` would set it.
     if (isa<UnitAttr>(attribute.getValue()))

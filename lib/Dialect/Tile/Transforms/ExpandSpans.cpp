@@ -1,6 +1,7 @@
 // Spells out the ops on spans and slots, once the determinism verifier has used
 // their premises.
 
+#include "gdn/Dialect/Tile/IR/Slots.h"
 #include "gdn/Dialect/Tile/IR/Tile.h"
 #include "gdn/Dialect/Tile/Transforms/Passes.h"
 
@@ -105,6 +106,10 @@ void expand(PoolSlotOp op) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   Value entry = memref::LoadOp::create(b, op.getSlots(), op.getIndex());
   Value slot = arith::IndexCastOp::create(b, b.getIndexType(), entry);
+  if (op->hasAttr(kDistinctAttr)) {
+    op.replaceAllUsesWith(slot);
+    return op.erase();
+  }
   Value holders = countEntries(b, op.getSlots(), entry);
   Value isShared =
       arith::CmpFOp::create(b, arith::CmpFPredicate::OGT, holders,

@@ -1,5 +1,6 @@
 // Derives waits and barriers.
 
+#include "gdn/Dialect/Tile/IR/IdleSpans.h"
 #include "gdn/Dialect/TileGpu/IR/TileGpu.h"
 #include "gdn/Dialect/TileGpu/Transforms/Passes.h"
 
@@ -107,6 +108,18 @@ Touched getTouched(Operation *op) {
   return touched;
 }
 
+Touched insertBarriers(Block &block, Touched touched);
+
+/// For the body of a kernel or of a role, which may go on to another program.
+void insertBarriersInProgram(Block &body, tile::KernelOp kernel) {
+  Touched left = insertBarriers(body, {});
+  if (tile::findArgument(kernel, tile::kIdleAttr) &&
+      !(left.read.empty() && left.written.empty())) {
+    OpBuilder builder = OpBuilder::atBlockEnd(&body);
+    BarrierOp::create(builder, kernel.getLoc());
+  }
+}
+
 /// Takes what is touched before `block`, and returns what is after it.
 Touched insertBarriers(Block &block, Touched touched) {
   auto insertBefore = [&](Operation *op) {
@@ -122,7 +135,8 @@ Touched insertBarriers(Block &block, Touched touched) {
       if (op.getNextNode() && !isa<BarrierOp>(op.getNextNode()))
         insertBefore(op.getNextNode());
     } else if (auto role = dyn_cast<RoleOp>(op)) {
-      insertBarriers(*role.getBody(), {});
+      insertBarriersInProgram(*role.getBody(),
+                              role->getParentOfType<tile::KernelOp>());
     } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
       while (touched.add(insertBarriers(*loop.getBody(), touched)))
         ;
@@ -149,7 +163,7 @@ struct InsertSync : gdn::tilegpu::impl::InsertSyncBase<InsertSync> {
     if (failed(verifyBuffers(kernel, /*placed=*/true)))
       return signalPassFailure();
     kernel.walk([](Block *block) { insertWaits(*block); });
-    insertBarriers(kernel.getBodyRegion().front(), {});
+    insertBarriersInProgram(kernel.getBodyRegion().front(), kernel);
   }
 };
 

@@ -47,18 +47,35 @@ void delayIfCrowded(WgmmaOp product) {
     product->moveBefore(need);
 }
 
-/// Renews a left operand that has to outlast another product, in a role whose
-/// registers are counted out.
-void renewOperand(WgmmaOp product) {
-  auto role = product->getParentOfType<RoleOp>();
-  Value lhs = product.getLhs();
-  if (!role || !role.getRegisters() || isa<SharedType>(lhs.getType()))
-    return;
-  // The last product before this one that the operand was already there for.
-  Operation *op = product->getPrevNode();
-  while (op && op != lhs.getDefiningOp() && !isa<WgmmaOp>(op))
+/// Whether `value` has to outlast a product on its way to `user`, in a role
+/// whose registers are counted out.
+bool outlastsProduct(Value value, Operation *user) {
+  auto role = user->getParentOfType<RoleOp>();
+  if (!role || !role.getRegisters())
+    return false;
+  Operation *op = user->getPrevNode();
+  while (op && op != value.getDefiningOp() && !isa<WgmmaOp>(op))
     op = op->getPrevNode();
-  if (!isa_and_present<WgmmaOp>(op))
+  return isa_and_present<WgmmaOp>(op);
+}
+
+/// For a matrix that is narrowed only to take fewer registers meanwhile.
+void renewNarrowed(arith::ExtFOp widening) {
+  Value kept = widening.getIn();
+  auto type = dyn_cast<RankedTensorType>(kept.getType());
+  if (!type || type.getRank() != 2 || !kept.getDefiningOp<arith::TruncFOp>() ||
+      !kept.hasOneUse() || !outlastsProduct(kept, widening))
+    return;
+  OpBuilder builder(widening);
+  builder.setInsertionPointAfterValue(kept);
+  widening.getInMutable().assign(RenewOp::create(builder, kept.getLoc(), kept));
+}
+
+void renewOperand(WgmmaOp product) {
+  Value lhs = product.getLhs();
+  // One that is also widened is needed where it is made.
+  if (isa<SharedType>(lhs.getType()) || !outlastsProduct(lhs, product) ||
+      llvm::any_of(lhs.getUsers(), llvm::IsaPred<arith::ExtFOp>))
     return;
   bool isReused = llvm::any_of(lhs.getUsers(), [&](Operation *user) {
     return isa<WgmmaOp>(user) && user->getBlock() == product->getBlock() &&
@@ -142,6 +159,7 @@ struct PlaceWaits : gdn::tilegpu::impl::PlaceWaitsBase<PlaceWaits> {
     kernel.walk([&](WgmmaOp product) { products.push_back(product); });
     llvm::for_each(products, delayIfCrowded);
     llvm::for_each(products, renewOperand);
+    kernel.walk(renewNarrowed);
     kernel.walk([](Block *block) { waitForProducts(*block); });
     SmallVector<Operation *> turns;
     kernel.walk([&](Operation *op) {

@@ -1,5 +1,6 @@
 // RUN: gdn-opt %s --gdn-select-schedule=target=cpu | FileCheck %s --check-prefix=CPU
 // RUN: gdn-opt %s --gdn-select-schedule=target=sm_80 | FileCheck %s --check-prefix=A100
+// RUN: gdn-opt %s --gdn-select-schedule=target=sm_90a | FileCheck %s --check-prefix=LARGE
 // RUN: gdn-opt %s --gdn-select-schedule=target=sm_86 | FileCheck %s --check-prefix=SMALL
 // RUN: not gdn-opt %s --gdn-select-schedule="target=sm_80 schedule=simd" 2>&1 | FileCheck %s --check-prefix=FAMILY
 // RUN: not gdn-opt %s --gdn-select-schedule=target=sm_75 2>&1 | FileCheck %s --check-prefix=OLD
@@ -12,9 +13,10 @@
 !gate = tensor<?x?x2xf32>
 
 func.func @schedules(%q: !qk, %odd: !odd, %g: !gate, %x: tensor<?x?x6144xbf16>, %w: tensor<6144x4xbf16>) {
-  // 99 KB of shared memory hold two stages only of the shorter chunk.
+  // Only 227 KB of shared memory hold two stages of the longer chunk.
   //   CPU: #gdn.schedule<simd, chunk = 16, slice = 128, stages = 1>
-  //  A100: #gdn.schedule<mma, chunk = 64, slice = 128, stages = 2>
+  // LARGE: #gdn.schedule<mma, chunk = 64, slice = 128, stages = 2>
+  //  A100: #gdn.schedule<mma, chunk = 32, slice = 128, stages = 2>
   // SMALL: #gdn.schedule<mma, chunk = 32, slice = 128, stages = 2>
   %0 = gdn.chunk_gated_delta_rule #gdn.determinism<det> %q, %q, %q, %g, %g : !qk, !qk, !qk, !gate, !gate -> !qk
   //   CPU: #gdn.schedule<simd, chunk = 16, slice = 112, stages = 1>

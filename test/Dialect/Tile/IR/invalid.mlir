@@ -26,6 +26,18 @@ tile.kernel @flag_with_value(%n: index {tile.own_length = false}) {
 
 // -----
 
+// expected-error @below {{takes 'tile.idle' with a size of 0 or more, on a kernel's memref<4xi64>}}
+tile.kernel @idle_of_another_type(%idle: memref<?xi64> {tile.idle = 64}) {
+}
+
+// -----
+
+// expected-error @below {{on an index of a kernel that has 'tile.idle'}}
+tile.kernel @blocks_alone(%blocks: index {tile.blocks}) {
+}
+
+// -----
+
 // expected-error @below {{takes no value for 'tile.in_place', got false}}
 func.func private @in_place_with_value(memref<?xf32> {tile.in_place = false})
 

@@ -41,3 +41,12 @@ tile.kernel @slot(%slots: memref<?xi32>, %n: index) {
   %slot = tile.pool_slot %slots[%n] : memref<?xi32>
   %use = arith.muli %slot, %n : index
 }
+
+// CHECK-LABEL: tile.kernel @distinct_slot
+//  CHECK-NEXT:   memref.load
+//  CHECK-NEXT:   %[[SLOT:.+]] = arith.index_cast
+//  CHECK-NEXT:   arith.muli %[[SLOT]]
+tile.kernel @distinct_slot(%slots: memref<?xi32>, %n: index) {
+  %slot = tile.pool_slot %slots[%n] {tile.distinct} : memref<?xi32>
+  %use = arith.muli %slot, %n : index
+}

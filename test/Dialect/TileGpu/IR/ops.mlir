@@ -1,5 +1,5 @@
 // Every op appears in the example, and survives printing and parsing.
-// RUN: gdn-opt %examples/qwen35_mixer.mlir --target=sm_80 --until=tilegpu-insert-sync -o %t.mlir
+// RUN: gdn-opt %examples/qwen35_mixer.mlir --target=sm_90a --until=tilegpu-insert-sync -o %t.mlir
 // RUN: gdn-opt %t.mlir --verify-roundtrip | FileCheck %s
 
 // CHECK-DAG: #tilegpu.layout<registers = [1, 1024, 8, 16, 32, 64], lanes = [2, 4, 128, 256, 512], warps = [2048, 4096, 8192]>
@@ -13,4 +13,4 @@
 // CHECK-DAG: tilegpu.barrier
 // CHECK-DAG: tilegpu.mma {{.*}}{transposed}
 // CHECK-DAG: tilegpu.invert_diagonal
-// CHECK-DAG: tilegpu.merge_inverse {{.*}}{tf32}
+// CHECK-DAG: tilegpu.merge_inverse

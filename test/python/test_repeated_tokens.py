@@ -1,0 +1,113 @@
+"""Tensor cores stay accurate on a run of one token, and a token's bits ignore later tokens.
+
+Equal keys undo one another's writes. With little decay, that magnifies every rounding in a chunk.
+"""
+
+from typing import NamedTuple
+
+import delta_rule_gradients as rule
+import pytest
+import recurrence
+import torch
+from harness import LIMITS, assert_same_bits, relative_error
+from hopper import HOPPER, use_wgmma
+from programs import BF16, F16, boundaries, delta_rule_ir
+
+SIZE = 64
+on_tensor_cores = pytest.mark.parametrize("device", ["emu:sm_80", HOPPER], ids=["mma", "wgmma"])
+in_16_bits = pytest.mark.parametrize("dtype", [BF16, F16], ids=["bf16", "f16"])
+
+
+class Run(NamedTuple):
+    tokens: int
+    beta: float
+    g: float = 0.0
+    #: How many tokens take turns.
+    period: int = 1
+    same_values: bool = False
+
+
+RUNS = (
+    Run(512, 0.99),
+    Run(256, 1.9, g=-0.01),
+    Run(512, 1.98),
+    Run(512, 1.98, period=2),
+    Run(512, 1.98, same_values=True),
+)
+LONG_RUNS = (Run(8192, 1.98, same_values=True), Run(8192, 1.999))
+
+
+@pytest.fixture
+def gdn(gdn):
+    return use_wgmma(gdn)
+
+
+def make_inputs(dtype, runs):
+    """A packed row with a sequence for each run."""
+    torch.manual_seed(0)
+
+    def make(run):
+        q, k, v = torch.randn(3, run.tokens, 1, SIZE)
+        turn = torch.arange(run.tokens) % run.period
+        # A query that happens to be orthogonal to the key would leave only rounding to compare.
+        vectors = (q + k / 2)[turn], k[turn], v[turn] if run.same_values else v
+        numbers = [torch.full((run.tokens, 1), x) for x in (run.g, run.beta)]
+        return [x.to(dtype) for x in vectors] + numbers
+
+    parts = zip(*map(make, runs), strict=True)
+    inputs = {n: torch.cat(part)[None] for n, part in zip(rule.REQUIRED, parts, strict=True)}
+    return inputs | {"cu_seqlens": boundaries(*(run.tokens for run in runs))}
+
+
+def errors_by_run(got, want, runs):
+    lengths = [run.tokens for run in runs]
+    for name in want:
+        pieces = [x[name] if "state" in name else x[name][0].split(lengths) for x in (got, want)]
+        for run, *pair in zip(runs, *pieces, strict=True):
+            yield run, name, relative_error(*pair)
+
+
+def check_forward(gdn, device, dtype, runs, limit):
+    inputs = make_inputs(dtype, runs)
+    got = gdn.run(delta_rule_ir(inputs, qk_l2norm=True), inputs, device)
+    errors = errors_by_run(got, recurrence.delta_rule(**inputs, qk_l2norm=True), runs)
+    assert not [found for found in errors if found[2] > limit]
+
+
+@on_tensor_cores
+@in_16_bits
+def test_outputs_and_states_keep_the_usual_limits(gdn, device, dtype):
+    check_forward(gdn, device, dtype, RUNS, LIMITS[dtype])
+
+
+@on_tensor_cores
+def test_a_long_run_does_not_diverge(gdn, device):
+    check_forward(gdn, device, BF16, LONG_RUNS, 0.025)
+
+
+@on_tensor_cores
+def test_gradients_stay_close(gdn, device):
+    """They are found from single terms of U and W, so some miss the usual limits."""
+    inputs = make_inputs(BF16, RUNS)
+    inputs["d_output"] = torch.randn_like(inputs["v"])
+    got = gdn.run(rule.backward_ir(inputs, qk_l2norm=True), inputs, device)
+    want = rule.differentiate(inputs, qk_l2norm=True)
+    limits = {"d_q": 0.03, "d_k": 0.015, "d_v": 0.02, "d_g": 0.04, "d_beta": 0.03}
+    for run, name, error in errors_by_run(got, want, RUNS):
+        # A beta near 1 overwrites whatever the gate leaves, so d_g is only 1 - beta of its terms.
+        share = min(abs(1 - run.beta), 1) if name == "d_g" else 1
+        assert error * share <= limits[name], (run, name)
+
+
+@on_tensor_cores
+@in_16_bits
+def test_a_tokens_bits_ignore_later_tokens(gdn, device, dtype):
+    """The later values are so much larger that a scale taken from them would flush the earlier."""
+    early = 64 + 21
+    inputs = make_inputs(dtype, [Run(128, 0.9, g=-0.01, period=128)])
+    inputs["v"][:, :early] *= 1e-4
+    inputs["v"][:, early:] *= 1e4
+    program = delta_rule_ir(inputs, qk_l2norm=True)
+    alone = {n: inputs[n][:, :early] for n in rule.REQUIRED} | {"cu_seqlens": boundaries(early)}
+    got, want = (gdn.run(program, given, device)["o"] for given in (inputs, alone))
+    assert_same_bits(got[:, :early], want)
