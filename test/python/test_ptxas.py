@@ -1,6 +1,7 @@
 """A compile for the emulator stops at the PTX. That PTX is a GPU's, and ptxas takes it.
 
-test/Target/Cuda has ptxas take the forwards on every target, and test_spills.py those of wgmma.
+test/Target/Cuda has ptxas take the forwards on every target, test_cubins.py and test_spills.py
+those of wgmma, and test_tile_ops.py and test_roles.py each tile op in each type.
 """
 
 import subprocess

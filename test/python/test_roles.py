@@ -11,6 +11,7 @@ from tile_programs import Program
 
 @pytest.fixture
 def gdn(gdn):
+    gdn.assembles = True
     return use_wgmma(gdn)
 
 

@@ -23,6 +23,13 @@ def device(request):
 
 
 @pytest.fixture
+def gdn(gdn):
+    """So ptxas sees every primitive of templates/, in every type."""
+    gdn.assembles = True
+    return gdn
+
+
+@pytest.fixture
 def program():
     torch.manual_seed(0)
     return Program()
