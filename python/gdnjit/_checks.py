@@ -11,6 +11,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from ._assertion import assert_async
+
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 INTEGERS = (torch.int32, torch.int64)
 
@@ -36,7 +38,7 @@ def can_read(tensor: Tensor) -> bool:
 
 def assert_on_device(holds: Tensor, message: str) -> None:
     """If it fails, no later work on the GPU gives a result, and the host's next wait raises."""
-    torch._assert_async(holds, message[:_MAX_DEVICE_MESSAGE])
+    assert_async(holds, message[:_MAX_DEVICE_MESSAGE])
 
 
 def require(holds: Tensor, name: str, problem: str) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from transformers.utils.import_utils import is_tracing
 
-from .._checks import refuse
+from .._checks import assert_on_device, refuse
 
 
 def is_free_to_read(tensor: Tensor) -> bool:
@@ -25,7 +25,7 @@ class Host(NamedTuple):
         if isinstance(flags, Tensor):
             flags = flags.any()
             if not self.reads:
-                torch._assert_async(~flags, f"'{name}' {problem}")
+                assert_on_device(~flags, f"'{name}' {problem}")
                 return
         if flags:
             raise refuse(name, problem)
