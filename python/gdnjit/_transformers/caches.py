@@ -28,8 +28,18 @@ def count_history(states: Any) -> int:
     return 0 if history is None else len(history[0])
 
 
+def hash_places(flags: Tensor, first: Any = 0) -> Tensor:
+    """For each row, a sum that tells which flags are set. Their places count from `first`.
+
+    Unlike the flags, it keeps its size as a cache grows, and each call can add its own part.
+    """
+    prime = 2**31 - 1
+    terms = (torch.arange(1, flags.shape[1] + 1, device=flags.device) + first) * 1103515245 % prime
+    return (flags * ((terms ^ (terms >> 15)) * 1664525077 % prime)).sum(1)
+
+
 def check_record(states: Any, name: str, past: Any, hidden_past: Tensor, host: Host) -> None:
-    """`past` counts the cached tokens, and `hidden_past` [B] those that this call hides."""
+    """`past` counts the cached tokens, and `hidden_past` [B] hashes those that this call hides."""
     if not hasattr(states, "gdnjit_record"):
         return
     (left_out, shortest), window = states.gdnjit_record
@@ -56,7 +66,7 @@ def write_record(
     samples: Samples | None,
     new_history: int,
 ) -> None:
-    """For each row: how many tokens its states leave out, and the least it may be cropped to."""
+    """For each row: which tokens its states leave out, and the least it may be cropped to."""
     old = states.gdnjit_record[0] if hasattr(states, "gdnjit_record") else None
     shortest = torch.zeros_like(hidden_past) + past
     if new_history != length:
@@ -72,7 +82,7 @@ def write_record(
         is_needed = is_out.roll(1, 1)
         if samples.real is not None:
             is_out = is_out | ~samples.real
-        left_out = left_out + is_out.sum(1)
+        left_out = left_out + hash_places(is_out, past)
         ends = torch.arange(1, length + 1, device=numbers.device) + past
         shortest = torch.maximum(shortest, torch.where(is_out | is_needed, ends, 0).amax(1))
 

@@ -20,6 +20,7 @@ from .samples import (
     check_keywords,
     find_samples,
     get_boundaries,
+    get_positions,
     is_described,
 )
 
@@ -60,12 +61,13 @@ def _run(stock: Callable[..., Any], model: Any, embeds: Tensor, arguments: dict[
         cache_name=cache_name if continues else None,
         cuts_at_skips=cuts_at_skips,
     )
-    hidden_past = reading.hidden_past
-    if hidden_past is None:
-        hidden_past = embeds.new_zeros(len(embeds), dtype=torch.int64)
-    history = 0
+    _check_numbered_mask(config, arguments, reading, host)
+    hidden = reading.hidden_past
+    if hidden is None:
+        hidden = embeds.new_zeros((len(embeds), 1), dtype=torch.bool)
+    hidden_past, history = caches.hash_places(hidden), 0
     if cache is not None and cache.has_previous_state(first):
-        check_goes_on(embeds, arguments, reading, hidden_past < past, cache_name, host)
+        check_goes_on(embeds, arguments, reading, hidden.sum(1) < past, cache_name, host)
         caches.check_record(cache.layers[first], cache_name, past, hidden_past, host)
         history = caches.count_history(cache.layers[first])
 
@@ -137,6 +139,25 @@ def _read_masks(mask: Any, embeds: Tensor, past: Any, host: Host) -> Reading:
     if full.labels is None or own.labels is None:
         return full._replace(real=real, labels=own.labels if full.labels is None else full.labels)
     return full._replace(real=real, labels=full.labels + own.labels)
+
+
+def _check_numbered_mask(
+    config: Any, arguments: dict[str, Any], reading: Reading, host: Host
+) -> None:
+    """Outside the text model, transformers takes the numbers of samples for flags and adds them."""
+    numbers, positions = reading.labels, arguments.get("position_ids")
+    if numbers is None or reading.flags is None:
+        return
+    routes = arguments.get("output_router_logits")
+    if getattr(config, "output_router_logits", False) if routes is None else routes:
+        problem = "would weigh the router's loss by its numbers; mark samples with 'seq_idx'"
+        host.forbid(numbers > 1, "attention_mask", problem)
+    if positions is not None and numbers.shape[1] > 1:
+        steps, later = get_positions(positions, numbers).diff(), numbers[:, 1:]
+        inside = (later > 0) & (later == numbers[:, :-1])
+        is_sum = ((steps == later).all(0) | ~inside).all(1)
+        problem = "are the running sum of a mask that numbers the samples; give the true ones"
+        host.forbid(is_sum & (inside & (later > 1)).any(1), "position_ids", problem)
 
 
 def _direct_attention(

@@ -11,8 +11,8 @@ from .host import Host, find_previous
 
 NAME = "attention_mask"
 
-#: A term of the scores below this hides a key. Masks use anything from -1e4 to -inf.
-HIDING = -5e3
+#: A term of the scores below this hides a key, whose weight is then lost in rounding.
+HIDING = -80
 
 
 class Reading(NamedTuple):
@@ -22,7 +22,7 @@ class Reading(NamedTuple):
     real: Tensor | None = None
     #: [B, T]: equal within a sample. None if it marks no samples.
     labels: Tensor | None = None
-    #: [B]: how many cached tokens it hides from the new ones. None if none.
+    #: [B, keys]: the cached tokens that it hides from the new ones. None if none.
     hidden_past: Tensor | None = None
     #: A 2D mask as full attention needs it, with flags in place of numbers.
     flags: Tensor | None = None
@@ -64,7 +64,7 @@ def _read_rows(mask: Tensor, batch: int, places: Tensor, past: Any, host: Host) 
         labels = new
         last = mask.masked_fill(keys > places[-1], 0).amax(1, keepdim=True)
         flags = flags & ((keys >= past) | (mask == last))
-    return Reading(new != 0, labels, (~flags & (keys < past)).sum(1), flags)
+    return Reading(new != 0, labels, ~flags & (keys < past), flags)
 
 
 def _read_pairs(mask: Tensor, batch: int, places: Tensor, past: Any, host: Host) -> Reading:
@@ -79,7 +79,7 @@ def _read_pairs(mask: Tensor, batch: int, places: Tensor, past: Any, host: Host)
     real = sees.gather(2, places[..., None])[..., 0]
     sees = sees & (keys < places[..., None])
     is_seen = sees.any(1)
-    hidden_past = (~is_seen & (keys < past)).sum(1)
+    hidden_past = ~is_seen & (keys < past)
     if places.shape[1] == 1:
         return Reading(real, None, hidden_past)
 

@@ -20,7 +20,9 @@ KEY_BOUNDARIES = ("cu_seq_lens_k", "cu_seqlens_k", "cu_seqlens_kv")
 #: Other libraries' marks, which stock transformers would pass over.
 FOREIGN_MARKS = (
     *("seq_lens", "seqlens", "seq_lengths", "packed_seq_lengths", "packed_seq_params", "doc_lens"),
-    *("seq_ids", "sequence_ids", "segment_ids", "doc_ids", "document_ids"),
+    *("sequence_lengths", "packed_seq_lens", "document_lengths", "attention_mask_in_length"),
+    *("seq_ids", "sequence_id", "sequence_ids", "segment_ids", "doc_ids", "document_ids"),
+    *("query_start_loc", "qo_indptr", "seq_offsets"),
 )
 
 NO_NEW_SAMPLE = "holds earlier tokens, so a row cannot start a new sample"
@@ -77,7 +79,7 @@ def check_keywords(arguments: dict[str, Any]) -> None:
             raise refuse(name, "is not supported by a patched model")
         if name in ("cache", "cache_params", "past_key_values") and not isinstance(value, Cache):
             raise refuse(name, f"must be a transformers.Cache, but is {type(value).__name__}")
-        if name.startswith("cu_") or name in FOREIGN_MARKS:
+        if name.startswith(("cu_", "cum_seq", "cumulative_seq")) or name in FOREIGN_MARKS:
             raise refuse(name, "is not understood; mark samples with 'cu_seq_lens_q' or 'seq_idx'")
 
 
@@ -109,7 +111,7 @@ def find_samples(
     follows, previous = shown & (previous >= 0), previous.clamp(min=0)
     changes = [follows & (each != each.gather(1, previous)) for each in labels]
     if arguments.get("position_ids") is not None and not is_described(arguments):
-        axes = _get_positions(arguments["position_ids"], tokens)
+        axes = get_positions(arguments["position_ids"], tokens)
         changes.append(_find_restarts(axes, previous, follows, host, continues, cuts_at_skips))
     starts = torch.stack(changes).any(0) if changes else torch.zeros_like(shown)
     if most is not None and len(changes) > 1:
@@ -137,7 +139,7 @@ def check_goes_on(
 ) -> None:
     """Refuses the position 0 in the `rows` [B] for which the cache `name` holds a sample."""
     if arguments.get("position_ids") is not None:
-        restarts = (_get_positions(arguments["position_ids"], tokens) == 0).all(0)
+        restarts = (get_positions(arguments["position_ids"], tokens) == 0).all(0)
         restarts = restarts if mask.real is None else restarts & mask.real
         host.forbid(restarts.any(1) & rows, name, NO_NEW_SAMPLE)
 
@@ -188,7 +190,7 @@ def _agree(given: dict[str, Any], tokens: Tensor, host: Host) -> tuple[str, Tens
     return name, first.to(tokens.device, torch.int64).contiguous()
 
 
-def _get_positions(positions: Any, tokens: Tensor) -> Tensor:
+def get_positions(positions: Any, tokens: Tensor) -> Tensor:
     """[1, B, T] for the text's, or [3, B, T] for time, height and width."""
     _check_rows("position_ids", positions, (2, 3), tokens)
     if positions.dim() == 2:

@@ -198,7 +198,14 @@ def test_a_call_that_the_states_do_not_fit_is_refused(kind, refusal):
     ):
         with pytest.raises(refusal, match=f"'{CACHE}' holds earlier tokens"):
             go_on(**changes)
-    for mask in (None, [[1] * 12], [[0] * 5 + [1] * 7], [[1] * 4 + [2] * 5 + [3] * 3]):
+    for mask in (
+        None,
+        [[1] * 12],
+        [[0] * 5 + [1] * 7],
+        [[1] * 4 + [2] * 5 + [3] * 3],
+        # As many tokens are hidden as should be, but other ones.
+        [[1] * 5 + [0] * 4 + [1] * 3],
+    ):
         with pytest.raises(refusal, match="must hide the cache's padding and earlier samples"):
             go_on(attention_mask=mask)
     assert_close(go_on(), run_alone(stock, [torch.cat([last, more])])[5:])

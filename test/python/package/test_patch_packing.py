@@ -423,11 +423,31 @@ def test_bad_values_are_refused(refusal):
         (2, {"cu_seq_lens_q": [0, 2, 4]}, "must count through all rows"),
         (1, {"cu_seq_lens_q": [0, 3], "attention_mask": [[0, 1, 1, 1]]}, "the padding within"),
         (1, {"position_ids": [[0, 0, 1, 1, 0, 0]]}, "their starts are unclear"),
+        # As `generate` and the models with a vision tower derive them.
+        (1, {"attention_mask": [[1, 1, 2, 2, 2, 0]], "position_ids": [[0, 1, 3, 5, 7, 0]]}, "sum"),
     ]:
         marks = {name: torch.tensor(value) for name, value in marks.items()}
         length = 6 if "position_ids" in marks else 4
         with pytest.raises(refusal, match=message):
             patched(ids[:, :1].expand(rows, length), **marks)
+
+
+def test_a_routers_loss_is_not_weighed_by_the_numbers_of_samples(refusal):
+    _, patched = make_pair("moe")
+    ids = torch.ones(1, 4, dtype=torch.int64)
+    patched(ids, torch.tensor([[1, 1, 1, 0]]), output_router_logits=True)
+    with pytest.raises(refusal, match="would weigh the router's loss"):
+        patched(ids, torch.tensor([[1, 1, 2, 2]]), output_router_logits=True)
+
+
+@pytest.mark.parametrize("term", [-100.0, -1e3, -torch.inf])
+@torch.no_grad()
+def test_any_term_that_hides_a_key_marks_samples(term):
+    stock, patched = make_pair()
+    samples = make_samples((4, 5))
+    sees = torch.block_diag(torch.ones(4, 4), torch.ones(5, 5)).tril().bool()
+    got = patched(torch.cat(samples)[None], torch.where(sees, 0, term)[None, None]).logits[0]
+    assert_close(got, run_alone(stock, samples))
 
 
 def test_bad_shapes_types_and_names_are_refused():
@@ -445,6 +465,8 @@ def test_bad_shapes_types_and_names_are_refused():
         ("cache", object(), "must be a transformers.Cache"),
         ("cu_seqlen", edges, "is not understood"),
         ("seq_lengths", edges.diff(), "is not understood"),
+        ("query_start_loc", edges, "is not understood"),
+        ("cumulative_seqlens_q", edges, "is not understood"),
     ]:
         with pytest.raises(ValueError, match=f"'{name}' {message}"):
             run(patched, batch | {name: value})
