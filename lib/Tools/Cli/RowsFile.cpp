@@ -113,11 +113,24 @@ struct Reader {
 };
 } // namespace
 
-/// Sets `columns` if `line` leaves no doubt about what to read.
-void Reader::tryHeader(StringRef line, llvm::ArrayRef<std::string> wanted) {
+static bool namesLengths(StringRef name) {
   static const Regex lengths("^((seq|sequence|doc|document|sample)?[ _-]?"
                              "(len|length)s?|(n|num)?[ _-]?tokens)$",
                              Regex::IgnoreCase);
+  return lengths.match(name);
+}
+
+/// NumPy writes a header as a comment, such as "# id,length".
+static bool namesColumnsOf(StringRef comment, StringRef line, size_t count) {
+  line = line.ltrim();
+  auto names = splitCells(comment.ltrim("# \t"),
+                          line.substr(line.find_first_of(",; \t"), 1));
+  return count > 1 && !line.starts_with('[') && names.size() == count &&
+         llvm::any_of(names, namesLengths);
+}
+
+/// Sets `columns` if `line` leaves no doubt about what to read.
+void Reader::tryHeader(StringRef line, llvm::ArrayRef<std::string> wanted) {
   static const Regex images("^(images?|.*image.?sizes?)$", Regex::IgnoreCase);
   static const Regex index("(^|[ _])(id|idx|index|name)$", Regex::IgnoreCase);
   delimiter = line.substr(line.find_first_of(",;\t"), 1);
@@ -125,7 +138,7 @@ void Reader::tryHeader(StringRef line, llvm::ArrayRef<std::string> wanted) {
   for (StringRef name : splitCells(line, delimiter)) {
     Column kind = images.match(name) ? Column::Images : Column::Lengths;
     auto isName = [&](StringRef one) { return name.equals_insensitive(one); };
-    bool isRead = wanted.empty() ? kind == Column::Images || lengths.match(name)
+    bool isRead = wanted.empty() ? kind == Column::Images || namesLengths(name)
                                  : llvm::any_of(wanted, isName);
     // pandas gives its index no name.
     isClear &= isRead || (name.empty() ? columns.empty() : index.match(name));
@@ -147,7 +160,8 @@ llvm::Error Reader::readRow(StringRef line, int64_t number, TokenRow &row) {
     return refuse(line, "has more cells than the header");
   for (auto [index, cell] : llvm::enumerate(cells)) {
     Column column = isTable ? columns[index] : Column::Lengths;
-    if (cell.equals_insensitive("total"))
+    if (cell.equals_insensitive("total") || cell.equals_insensitive("sum") ||
+        cell.equals_insensitive("grand total"))
       return createStringError("this total would be counted as one more row");
     if (column == Column::Unread)
       continue;
@@ -183,6 +197,7 @@ cli::parseRows(StringRef text, llvm::ArrayRef<std::string> columns) {
   Reader reader;
   std::vector<TokenRow> rows;
   StringRef heading;
+  StringRef comment;
   for (int64_t number = 1, headingBytes = 0; !text.empty(); ++number) {
     StringRef line =
         text.take_until([](char c) { return c == '\n' || c == '\r'; });
@@ -190,8 +205,12 @@ cli::parseRows(StringRef text, llvm::ArrayRef<std::string> columns) {
     text = text.substr(text.starts_with("\r\n") ? 2 : 1);
     line = line.rtrim(",; \t");
     StringRef start = line.ltrim(",; \t\"");
-    if (start.empty() || line.ltrim().take_front(2).rtrim() == "#")
+    if (start.empty())
       continue;
+    if (line.ltrim().take_front(2).rtrim() == "#") {
+      comment = line;
+      continue;
+    }
     if (rows.empty() && reader.columns.empty()) {
       // pandas numbers from 0 the rows and the columns that have no names.
       bool isText = start[0] != '[' && (!isDigit(start[0]) || start[0] == '0');
@@ -210,6 +229,11 @@ cli::parseRows(StringRef text, llvm::ArrayRef<std::string> columns) {
     }
     if (llvm::Error error = reader.readRow(line, number, rows.emplace_back()))
       return createStringError(locate(number, std::move(error)));
+    if (rows.size() == 1 && reader.columns.empty() &&
+        namesColumnsOf(comment, line, rows[0].lengths.size()))
+      return refuse(
+          comment,
+          "could be a comment or a header; remove the line, or its '#'");
   }
   if (reader.columns.empty() && !columns.empty())
     return createStringError("no header above its rows has each of these "
