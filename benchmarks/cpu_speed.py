@@ -8,7 +8,6 @@ take turns, so that a change in the machine's speed reaches both.
 """
 
 import argparse
-import inspect
 import tempfile
 import time
 from collections import defaultdict
@@ -22,14 +21,16 @@ from timing import Tensors, check_agreement, spread
 from tool import EXAMPLE, describe_machine, gdn
 from transformers.models.qwen3_5 import modeling_qwen3_5
 
+from gdnjit._transformers.rebinding import find_function
+
 HEADS, HEAD_SIZE, WIDTH = 16, 128, 4
 BF16_LIMIT = 0.01
 #: Timed runs in each turn, after one that is not timed.
 REPEATS = 3
 
 # The wrappers would pick GPU kernels if those were installed.
-CONV = inspect.unwrap(modeling_qwen3_5.causal_conv1d_fn)
-DELTA_RULE = inspect.unwrap(modeling_qwen3_5.torch_chunk_gated_delta_rule)
+CONV = find_function(modeling_qwen3_5.causal_conv1d_fn)
+DELTA_RULE = find_function(modeling_qwen3_5.torch_chunk_gated_delta_rule)
 
 
 def make_inputs(tokens: int) -> Tensors:

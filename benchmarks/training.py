@@ -9,7 +9,6 @@ each. Last, a trained model's prefill is timed before and after `patch_transform
 
 import argparse
 import copy
-import inspect
 import multiprocessing
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -26,6 +25,7 @@ from tool import describe_machine
 from transformers.models.qwen3_5 import modeling_qwen3_5
 
 import gdnjit
+from gdnjit._transformers.rebinding import find_function
 
 RULES = {"gdnjit": gdnjit.det.chunk_gated_delta_rule_det, "fallback": DELTA_RULE}
 F32_LIMIT = 1e-4
@@ -135,7 +135,7 @@ def report_prefill(options: argparse.Namespace) -> None:
         print(f"\nPrefill is skipped, since {options.model} cannot be loaded: {reason}")
         return
     for name in ("causal_conv1d_fn", "torch_chunk_gated_delta_rule"):
-        setattr(modeling_qwen3_5, name, inspect.unwrap(getattr(modeling_qwen3_5, name)))
+        setattr(modeling_qwen3_5, name, find_function(getattr(modeling_qwen3_5, name)))
     # The copy shares the weights.
     patched = gdnjit.patch_transformers(
         copy.deepcopy(stock, {id(p): p for p in stock.parameters()})

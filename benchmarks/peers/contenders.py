@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import inspect
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ import torch
 from workloads import CONV_INPUTS, RULE_INPUTS, Tensors, Workload
 
 import gdnjit
+from gdnjit._transformers.rebinding import find_function
 
 
 class Unavailable(Exception):
@@ -208,7 +208,7 @@ def call_fallback(workload: Workload, inputs: Tensors) -> Call:
     module = load("transformers.models.qwen3_5.modeling_qwen3_5", "transformers")
     # The wrappers would pick GPU kernels if those were installed.
     conv, chunked, recurrent = map(
-        inspect.unwrap,
+        find_function,
         (
             module.causal_conv1d_fn,
             module.torch_chunk_gated_delta_rule,

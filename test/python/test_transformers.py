@@ -1,6 +1,5 @@
 """Real input: what a Qwen3.5 layer of transformers hands to its convolution and delta rule."""
 
-import inspect
 import os
 import warnings
 
@@ -8,6 +7,8 @@ import pytest
 import torch
 from harness import EXAMPLES, LIMITS, relative_error
 from programs import BF16, boundaries
+
+from gdnjit._transformers.rebinding import find_function
 
 #: A name on the Hugging Face hub, or a folder.
 MODEL = os.environ.get("GDN_TEST_MODEL", "Qwen/Qwen3.5-0.8B")
@@ -69,8 +70,8 @@ def layer():
     }
     outputs = {}
     # The wrappers would pick GPU kernels if those were installed.
-    conv = inspect.unwrap(modeling.causal_conv1d_fn)
-    delta_rule = inspect.unwrap(modeling.torch_chunk_gated_delta_rule)
+    conv = find_function(modeling.causal_conv1d_fn)
+    delta_rule = find_function(modeling.torch_chunk_gated_delta_rule)
 
     def capture_conv(x, weight, bias, **options):
         assert bias is None

@@ -14,6 +14,7 @@ from judge import CHUNK, RECURRENT, assert_close, both_forms, differentiate, rul
 from programs import F32, conv_inputs, delta_rule_inputs, without
 
 from gdnjit import det
+from gdnjit._transformers.rebinding import find_function
 from gdnjit.compat import causal_conv1d, fla
 from gdnjit.compat._context import CpContext
 
@@ -133,7 +134,7 @@ def test_the_delta_rule_of_transformers(qwen, backend, form, name, dtype):
         options = {"output_final_state": True, "use_qk_l2norm_in_kernel": True, "use_cache": False}
         return lambda q, k, v, **rest: function(q, k, v, **rest, **options)
 
-    fallback = inspect.unwrap(getattr(qwen, f"torch_{name}_gated_delta_rule"))
+    fallback = find_function(getattr(qwen, f"torch_{name}_gated_delta_rule"))
     inputs = batch(dtype)
     want = differentiate(as_the_layer_calls(fallback), inputs, None, F32)
     assert_close(differentiate(as_the_layer_calls(form), inputs), want, dtype)
@@ -144,7 +145,7 @@ def test_the_convolution_of_transformers(qwen, backend, dtype):
     inputs = without(conv_inputs(dtype, (70, 70), packed=False, channels=16), "initial_state")
     results = []
     for module, precision in ((causal_conv1d, None), (qwen, F32)):
-        whole, update = map(inspect.unwrap, (module.causal_conv1d_fn, module.causal_conv1d_update))
+        whole, update = map(find_function, (module.causal_conv1d_fn, module.causal_conv1d_update))
 
         def function(x, weight, bias, whole=whole):
             return [whole(x.mT, weight, bias, activation="silu", use_cache=False)]
