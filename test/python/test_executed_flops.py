@@ -36,12 +36,15 @@ def count_bytes(*tensors):
     return sum(tensor.nbytes for group in tensors for tensor in group.values())
 
 
-@pytest.mark.parametrize(("dtype", "passes"), [(BF16, 1), (F32, 3)], ids=["bf16", "f32"])
-def test_delta_rule(gdn, dtype, passes):
+@pytest.mark.parametrize("dtype", [BF16, F32], ids=["bf16", "f32"])
+def test_delta_rule(gdn, dtype):
     for lengths, tail in [(EDGE_LENGTHS, 0), ((5, 0, 70), 66)]:
         inputs = delta_rule_inputs(dtype, lengths, tail=tail)
         report = run_and_compare(gdn, delta_rule_ir(inputs), inputs)
-        assert report["tensor_core_flops"] == passes * report["executed_flops"]
+        # f32 products take three passes. In bf16 only the inverse's 16 of each chunk are such.
+        inverses = 2 * sum(-(-length // 64) for length in lengths) * 16 * 2 * 16**3
+        in_f32 = report["executed_flops"] if dtype == F32 else inverses
+        assert report["tensor_core_flops"] == report["executed_flops"] + 2 * in_f32
         assert report["model_flops"] == 6 * 2 * 32 * 32 * sum(lengths)
 
 

@@ -228,7 +228,7 @@ private:
         Narrowed leaving = step.narrow(dz);
         Tile wT = step.solveBack(leaving, part.dOutput);
         part.dState = leaving.get().values;
-        part.w = stages.narrow(wT).t();
+        part.w = stages.narrow(wT.t());
         return step.carryBack(dz, part.dOutput, step.differentiateValues(wT));
       });
     role.reset();
