@@ -25,6 +25,8 @@ class Run(NamedTuple):
     #: How many tokens take turns.
     period: int = 1
     same_values: bool = False
+    #: About that between a query and its key. Near zero, the output is far less than the state.
+    cosine: float = 0.5
 
 
 RUNS = (
@@ -35,6 +37,7 @@ RUNS = (
     Run(512, 1.98, same_values=True),
 )
 LONG_RUNS = (Run(8192, 1.98, same_values=True), Run(8192, 1.999))
+ORTHOGONAL_RUNS = (Run(512, 0.99, cosine=0.002), Run(512, 1.98, same_values=True, cosine=0.002))
 
 
 @pytest.fixture
@@ -49,8 +52,8 @@ def make_inputs(dtype, runs):
     def make(run):
         q, k, v = torch.randn(3, run.tokens, 1, SIZE)
         turn = torch.arange(run.tokens) % run.period
-        # A query that happens to be orthogonal to the key would leave only rounding to compare.
-        vectors = (q + k / 2)[turn], k[turn], v[turn] if run.same_values else v
+        along = (q * k).sum(2, keepdim=True) / k.square().sum(2, keepdim=True)
+        vectors = (q + (run.cosine - along) * k)[turn], k[turn], v[turn] if run.same_values else v
         numbers = [torch.full((run.tokens, 1), x) for x in (run.g, run.beta)]
         return [x.to(dtype) for x in vectors] + numbers
 
@@ -83,6 +86,11 @@ def test_outputs_and_states_keep_the_usual_limits(gdn, device, dtype):
 @on_tensor_cores
 def test_a_long_run_does_not_diverge(gdn, device):
     check_forward(gdn, device, BF16, LONG_RUNS, 0.025)
+
+
+@on_tensor_cores
+def test_a_query_almost_orthogonal_to_the_key(gdn, device):
+    check_forward(gdn, device, BF16, ORTHOGONAL_RUNS, LIMITS[BF16])
 
 
 @on_tensor_cores

@@ -21,24 +21,25 @@ void lower(Host &host, const Sequences &sequences, ChunkGatedDeltaRuleOp op) {
     state = walks.forwards(segment, state, [&](const Chunk &chunk, Tile z) {
       Step step = walks.getStep(chunk, head);
       Tile v = load(host.get(op.getV()), chunk.at(head, slice));
-      Narrowed entering = step.narrow(z);
       auto put = [&](Tile oT) { store(oT.t(), output, chunk.at(head, slice)); };
+      Tile remainder = step.recallRemainder(z);
+      Narrowed entering = step.narrow(z);
+      Tile recalled = step.recall(entering, remainder);
       mlir::Type type = inputs.getOperandType();
       if (op.getScheduleAttr().getKind() == ScheduleKind::Wgmma &&
           type.isBF16()) {
         // The state's warps have room for Z Q^T only in 16 bits. f16 could not
         // hold it, and has more registers for them.
-        Tile recalled = entering.times(step.keys.q.t()).to(type);
+        recalled = recalled.to(type);
         Tile uT = step.solve(entering, v);
         z = step.carry(z, uT);
-        Tile fromChunk = step.readOut({}, uT);
-        put(fromChunk + scaleColumns(recalled.toF32(), step.factors.query));
+        Tile fromChunk = step.readOut(uT);
+        put(fromChunk + step.weighRecalled(recalled.toF32()));
         return z;
       }
-      Terms surprise = step.getSurprise(entering, v);
-      Tile recalled = step.recall(entering);
-      Tile uT = step.solve(surprise);
-      put(step.readOut(recalled, uT));
+      Tile fromState = step.weighRecalled(recalled);
+      Tile uT = step.solve(entering, v);
+      put(step.readOut(uT, fromState));
       return step.carry(z, uT);
     });
     ends.storeAtEnd(walk, Side::After, state, finalState);

@@ -1,5 +1,7 @@
 #include "DeltaRuleStages.h"
 
+#include "RoleScope.h"
+
 using namespace mlir;
 
 namespace gdn::build {
@@ -81,21 +83,32 @@ static Terms transpose(const Terms &terms) {
   return llvm::map_to_vector(terms, [](Tile term) { return term.t(); });
 }
 
-Terms Step::getSurprise(const Narrowed &state, Tile v) const {
+Tile Step::solve(const Narrowed &state, Tile v) const {
   Tile known = scaleColumns(state.times(keys.k.t()), factors.read);
-  return splitFor(factors.t, scaleColumns(v.t().toF32() - known, factors.beta));
+  Tile surprise = scaleColumns(v.t().toF32() - known, factors.beta);
+  return dotTerms(splitFor(factors.t, surprise), transpose(factors.t));
 }
 
-Tile Step::solve(const Terms &surprise) const {
-  return dotTerms(surprise, transpose(factors.t));
+Tile Step::recallRemainder(Tile state) const {
+  Type type = keys.q.getElementType();
+  if (!type.isBF16())
+    return {};
+  // Rounding is symmetric. Had this narrowed Z itself, NVRTC would keep the
+  // result for the later products, and there is no room for both terms.
+  AgainScope scope(state.getBuilder());
+  return dot((state + (-state).to(type).toF32()).to(type), keys.q.t());
 }
 
-Tile Step::recall(const Narrowed &state) const {
-  return scaleColumns(state.times(keys.q.t()), factors.query);
+Tile Step::recall(const Narrowed &state, Tile remainder) const {
+  return state.times(keys.q.t(), remainder);
 }
 
-Tile Step::readOut(Tile recalled, Tile uT) const {
-  return dotTerms(splitFor(factors.p, uT), transpose(factors.p), recalled);
+Tile Step::weighRecalled(Tile recalled) const {
+  return scaleColumns(recalled, factors.query);
+}
+
+Tile Step::readOut(Tile uT, Tile fromState) const {
+  return dotTerms(splitFor(factors.p, uT), transpose(factors.p), fromState);
 }
 
 Tile Step::carry(Tile state, Tile uT) const {

@@ -95,16 +95,16 @@ struct Step {
     return {x, keys.k.getElementType(), terms};
   }
 
-  /// (V^T - (Z K^T) * y) * beta.
-  Terms getSurprise(const Narrowed &state, Tile v) const;
   /// U^T, what the tokens write.
-  Tile solve(const Terms &surprise) const;
-  Tile solve(const Narrowed &state, Tile v) const {
-    return solve(getSurprise(state, v));
-  }
-  /// The state's share in O^T, and then all of it.
-  Tile recall(const Narrowed &state) const;
-  Tile readOut(Tile recalled, Tile uT) const;
+  Tile solve(const Narrowed &state, Tile v) const;
+  /// What narrowing Z to bf16 loses of Z Q^T, and nothing for other types. It
+  /// can outweigh the rest, if a query is almost orthogonal to the keys.
+  Tile recallRemainder(Tile state) const;
+  /// Z Q^T, and from that the state's share in O^T.
+  Tile recall(const Narrowed &state, Tile remainder) const;
+  Tile weighRecalled(Tile recalled) const;
+  /// The chunk's own share in O^T, added to the state's if that is given.
+  Tile readOut(Tile uT, Tile fromState = {}) const;
   /// The state after the chunk.
   Tile carry(Tile state, Tile uT) const;
 

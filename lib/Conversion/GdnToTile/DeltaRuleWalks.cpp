@@ -6,9 +6,21 @@ using namespace mlir;
 
 namespace gdn::build {
 
-static constexpr std::array kMatrices{&Factors::t, &Factors::p};
 static constexpr std::array kVectors{&Factors::beta, &Factors::read,
                                      &Factors::query, &Factors::write};
+
+/// In their table, the decay follows them.
+static constexpr int64_t kDecayColumn = kVectors.size();
+
+static auto locateTerm(const Chunk &chunk, Index head, int64_t number) {
+  return chunk.inHead(head, Range{number * chunk.size, chunk.size, chunk.size});
+}
+
+static auto locateVector(const Chunk &chunk, Index head, int64_t column) {
+  auto subscripts = chunk.inHead(head);
+  subscripts.push_back(column);
+  return subscripts;
+}
 
 DeltaRuleWalks::DeltaRuleWalks(Host &host, const Sequences &sequences,
                                const DeltaRuleInputs &inputs,
@@ -44,26 +56,26 @@ void DeltaRuleWalks::prepare() {
   Builder &builder = host.getBuilder();
   Index batch = sequences.getBatchSize(), tokens = sequences.getTokens();
   int64_t heads = op.getValueHeads(), size = schedule.getChunk();
-  auto allocateTerms = [&](Precision precision) {
-    Tiles memories(precision.terms);
-    for (Memory &memory : memories)
-      memory = host.allocate({batch, heads, tokens, size}, precision.type);
-    return memories;
+  auto allocate = [&](int64_t columns, Type type) {
+    return host.allocate({batch, heads, tokens, columns}, type);
   };
-  table.t = allocateTerms(getPrecisions().t);
-  table.p = allocateTerms(getPrecisions().p);
-  for (auto vector : kVectors)
-    table.*vector = host.allocate({batch, heads, tokens}, builder.getF32Type());
-  table.decay = host.allocate({batch, heads, tokens}, builder.getF32Type());
+  auto [t, p] = getPrecisions();
+  firstScore = t.type == p.type ? t.terms : 0;
+  inverses = allocate((t.terms + (firstScore ? p.terms : 0)) * size, t.type);
+  scores = firstScore ? inverses : allocate(p.terms * size, p.type);
+  vectors = allocate(kDecayColumn + 1, builder.getF32Type());
 
   auto put = [&](const Chunk &chunk, Index head, const Factors &factors) {
-    for (auto matrix : kMatrices)
-      for (auto [term, memory] :
-           llvm::zip_equal(factors.*matrix, table.*matrix))
-        store(term, memory, chunk.inHead(head, Range{0, size, size}));
-    for (auto vector : kVectors)
-      store(factors.*vector, table.*vector, chunk.inHead(head));
-    store(factors.decay, table.decay, chunk.inHead(head));
+    auto putTerms = [&](const Terms &terms, Memory table, int64_t first) {
+      for (auto [number, term] : llvm::enumerate(terms))
+        store(term, table, locateTerm(chunk, head, first + int64_t(number)));
+    };
+    putTerms(factors.t, inverses, 0);
+    putTerms(factors.p, scores, firstScore);
+    for (auto [column, vector] : llvm::enumerate(kVectors))
+      store(factors.*vector, vectors,
+            locateVector(chunk, head, int64_t(column)));
+    store(factors.decay, vectors, locateVector(chunk, head, kDecayColumn));
   };
   KernelOptions options = getOptions("delta_rule_prepare", size);
   options.stages = 1;
@@ -121,7 +133,7 @@ Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head) const {
   if (schedule.getKind() == ScheduleKind::Wgmma)
     declareRoles();
   Keys keys = inputs.loadKeys(chunk, head / inputs.getGroupSize());
-  if (table.t.empty()) {
+  if (!inverses) {
     auto [beta, decays] = getGates(chunk, head);
     RoleScope aux(builder, kAuxRole);
     RowScales scales = getScales(keys);
@@ -129,17 +141,19 @@ Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head) const {
     return {keys, factorize(scales, overlaps, decays, beta, getPrecisions())};
   }
 
-  Factors factors;
-  for (auto matrix : kMatrices)
-    for (Memory memory : table.*matrix)
-      (factors.*matrix)
-          .push_back(load(
-              memory, chunk.inHead(head, Range{0, chunk.size, chunk.size})));
-  for (auto vector : kVectors)
-    factors.*vector = load(table.*vector, chunk.inHead(head));
-  const Sequence &sequence = chunk.sequence;
-  factors.decay = load(table.decay,
-                       {sequence.batch, head, sequence.start + chunk.position});
+  auto getTerms = [&](Precision precision, Memory table, int64_t first) {
+    Terms terms;
+    for (int64_t number = 0; number < precision.terms; ++number)
+      terms.push_back(load(table, locateTerm(chunk, head, first + number)));
+    return terms;
+  };
+  Factors factors{.t = getTerms(getPrecisions().t, inverses, 0),
+                  .p = getTerms(getPrecisions().p, scores, firstScore)};
+  for (auto [column, vector] : llvm::enumerate(kVectors))
+    factors.*vector = load(vectors, locateVector(chunk, head, int64_t(column)));
+  // Every token has it. As a vector, it is fetched ahead with the others.
+  factors.decay =
+      maximum(load(vectors, locateVector(chunk, head, kDecayColumn)));
   return {keys, factors};
 }
 

@@ -67,8 +67,11 @@ private:
   ScheduleAttr schedule;
   Segments segments;
   /// The factors of all chunks, in memory, if they are prepared. A token owns a
-  /// row of each, so that the size depends on the tokens alone.
-  Factors table;
+  /// row of each, so that the size depends on the tokens alone. Those of one
+  /// type share a table, since a walk has few registers for addresses.
+  Memory inverses, scores, vectors;
+  /// The number of P's first term in its table.
+  int64_t firstScore = 0;
 };
 
 } // namespace gdn::build

@@ -15,10 +15,10 @@
 
 // 16 heads of 2 + 0 + 3 chunks. Each has two products of 64x64x128 and an
 // inverse, and then three of 128x128x64 and two of 128x64x64. Their terms make
-// those four and seven.
+// those five and seven.
 // RUN: gdn-opt %examples/qwen35_mixer.mlir --target=sm_90a --emit=tile \
 // RUN:   | gdn-opt --gdn-print-flops=seq-lens=70,0,130 -o /dev/null | FileCheck %s --check-prefix=MIXER
-// MIXER: executed: [[#mul(80, mul(2, 1048576) + mul(16, 8192) + mul(4, 2097152) + mul(7, 1048576))]]{{$}}
+// MIXER: executed: [[#mul(80, mul(2, 1048576) + mul(16, 8192) + mul(5, 2097152) + mul(7, 1048576))]]{{$}}
 
 // In products of 16x16 blocks, each 8192 FLOPs: the f16 dot has 4 and the f32
 // dot 1, which takes three passes on each of four warps. Each inverse has 16.

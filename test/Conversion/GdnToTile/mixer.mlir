@@ -7,13 +7,13 @@
 //   CHECK-NOT: tile.kernel @check_boundaries
 
 // Two products and the inverse in parallel, and five in the serial walk, which
-// their terms make eleven.
+// their terms make twelve.
 //         GPU: tile.kernel @delta_rule_prepare(
 // GPU-COUNT-2:   tile.dot {{.*}} : tensor<64x128xbf16>, tensor<128x64xbf16>
 //         GPU:   tile.tri_inverse %{{[^ ]+}} :
 //         GPU: tile.kernel @delta_rule_scan(
 //         GPU:   scf.for {{.*}} -> (tensor<128x128xf32>)
-// GPU-COUNT-11:    tile.dot {{.*}}xbf16> ->
+// GPU-COUNT-12:    tile.dot {{.*}}xbf16> ->
 //     GPU-NOT:   tile.dot
 
 // One kernel, whose only rounding is that of the output.

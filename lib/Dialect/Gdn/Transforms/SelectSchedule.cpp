@@ -56,11 +56,11 @@ Sizes fit(DeltaRuleOperator op, const Target &target, bool backward,
   int64_t stages = backward && keys * bytes > 512 ? 1 : 2;
   // The terms of T and P: the reverse walk takes fewer, and f32 one each.
   int64_t terms = bytes == 4 ? 2 : backward ? 3 : 5;
-  // A walk holds stages of q, k, v, those and four vectors. O passes through on
+  // A walk holds stages of q, k, v, those and five vectors. O passes through on
   // its way out, and in the backward so does the state.
   auto fits = [&](int64_t chunk) {
     int64_t state = backward ? keys * slice * bytes : 0;
-    int64_t stage = chunk * ((2 * keys + slice + terms * chunk) * bytes + 16);
+    int64_t stage = chunk * ((2 * keys + slice + terms * chunk) * bytes + 20);
     int64_t walk = stages * stage + std::max(chunk * slice * bytes, state);
     // The gradients hold q and k, and stages of thin slices of six matrices.
     int64_t slices =

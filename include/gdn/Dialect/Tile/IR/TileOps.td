@@ -37,6 +37,7 @@ def Tile_Dialect : Dialect {
     | `tile.edges` | workspace | It will hold the boundaries that `tile.require_boundaries` last named, and then their limit, so that FLOPs can be counted |
     | `tile.idle` | kernel `memref<4xi64>` | It names a run of empty spans, whose programs a GPU leaves out: the first, their count, their row, and the end of the one span after them. The value is the size of the pieces along axis 2, or 0 for spans |
     | `tile.blocks` | index of such a kernel | A GPU starts at most this many blocks along axis 2, which take the other programs in turns |
+    | `tile.distinct` | `tile.pool_slot` | The author's word that no slot repeats. Without it, each program reads the whole list to check its own |
     | `tile.roles` | kernel | Groups of warps that run side by side on sm_90a: a list of `{name, warps, registers}`, the widest first |
     | `tile.role` | op in a kernel | The name of the role that runs it. Roles change no value, and other targets ignore them |
     | `tile.again` | op in a kernel | A `distinct` attribute. On a GPU, equal work with another tag or none is not reused, since its result would hold registers. Such a load adds nothing to the least bytes |
