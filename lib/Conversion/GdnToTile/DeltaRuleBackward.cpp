@@ -1,6 +1,7 @@
 #include "DeltaRuleBackward.h"
 
 #include "Algorithms.h"
+#include "RoleScope.h"
 
 using namespace mlir;
 
@@ -37,7 +38,13 @@ void DeltaRuleBackward::recordStates(int64_t tokens, StepSource getStep) {
     else
       when(equal(chunk.position % tokens, 0), record);
     Tile uT = step.solve(entering, loadValues(op.getV(), chunk, head, slice));
-    written.put(chunk, head, slice, step.narrow(uT));
+    {
+      // Under mma there is no room to keep the records' addresses either.
+      std::optional<AgainScope> afresh;
+      if (op.getScheduleAttr().getKind() == ScheduleKind::Mma)
+        afresh.emplace(builder);
+      written.put(chunk, head, slice, step.narrow(uT));
+    }
     return step.carry(z, uT);
   };
   walks.launch("delta_rule_states", [&](const Walk &walk) {
