@@ -12,9 +12,11 @@ from ._native import get_threads
 
 
 class _Thread(threading.local):
-    #: What `gdnjit.testing` has asked for, as "DEVICE,SCHEDULE,SEED", or empty. Operators take
-    #: it as an argument, so that it reaches their backward and compiled graphs guard on it.
-    emulator = ""
+    # Not a default in the class, which torch.compile 2.11 would take for the thread's value.
+    def __init__(self) -> None:
+        #: What `gdnjit.testing` has asked for, as "DEVICE,SCHEDULE,SEED", or empty. Operators take
+        #: it as an argument, so that it reaches their backward and compiled graphs guard on it.
+        self.emulator = ""
 
 
 current = _Thread()

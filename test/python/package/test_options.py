@@ -49,7 +49,7 @@ def test_a_pool_of_the_delta_rule(backend):
     inputs = delta_rule_inputs(BF16, (3, 1, 2))
     o, state = rule(RECURRENT)(**inputs)
 
-    pool = torch.randn(6, 2, 32, 32)
+    pool = torch.randn(6, *state.shape[1:])
     pool[[5, 2]] = inputs["initial_state"][[0, 2]]
     want = pool.clone()
     want[[5, 2]] = state[[0, 2]]
