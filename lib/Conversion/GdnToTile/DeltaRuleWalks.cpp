@@ -151,9 +151,13 @@ Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head) const {
                   .p = getTerms(getPrecisions().p, scores, firstScore)};
   for (auto [column, vector] : llvm::enumerate(kVectors))
     factors.*vector = load(vectors, locateVector(chunk, head, int64_t(column)));
-  // Every token has it. As a vector, it is fetched ahead with the others.
+  // Every token has it. Beside a segment's bounds, there are no registers for
+  // an address of its own.
+  const Sequence &sequence = chunk.sequence;
   factors.decay =
-      maximum(load(vectors, locateVector(chunk, head, kDecayColumn)));
+      segments ? maximum(load(vectors, locateVector(chunk, head, kDecayColumn)))
+               : load(vectors, {sequence.batch, head,
+                                sequence.start + chunk.position, kDecayColumn});
   return {keys, factors};
 }
 
