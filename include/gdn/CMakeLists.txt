@@ -26,9 +26,9 @@ gdn_dialect(TileGpu tilegpu Attrs Types)
 gdn_passes(Conversion/TileToVector TileToVector)
 gdn_passes(Target/Cpu CpuTarget)
 
-gdn_tablegen(Analysis/Flops/Interface.td Interface.h.inc -gen-op-interface-decls
+gdn_tablegen(Flops/Analysis/Interface.td Interface.h.inc -gen-op-interface-decls
                                          Interface.cpp.inc -gen-op-interface-defs)
-gdn_passes(Analysis/Flops Flops)
+gdn_passes(Flops/Analysis Flops)
 gdn_passes(Target/Host Host)
 gdn_passes(Conversion/GdnToTile GdnToTile)
 gdn_passes(Dialect/Gdn/Transforms Gdn)

@@ -5,7 +5,7 @@
 
 #include "Engine.h"
 
-#include "gdn/Analysis/Flops.h"
+#include "gdn/Flops/Analysis.h"
 
 namespace gdn {
 

@@ -1,6 +1,6 @@
 #include "Fuzzer.h"
 
-#include "Import/Families.h"
+#include "Flops/Import/Families.h"
 
 using namespace gdn::importer;
 

@@ -3,7 +3,7 @@
 #ifndef GDN_CONVERSION_GDNTOTILE_ALGORITHMS_H
 #define GDN_CONVERSION_GDNTOTILE_ALGORITHMS_H
 
-#include "Sequences.h"
+#include "Batch/Sequences.h"
 
 namespace gdn::build {
 

@@ -1,3 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 gdn_add_library(GdnToTile MLIR ${sources}
   LINK GdnDialect MLIRPass MLIRTransformUtils)
+target_include_directories(GdnToTile PRIVATE .)

@@ -3,12 +3,12 @@
 
 #include "Diagnostics.h"
 
-#include "gdn/Analysis/Flops/Passes.h"
 #include "gdn/Compiler/Compiler.h"
 #include "gdn/Compiler/Limits.h"
 #include "gdn/Files/InputFile.h"
 #include "gdn/Files/OutputFile.h"
 #include "gdn/Files/Text.h"
+#include "gdn/Flops/Analysis/Passes.h"
 #include "gdn/Target/Cpu/CpuBackEnd.h"
 #include "gdn/Target/Cuda/CudaBackEnd.h"
 #include "gdn/Tools/Commands.h"

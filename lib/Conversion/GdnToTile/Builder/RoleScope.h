@@ -1,0 +1,108 @@
+// Tags ops with the role that runs them. The back end derives all else.
+
+#ifndef GDN_CONVERSION_GDNTOTILE_BUILDER_ROLESCOPE_H
+#define GDN_CONVERSION_GDNTOTILE_BUILDER_ROLESCOPE_H
+
+#include "Builder/Tile.h"
+
+#include "gdn/Dialect/Tile/IR/Roles.h"
+
+namespace gdn::build {
+
+/// Four warps that find a walk's factors, a chunk ahead.
+inline constexpr llvm::StringLiteral kAuxRole = "aux";
+/// One warp that loads and activates gates, and sums them up.
+inline constexpr llvm::StringLiteral kGatesRole = "gates";
+
+/// The one that is being built.
+inline tile::KernelOp getKernel(Builder &builder) {
+  return builder.getBlock()->getParent()->getParentOfType<tile::KernelOp>();
+}
+
+/// Untagged ops go to the first role.
+inline void declareRoles(Builder &builder, llvm::ArrayRef<tile::Role> roles) {
+  tile::setRoles(getKernel(builder), roles);
+}
+
+/// Tags the ops that are built while it lives, but for those of an inner scope.
+class TagScope {
+public:
+  TagScope(const TagScope &) = delete;
+
+  ~TagScope() {
+    if (!tag)
+      return;
+    for (mlir::Operation *op = getLast(); op != last; op = op->getPrevNode())
+      op->walk([&](mlir::Operation *inner) {
+        if (!inner->hasAttr(name) && takesTag(inner))
+          inner->setAttr(name, tag);
+      });
+  }
+
+protected:
+  using Filter = bool (*)(mlir::Operation *);
+
+  TagScope(Builder &builder, llvm::StringRef name, Filter takesTag)
+      : builder(builder), name(name), takesTag(takesTag), last(getLast()) {}
+
+  /// The scope does nothing while this is absent.
+  mlir::Attribute tag;
+
+private:
+  mlir::Operation *getLast() const {
+    mlir::Block::iterator next = builder.getInsertionPoint();
+    return next == builder.getBlock()->begin() ? nullptr : &*std::prev(next);
+  }
+
+  Builder &builder;
+  llvm::StringRef name;
+  Filter takesTag;
+  mlir::Operation *last;
+};
+
+/// Gives ops to the role `name`, if the kernel has one.
+struct RoleScope : TagScope {
+  RoleScope(Builder &builder, llvm::StringRef name)
+      : TagScope(builder, tile::kRoleAttr, tile::takesRole) {
+    for (const tile::Role &role : tile::getRoles(getKernel(builder)))
+      if (role.name == name)
+        tag = builder.getStringAttr(name);
+  }
+};
+
+/// Keeps a GPU from reusing equal work of before, which would hold registers.
+struct AgainScope : TagScope {
+  /// A kernel of one warp, as a CPU's are, is left alone unless `always`.
+  explicit AgainScope(Builder &builder, bool always = false)
+      : TagScope(builder, tile::kAgainAttr, [](mlir::Operation *op) {
+          return tile::takesRole(op) || mlir::isa<tile::BroadcastOp>(op);
+        }) {
+    if (always || getKernel(builder).getWarps() > 1)
+      tag = mlir::DistinctAttr::create(builder.getUnitAttr());
+  }
+};
+
+/// What `build` gives, under a RoleScope.
+template <typename Build>
+auto inRole(Builder &builder, llvm::StringRef name, Build build) {
+  RoleScope scope(builder, name);
+  return build();
+}
+
+/// What `build` gives, under an AgainScope.
+template <typename Build>
+auto again(Builder &builder, Build build) {
+  AgainScope scope(builder);
+  return build();
+}
+
+/// Has the result `x` of an elementwise op wait in shared memory.
+inline Tile setAside(Tile x) {
+  x.getValue().getDefiningOp()->setAttr(tile::kAsideAttr,
+                                        x.getBuilder().getUnitAttr());
+  return x;
+}
+
+} // namespace gdn::build
+
+#endif // GDN_CONVERSION_GDNTOTILE_BUILDER_ROLESCOPE_H

@@ -1,0 +1,53 @@
+// The chunked gated delta rule: a walk through each segment, from its state.
+
+#include "Algorithms.h"
+#include "DeltaRule/SegmentStates.h"
+
+namespace gdn::build {
+
+void lower(Host &host, const Sequences &sequences, ChunkGatedDeltaRuleOp op) {
+  DeltaRuleInputs inputs(host, sequences, op);
+  Memory output = host.allocateResult(
+      op.getOutput(), {sequences.getBatchSize(), sequences.getTokens()});
+  Memory finalState =
+      host.allocateResult(op.getFinalState(), sequences.getCount());
+  DeltaRuleWalks walks(host, sequences, inputs, op);
+  SegmentStates ends(host, sequences, inputs, walks, op);
+  ends.findStates();
+
+  auto scan = [&](const Walk &walk) {
+    auto [segment, head, slice] = walk;
+    Tile state = ends.loadState(walk);
+    state = walks.forwards(segment, state, [&](const Chunk &chunk, Tile z) {
+      Step step = walks.getStep(chunk, head);
+      Tile v = load(host.get(op.getV()), chunk.at(head, slice));
+      auto put = [&](Tile oT) { store(oT.t(), output, chunk.at(head, slice)); };
+      Tile remainder = step.recallRemainder(z);
+      Narrowed entering = step.narrow(z);
+      Tile recalled = step.recall(entering, remainder);
+      mlir::Type type = inputs.getOperandType();
+      if (op.getScheduleAttr().getKind() == ScheduleKind::Wgmma &&
+          type.isBF16()) {
+        // The state's warps have room for Z Q^T only in 16 bits. f16 could not
+        // hold it, and has more registers for them.
+        recalled = recalled.to(type);
+        Tile uT = step.solve(entering, v);
+        z = step.carry(z, uT);
+        Tile fromChunk = step.readOut(uT);
+        put(fromChunk + step.weighRecalled(recalled.toF32()));
+        return z;
+      }
+      Tile fromState = step.weighRecalled(recalled);
+      Tile uT = step.solve(entering, v);
+      put(step.readOut(uT, fromState));
+      return step.carry(z, uT);
+    });
+    ends.storeAtEnd(walk, Side::After, state, finalState);
+  };
+  walks.launch(inputs.isOnCpu() ? "delta_rule" : "delta_rule_scan", scan,
+               [&](const Walk &walk, const Chunk &chunk, Scalar fill) {
+                 store(fill, output, chunk.at(walk.head, walk.slice));
+               });
+}
+
+} // namespace gdn::build

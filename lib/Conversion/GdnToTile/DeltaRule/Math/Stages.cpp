@@ -1,0 +1,137 @@
+#include "DeltaRule/Math/Stages.h"
+
+#include "Builder/RoleScope.h"
+
+using namespace mlir;
+
+namespace gdn::build {
+
+/// Of an operand that is summed over tokens.
+static constexpr int64_t kTerms = 2;
+/// With two, a beta of 1.999 can leave an error of 0.05 in a state. The reverse
+/// walk takes two all the same, and one of P, for want of shared memory.
+static constexpr int64_t kInverseTerms = 3;
+
+Tile lowerPart(Tile x) {
+  Tile token = iota(x.getBuilder(), x.getShape()[0]);
+  return select(columns(token) <= rows(token), x, 0.0);
+}
+
+Tile strictLowerPart(Tile x) {
+  Tile token = iota(x.getBuilder(), x.getShape()[0]);
+  return select(columns(token) < rows(token), x, 0.0);
+}
+
+RowScales computeScales(const Keys &keys, Scalar scale, bool normalize) {
+  auto [q, k] = keys;
+  Tile one =
+      filled(k.getBuilder(), k.getShape()[0], scale.getElementType(), 1.0);
+  return {normalize ? inverseNorm(k) : one,
+          (normalize ? inverseNorm(q) : one) * scale};
+}
+
+Overlaps computeOverlaps(const Keys &keys) {
+  return {dot(keys.k, keys.k.t()), dot(keys.q, keys.k.t())};
+}
+
+Decays::Decays(Tile g) {
+  // Splits off a multiple of 2^-10. Sums of those are exact in any order.
+  constexpr double kRounder = 0x1.8p13;
+  Tile coarse = (g + kRounder) - kRounder, fine = g - coarse;
+  high = cumsum(coarse);
+  low = cumsum(fine);
+  Scalar lastHigh = sum(coarse), lastLow = sum(fine);
+  fromStart = exp(high + low);
+  toEnd = exp((lastHigh - high) + (lastLow - low));
+  whole = exp(lastHigh + lastLow);
+}
+
+Tile Decays::getMatrix() const {
+  return exp((rows(high) - columns(high)) + (rows(low) - columns(low)));
+}
+
+Precisions Precisions::choose(Type operandType, bool backward) {
+  Type type = operandType.isF16() ? BFloat16Type::get(operandType.getContext())
+                                  : operandType;
+  return {{type, kInverseTerms},
+          backward ? Precision(operandType, 1) : Precision(type, kTerms)};
+}
+
+Factors factorize(const RowScales &scales, const Overlaps &overlaps,
+                  const Decays &decays, Tile beta,
+                  const Precisions &precisions) {
+  auto [keyScale, queryScale] = scales;
+  auto [kk, qk] = overlaps;
+  Tile between = scaleColumns(decays.getMatrix(), keyScale);
+  Terms p = split(lowerPart(scaleRows(between * qk, queryScale)), precisions.p);
+  Tile t = inverseOfUnitLower(scaleRows(between * kk, beta * keyScale));
+  return {.t = split(t, precisions.t),
+          .p = p,
+          .beta = beta,
+          .read = decays.fromStart * keyScale,
+          .query = decays.fromStart * queryScale,
+          .write = decays.toEnd * keyScale,
+          .decay = decays.whole};
+}
+
+/// `x` as the left operand of a product with `rhs`.
+static Terms splitFor(const Terms &rhs, Tile x) {
+  return split(x, {rhs.front().getElementType(), kTerms});
+}
+
+static Terms transpose(const Terms &terms) {
+  return llvm::map_to_vector(terms, [](Tile term) { return term.t(); });
+}
+
+Tile Step::solve(const Narrowed &state, Tile v) const {
+  Tile known = scaleColumns(state.times(keys.k.t()), factors.read);
+  Tile surprise = scaleColumns(v.t().toF32() - known, factors.beta);
+  return dotTerms(splitFor(factors.t, surprise), transpose(factors.t));
+}
+
+Tile Step::recallRemainder(Tile state) const {
+  Type type = keys.q.getElementType();
+  if (!type.isBF16())
+    return {};
+  // Rounding is symmetric. Had this narrowed Z itself, NVRTC would keep the
+  // result for the later products, and there is no room for both terms.
+  AgainScope scope(state.getBuilder());
+  return dot((state + (-state).to(type).toF32()).to(type), keys.q.t());
+}
+
+Tile Step::recall(const Narrowed &state, Tile remainder) const {
+  return state.times(keys.q.t(), remainder);
+}
+
+Tile Step::weighRecalled(Tile recalled) const {
+  return scaleColumns(recalled, factors.query);
+}
+
+Tile Step::readOut(Tile uT, Tile fromState) const {
+  return dotTerms(splitFor(factors.p, uT), transpose(factors.p), fromState);
+}
+
+Tile Step::carry(Tile state, Tile uT) const {
+  return narrow(scaleColumns(uT, factors.write), kTerms)
+      .times(keys.k, state * factors.decay);
+}
+
+Tile Step::solveBack(const Narrowed &dState, Tile dOutput) const {
+  Tile fromState = scaleColumns(dState.times(keys.k.t()), factors.write);
+  Tile total = dotTerms(dOutput.t(), factors.p, fromState);
+  return dotTerms(splitFor(factors.t, total),
+                  ArrayRef(factors.t).take_front(kTerms));
+}
+
+Tile Step::differentiateValues(Tile wT) const {
+  return scaleColumns(wT, factors.beta);
+}
+
+Tile Step::carryBack(Tile dState, Tile dOutput, Tile dvT) const {
+  dState = narrow(scaleColumns(dvT, -factors.read), kTerms)
+               .times(keys.k, dState * factors.decay);
+  return narrow(scaleColumns(dOutput.t().toF32(), factors.query))
+      .times(keys.q, dState);
+}
+
+} // namespace gdn::build

@@ -1,0 +1,121 @@
+// The mathematics of the chunked gated delta rule, one stage to a function.
+// Nothing here knows of memory, grids or targets.
+//
+// The state is kept transposed, as Z of shape [V, K]. In a chunk of C tokens
+// let c = cumsum(g), y = exp(c), r = exp(c[last] - c), and for j <= i let
+// G[i, j] = exp(c[i] - c[j]). `*` is elementwise, and vectors scale columns.
+//
+//   each chunk   T = inverse(I + strict_lower(diag(beta) (G * K K^T)))
+//                P = scale * G * Q K^T
+//   forwards     U^T = ((V^T - (Z K^T) * y) * beta) T^T
+//                O^T = (Z Q^T) * scale * y + U^T P^T
+//                Z = y[last] Z + (U^T * r) K
+//   backwards    W^T = (dO^T P + (dZ K^T) * r) T         dV^T = W^T * beta
+//                dZ = y[last] dZ + (dO^T * scale * y) Q - (dV^T * y) K
+//
+// The L2 norms are diagonal factors of Q and K. They are folded into the
+// vectors, so that q and k are neither rounded again nor written out.
+//
+// Tokens with equal keys undo one another's writes, so the products that sum
+// over tokens cancel, and the same rounding errors recur along T's diagonals.
+// With one 16-bit term, a chunk can magnify the state. So these operands have
+// several. Where both are computed they are bf16, even for f16 inputs, since a
+// factor for each row would tie a token's bits to later tokens.
+
+#ifndef GDN_CONVERSION_GDNTOTILE_DELTARULE_MATH_STAGES_H
+#define GDN_CONVERSION_GDNTOTILE_DELTARULE_MATH_STAGES_H
+
+#include "Builder/Narrowed.h"
+#include "DeltaRule/Inputs.h"
+
+namespace gdn::build {
+
+/// What each row of K, and of Q, is to be multiplied by.
+struct RowScales {
+  Tile key, query;
+};
+
+/// K K^T and Q K^T, of the inputs as they are.
+struct Overlaps {
+  Tile kk, qk;
+};
+
+struct Decays {
+  explicit Decays(Tile g);
+
+  /// G. Above the diagonal it overflows, and must be masked or ignored.
+  Tile getMatrix() const;
+
+  /// y and r.
+  Tile fromStart, toEnd;
+  /// y[last].
+  Scalar whole;
+
+private:
+  /// c as a sum of two floats. One float near -6400 resolves only 5e-4, which
+  /// would blur the weak gates that follow strong ones.
+  Tile high, low;
+};
+
+/// Those of T and P.
+struct Precisions {
+  /// Only a `backward` op's P can meet dO, which has `operandType`.
+  static Precisions choose(mlir::Type operandType, bool backward);
+
+  Precision t, p;
+};
+
+/// All that a chunk of one value head can compute without the state.
+struct Factors {
+  Terms t, p;
+  Tile beta;
+  /// The column factors of Z K^T, of Z Q^T, and of U^T in the state's update.
+  Tile read, query, write;
+  /// y[last].
+  Scalar decay;
+};
+
+RowScales computeScales(const Keys &keys, Scalar scale, bool normalize);
+Overlaps computeOverlaps(const Keys &keys);
+Factors factorize(const RowScales &scales, const Overlaps &overlaps,
+                  const Decays &decays, Tile beta,
+                  const Precisions &precisions);
+
+/// `x` below the diagonal, with or without it, and zero elsewhere.
+Tile lowerPart(Tile x);
+Tile strictLowerPart(Tile x);
+
+/// A chunk of one value head, as a step of either walk. Values are [C, V] and
+/// states [V, K]; the stages give values transposed.
+struct Step {
+  Keys keys;
+  Factors factors;
+
+  Narrowed narrow(Tile x, int64_t terms = 1) const {
+    return {x, keys.k.getElementType(), terms};
+  }
+
+  /// U^T, what the tokens write.
+  Tile solve(const Narrowed &state, Tile v) const;
+  /// What narrowing Z to bf16 loses of Z Q^T, and nothing for other types. It
+  /// can outweigh the rest, if a query is almost orthogonal to the keys.
+  Tile recallRemainder(Tile state) const;
+  /// Z Q^T, and from that the state's share in O^T.
+  Tile recall(const Narrowed &state, Tile remainder) const;
+  Tile weighRecalled(Tile recalled) const;
+  /// The chunk's own share in O^T, added to the state's if that is given.
+  Tile readOut(Tile uT, Tile fromState = {}) const;
+  /// The state after the chunk.
+  Tile carry(Tile state, Tile uT) const;
+
+  /// W^T, from the gradient of the state after the chunk.
+  Tile solveBack(const Narrowed &dState, Tile dOutput) const;
+  /// dV^T.
+  Tile differentiateValues(Tile wT) const;
+  /// The gradient of the state before the chunk.
+  Tile carryBack(Tile dState, Tile dOutput, Tile dvT) const;
+};
+
+} // namespace gdn::build
+
+#endif // GDN_CONVERSION_GDNTOTILE_DELTARULE_MATH_STAGES_H

@@ -1,0 +1,148 @@
+// The gated delta rule, token by token. A program holds a slice of one state
+// for the whole call, and a step depends on nothing but that state and its
+// token. So the bits are the same wherever the calls are cut.
+
+#include "Algorithms.h"
+#include "Batch/StatePool.h"
+#include "DeltaRule/Inputs.h"
+
+using namespace mlir;
+
+namespace gdn::build {
+namespace {
+
+/// One token of one value head, activated and in f32. `q` includes the scale.
+struct Token {
+  Tile q, k, v;
+  Scalar decay, beta;
+};
+
+/// Z = decay Z + outer(beta (v - decay Z k), k), for the state Z as [V, K].
+Tile advance(Tile z, const Token &token) {
+  Tile known = sum(scaleColumns(z, token.k)) * token.decay;
+  Tile delta = (token.v - known) * token.beta;
+  return fma(rows(delta, z.getShape()[1]), columns(token.k, z.getShape()[0]),
+             z * token.decay);
+}
+
+class RecurrentBuilder {
+public:
+  RecurrentBuilder(Host &host, const Sequences &sequences,
+                   RecurrentGatedDeltaRuleOp op)
+      : host(host), sequences(sequences), op(op), inputs(host, sequences, op),
+        pool(host, sequences, op.getPool(), op.getSlots()),
+        output(host.allocateResult(
+            op.getOutput(), {sequences.getBatchSize(), sequences.getTokens()})),
+        finalState(
+            host.allocateResult(op.getFinalState(), sequences.getCount())) {}
+
+  void build() {
+    ScheduleAttr schedule = op.getScheduleAttr();
+    // The two layouts of the state give the same bits. A GPU brings them to
+    // one. A CPU works on either as it lies, since it sums rows and columns in
+    // one order.
+    KernelOptions options{.name = "delta_rule_recurrent",
+                          .mode = op.getDeterminism().getMode(),
+                          .warps = getWarps(schedule),
+                          .stages = schedule.getStages(),
+                          .mirror = inputs.isOnCpu() && !op.getStateVFirst()};
+    host.launch(
+        options,
+        {inputs.getSliceCount(), op.getValueHeads(), sequences.getSpanCount()},
+        [&] {
+          run({sequences.get(host.getProgramId(2)), host.getProgramId(1),
+               inputs.getValueColumns(host.getProgramId(0))});
+        });
+  }
+
+private:
+  /// What one program works on.
+  struct Part {
+    Sequence sequence;
+    Index head;
+    Range slice;
+
+    /// The token's subscripts in `v` and in the output.
+    SmallVector<Subscript, 4> getValues(Index position) const {
+      return {sequence.batch, sequence.start + position, head, slice};
+    }
+  };
+
+  /// Each warp activates the token anew, so they are few: a thread holds 64
+  /// floats of the state.
+  int64_t getWarps(ScheduleAttr schedule) {
+    if (inputs.isOnCpu())
+      return 1;
+    int64_t floats = schedule.getSlice() * inputs.getKeyColumns().size;
+    return std::clamp<int64_t>(floats / (int64_t(32) * 64), 1, 16);
+  }
+
+  void run(const Part &part) {
+    auto fill = [&](Scalar value) {
+      loop(part.sequence.length, 1, [&](Index position) {
+        store(value, output, part.getValues(position));
+      });
+    };
+    auto update = [&](Index slot) {
+      Memory states = host.get(op.getPool());
+      if (!states) {
+        Tile z = walk(part, host.get(op.getInitialState()), slot);
+        inputs.storeState(sequences.orNan(z), finalState, slot, part.head,
+                          part.slice);
+        return;
+      }
+      when(0 < part.sequence.length, [&] {
+        inputs.storeState(walk(part, states, slot), states, slot, part.head,
+                          part.slice);
+      });
+    };
+    pool.dispatch(part.sequence, update, fill);
+  }
+
+  /// Writes the sequence's output, and returns its last state.
+  Tile walk(const Part &part, Memory states, Index slot) {
+    auto step = [&](Index position, Tiles z) -> Tiles {
+      Token token = loadToken(part, position);
+      Tile next = advance(z[0], token);
+      store(sum(scaleColumns(next, token.q)), output, part.getValues(position));
+      return {next};
+    };
+    return loop(part.sequence.length, 1,
+                inputs.loadState(states, slot, part.head, part.slice), step)[0];
+  }
+
+  Token loadToken(const Part &part, Index position) {
+    Index batch = part.sequence.batch, row = part.sequence.start + position;
+    auto loadKey = [&](Value tensor) {
+      Tile x =
+          load(host.get(tensor), {batch, row, part.head / inputs.getGroupSize(),
+                                  inputs.getKeyColumns()})
+              .toF32();
+      return op.getQkL2norm() ? x * inverseNorm(x) : x;
+    };
+    auto loadGate = [&](Value tensor) {
+      return load(host.get(tensor), {batch, row, part.head}).toF32();
+    };
+    return {.q = loadKey(op.getQ()) * inputs.getScale(),
+            .k = loadKey(op.getK()),
+            .v = load(host.get(op.getV()), part.getValues(position)).toF32(),
+            .decay = exp(inputs.activateGate(loadGate(op.getG()), part.head)),
+            .beta = inputs.activateBeta(loadGate(op.getBeta()))};
+  }
+
+  Host &host;
+  const Sequences &sequences;
+  RecurrentGatedDeltaRuleOp op;
+  DeltaRuleInputs inputs;
+  StatePool pool;
+  Memory output, finalState;
+};
+
+} // namespace
+
+void lower(Host &host, const Sequences &sequences,
+           RecurrentGatedDeltaRuleOp op) {
+  RecurrentBuilder(host, sequences, op).build();
+}
+
+} // namespace gdn::build

@@ -1,0 +1,53 @@
+// The results of the delta rule's backward: which are wanted, and how they
+// follow from the gradients of the activated inputs.
+
+#ifndef GDN_CONVERSION_GDNTOTILE_DELTARULE_RESULTS_H
+#define GDN_CONVERSION_GDNTOTILE_DELTARULE_RESULTS_H
+
+#include "DeltaRule/Math/Stages.h"
+#include "Sums/ChunkSum.h"
+
+namespace gdn::build {
+
+class DeltaRuleResults {
+public:
+  /// Allocates the gradients that are used.
+  DeltaRuleResults(Host &host, const Sequences &sequences,
+                   const DeltaRuleInputs &inputs, GatedDeltaRuleBackwardOp op);
+
+  bool needGate() const { return g || aLog || dtBias; }
+  bool needQueryStage() const { return q || needGate(); }
+  bool needKeyStage() const { return k || beta || needGate(); }
+  bool needStates() const { return needQueryStage() || needKeyStage(); }
+  bool needStateGradients() const {
+    return needKeyStage() || v || initialState;
+  }
+
+  // In a kernel.
+
+  /// Either of the `gradients`, those of the scaled rows, may be absent.
+  void storeKeys(const Chunk &chunk, Index keyHead, const Keys &keys,
+                 const RowScales &scales, const Keys &gradients) const;
+  void storeGates(const Chunk &chunk, Index head, const Gates &gradients) const;
+  void padKeys(const Chunk &chunk, Index keyHead, Scalar fill) const;
+  void padGates(const Chunk &chunk, Index head, Scalar fill) const;
+
+  /// On the host, at the end: adds up the gradients of the gate's parameters.
+  void finish() const;
+
+  /// Absent if not wanted.
+  Memory q, k, v, g, beta, aLog, dtBias, initialState;
+
+private:
+  const DeltaRuleInputs &inputs;
+  bool normalized;
+  std::unique_ptr<ChunkSum> parameters;
+};
+
+/// Leaves a buffer that is absent alone.
+void storeIfWanted(Tile tile, Memory memory,
+                   llvm::ArrayRef<Subscript> subscripts);
+
+} // namespace gdn::build
+
+#endif // GDN_CONVERSION_GDNTOTILE_DELTARULE_RESULTS_H

@@ -1,0 +1,79 @@
+// The serial walks over a segment's chunks, and where their factors come from.
+//
+// A CPU has few cores, so a walk computes each chunk's factors as it goes. The
+// `mma` schedule first computes those of all chunks in parallel ("prepare"),
+// which leaves five products in each step. Under `wgmma`, other warps of the
+// same block compute them a chunk ahead.
+
+#ifndef GDN_CONVERSION_GDNTOTILE_DELTARULE_SCHEDULE_WALKS_H
+#define GDN_CONVERSION_GDNTOTILE_DELTARULE_SCHEDULE_WALKS_H
+
+#include "Batch/Segments.h"
+#include "DeltaRule/Math/Stages.h"
+
+namespace gdn::build {
+
+/// One program's share. The rows of a state are independent, so it takes a
+/// slice of them.
+struct Walk {
+  Segment segment;
+  Index head;
+  Range slice;
+};
+
+class DeltaRuleWalks {
+public:
+  /// Launches what the walks need first.
+  DeltaRuleWalks(Host &host, const Sequences &sequences,
+                 const DeltaRuleInputs &inputs, DeltaRuleOperator op);
+
+  const Segments &getSegments() const { return segments; }
+
+  Precisions getPrecisions() const;
+
+  /// For a kernel whose products have `rows` rows.
+  KernelOptions getOptions(llvm::StringRef name, int64_t rows) const;
+
+  /// Runs `body` for every segment, value head and slice, and `padding` for
+  /// each chunk of the padding, with the value that fills it.
+  void launch(llvm::StringRef name, llvm::function_ref<void(const Walk &)> body,
+              llvm::function_ref<void(const Walk &, const Chunk &, Scalar)>
+                  padding = nullptr) const;
+
+  // In a kernel.
+
+  /// Those of a `wgmma` walk, which `getStep` declares itself.
+  void declareRoles() const;
+  /// Beta, and the decays.
+  std::pair<Tile, Decays> getGates(const Chunk &chunk, Index head) const;
+  RowScales getScales(const Keys &keys) const;
+  Step getStep(const Chunk &chunk, Index head) const;
+
+  /// These carry `state` through every chunk of `segment`, and return it.
+  using Visitor = llvm::function_ref<Tile(const Chunk &, Tile state)>;
+  Tile forwards(const Segment &segment, Tile state, Visitor visit) const;
+  Tile backwards(const Segment &segment, Tile state, Visitor visit) const;
+  /// The same for a state in several parts.
+  Tiles backwards(const Segment &segment, llvm::ArrayRef<Tile> parts,
+                  llvm::function_ref<Tiles(const Chunk &, Tiles)> visit) const;
+
+private:
+  void prepare();
+
+  Host &host;
+  const Sequences &sequences;
+  const DeltaRuleInputs &inputs;
+  mutable DeltaRuleOperator op;
+  ScheduleAttr schedule;
+  Segments segments;
+  /// The factors of all chunks, in memory, if they are prepared. A token owns a
+  /// row of each, so that the size depends on the tokens alone. Those of one
+  /// type share a table, since a walk has few registers for addresses.
+  Memory inverses, scores, vectors;
+  /// The number of P's first term in its table.
+  int64_t firstScore = 0;
+};
+
+} // namespace gdn::build
+
+#endif // GDN_CONVERSION_GDNTOTILE_DELTARULE_SCHEDULE_WALKS_H

@@ -1,0 +1,198 @@
+#include "DeltaRule/SegmentStates.h"
+
+#include "Algorithms.h"
+#include "DeltaRule/SegmentFold.h"
+
+using namespace mlir;
+
+namespace gdn::build {
+
+//===----------------------------------------------------------------------===//
+// Loads and stores
+//===----------------------------------------------------------------------===//
+
+StoredState SegmentStates::locate(Memory memory, const Walk &walk,
+                                  Side side) const {
+  const Sequence &sequence = walk.segment.sequence;
+  if (!segments)
+    return {memory, {sequence.number, walk.head}, op.getStateVFirst()};
+  return {memory,
+          {sequence.batch, segments.getSlot(walk.segment, side), walk.head},
+          op.getStateVFirst()};
+}
+
+Tile SegmentStates::loadAt(const Walk &walk, Side side, Memory ends,
+                           Memory cuts) const {
+  auto [segment, head, slice] = walk;
+  if (!segments)
+    return inputs.loadState(ends, segment.sequence.number, head, slice);
+  Scalar isEnd = segment.endsAt(side);
+  Tile given = inputs.loadState(ends, segment.sequence.number, head,
+                                onlyIf(isEnd, slice));
+  if (!cuts)
+    return given;
+  Tile found =
+      locate(cuts, walk, side)
+          .load(onlyIf(segment.isCutAt(side), slice), inputs.getKeyColumns());
+  return ends ? select(isEnd, given, found) : found;
+}
+
+Tile SegmentStates::loadState(const Walk &walk) const {
+  return loadAt(walk, Side::Before, host.get(op.getInitialState()), cutStates);
+}
+
+Tile SegmentStates::loadGradient(const Walk &walk, Memory dFinalState) const {
+  return loadAt(walk, Side::After, dFinalState, cutGradients);
+}
+
+void SegmentStates::storeAtEnd(const Walk &walk, Side side, Tile state,
+                               Memory result) const {
+  auto put = [&] {
+    inputs.storeState(sequences.orNan(state), result,
+                      walk.segment.sequence.number, walk.head, walk.slice);
+  };
+  if (segments)
+    when(walk.segment.endsAt(side), put);
+  else
+    put();
+}
+
+//===----------------------------------------------------------------------===//
+// Summaries
+//===----------------------------------------------------------------------===//
+
+void SegmentStates::launchSummaries(Side side, StringRef name, int64_t slices,
+                                    Segments::Body body) const {
+  auto program = [&](const Segment &segment, Index head, Index slice) {
+    sequences.dispatch(segment.sequence, [&] { body(segment, head, slice); });
+  };
+  KernelOptions options =
+      walks.getOptions(name, op.getScheduleAttr().getSlice());
+  if (segments)
+    segments.launchAtCuts(side, options, op.getValueHeads(), slices, program);
+  else
+    segments.launch(options, op.getValueHeads(), slices, program);
+}
+
+/// The rows of M^T follow those of the state, and a program takes a slice of
+/// either. Past the state's rows, v reads as zero.
+void SegmentStates::summarize(Memory summaries, Memory transitions) const {
+  Builder &builder = host.getBuilder();
+  int64_t size = op.getScheduleAttr().getSlice();
+  int64_t stateRows = inputs.getSliceCount() * size;
+  int64_t slices = llvm::divideCeilSigned(
+      stateRows + (transitions ? op.getKeySize() : 0), size);
+
+  auto run = [&](const Segment &segment, Index head, Index first) {
+    Walk walk{segment, head, {first, size, op.getValueSize() - first}};
+    Range keys = inputs.getKeyColumns();
+    Index row = first - stateRows;
+    Tile state = loadAt(walk, Side::Before, host.get(op.getInitialState()));
+    if (transitions) {
+      Tile numbers = iota(builder, size) + row.to(builder.getI32Type());
+      state = select(equal(rows(numbers, keys.size),
+                           columns(iota(builder, keys.size), size)),
+                     1.0, state);
+    }
+    state = walks.forwards(segment, state, [&](const Chunk &chunk, Tile z) {
+      Step step = walks.getStep(chunk, head);
+      Tile v = load(host.get(op.getV()), chunk.at(head, walk.slice));
+      return step.carry(z, step.solve(step.narrow(z), v));
+    });
+    state = sequences.orNan(state);
+    locate(summaries, walk, Side::After).store(state, walk.slice, keys);
+    StoredState transition = locate(transitions, walk, Side::After);
+    transition.vFirst = false;
+    transition.store(
+        state, onlyIf(0 <= row, {row, size, op.getKeySize() - row}), keys);
+  };
+  launchSummaries(Side::After, "delta_rule_summary", slices,
+                  [&](const Segment &segment, Index head, Index slice) {
+                    Index first = slice * size;
+                    if (!segments)
+                      return run(segment, head, first);
+                    // The first segment starts from a known state, and needs no
+                    // M.
+                    when(segment.isCutAt(Side::Before) | (first < stateRows),
+                         [&] { run(segment, head, first); });
+                  });
+}
+
+void SegmentStates::summarizeBack(Memory summaries, Memory dOutput,
+                                  Memory dFinalState) const {
+  auto run = [&](const Segment &segment, Index head, Index slice) {
+    Walk walk{segment, head, inputs.getValueColumns(slice)};
+    auto retreat = [&](const Chunk &chunk, Tile dz) {
+      Step step = walks.getStep(chunk, head);
+      Tile given =
+          load(dOutput, chunk.at(head, walk.slice)).to(inputs.getOperandType());
+      Tile wT = step.solveBack(step.narrow(dz), given);
+      return step.carryBack(dz, given, step.differentiateValues(wT));
+    };
+    Tile dState = walks.backwards(
+        segment, loadAt(walk, Side::After, dFinalState), retreat);
+    locate(summaries, walk, Side::Before)
+        .store(sequences.orNan(dState), walk.slice, inputs.getKeyColumns());
+  };
+  launchSummaries(Side::Before, "delta_rule_summary_back",
+                  inputs.getSliceCount(), run);
+}
+
+//===----------------------------------------------------------------------===//
+// All stages in one op
+//===----------------------------------------------------------------------===//
+
+Memory SegmentStates::allocate(int64_t rows, int64_t columns) const {
+  if (op.getStateVFirst())
+    std::swap(rows, columns);
+  return host.allocate({sequences.getBatchSize(), segments.getSlotCount(),
+                        op.getValueHeads(), rows, columns},
+                       host.getBuilder().getF32Type());
+}
+
+void SegmentStates::findStates() {
+  if (!segments)
+    return;
+  cutStates = allocate(op.getKeySize(), op.getValueSize());
+  cutTransitions = allocate(op.getKeySize(), op.getKeySize());
+  summarize(cutStates, cutTransitions);
+  foldCuts(host, sequences, segments, op, cutTransitions, cutStates,
+           /*reverse=*/false);
+}
+
+void SegmentStates::findGradients(Memory dOutput, Memory dFinalState) {
+  if (!segments)
+    return;
+  cutGradients = allocate(op.getKeySize(), op.getValueSize());
+  summarizeBack(cutGradients, dOutput, dFinalState);
+  foldCuts(host, sequences, segments, op, cutTransitions, cutGradients,
+           /*reverse=*/true);
+}
+
+//===----------------------------------------------------------------------===//
+// A stage as an op of its own
+//===----------------------------------------------------------------------===//
+
+void lower(Host &host, const Sequences &sequences, DeltaRuleSummaryOp op) {
+  DeltaRuleInputs inputs(host, sequences, op);
+  Value wanted = op.getTransition().use_empty() ? Value() : op.getTransition();
+  Memory transitions = host.allocateResult(wanted, sequences.getCount());
+  Memory states = host.allocateResult(op.getState(), sequences.getCount());
+  DeltaRuleWalks walks(host, sequences, inputs, op);
+  SegmentStates(host, sequences, inputs, walks, op)
+      .summarize(states, transitions);
+}
+
+void lower(Host &host, const Sequences &sequences,
+           DeltaRuleSummaryBackwardOp op) {
+  DeltaRuleInputs inputs(host, sequences, op);
+  sequences.requireSameTokens(op.getDOutput());
+  sequences.requireOneEach(op.getDFinalState());
+  Memory dStates = host.allocateResult(op.getDState(), sequences.getCount());
+  DeltaRuleWalks walks(host, sequences, inputs, op);
+  SegmentStates(host, sequences, inputs, walks, op)
+      .summarizeBack(dStates, host.get(op.getDOutput()),
+                     host.get(op.getDFinalState()));
+}
+
+} // namespace gdn::build
