@@ -22,7 +22,7 @@ gdn_dialect(Gdn gdn Enums Attrs)
 gdn_tablegen(Dialect/Gdn/IR/GdnInterfaces.td GdnInterfaces.h.inc -gen-op-interface-decls
                                              GdnInterfaces.cpp.inc -gen-op-interface-defs)
 gdn_dialect(Tile tile Enums Interfaces)
-gdn_dialect(TileGpu tilegpu Attrs Types)
+gdn_dialect(TileGpu tilegpu Attrs Types Interfaces)
 gdn_passes(Conversion/TileToVector TileToVector)
 gdn_passes(Target/Cpu CpuTarget)
 

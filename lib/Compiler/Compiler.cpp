@@ -40,6 +40,7 @@ void gdn::buildTilePipeline(OpPassManager &passes, const Target &target,
   passes.addPass(createConvertGdnToTile());
   // Before anything that could fold a fault away, or trip over it.
   passes.addNestedPass<tile::KernelOp>(tile::createVerifyKernels());
+  passes.addNestedPass<tile::KernelOp>(tile::createFuseMultiplyAdds());
   passes.addNestedPass<tile::KernelOp>(tile::createMirror());
   passes.addPass(tile::createSimplify());
   passes.addPass(createCSEPass());

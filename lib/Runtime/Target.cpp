@@ -15,9 +15,12 @@ using namespace llvm;
 using namespace gdn;
 
 ArrayRef<Target> Target::getCudaTargets() {
-  static const Target targets[] = {
-      {"sm_80", 80, 166912},  {"sm_86", 86, 101376},   {"sm_89", 89, 101376},
-      {"sm_90a", 90, 232448}, {"sm_100", 100, 232448}, {"sm_120", 120, 101376}};
+  static const Target targets[] = {{"sm_80", 80, false, false, 166912},
+                                   {"sm_86", 86, false, false, 101376},
+                                   {"sm_89", 89, false, false, 101376},
+                                   {"sm_90a", 90, true, true, 232448},
+                                   {"sm_100", 100, true, false, 232448},
+                                   {"sm_120", 120, true, false, 101376}};
   return targets;
 }
 

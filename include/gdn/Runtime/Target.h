@@ -18,6 +18,8 @@ struct Target {
 
   /// GPU: the compute capability, as in 90. Zero for a CPU.
   int capability = 0;
+  /// GPU: whether it has `stmatrix`, and `wgmma`, which later GPUs lack again.
+  bool hasStoreMatrix = false, hasWgmma = false;
   /// GPU: the most shared memory that one block can have.
   int64_t sharedBytes = 0;
 

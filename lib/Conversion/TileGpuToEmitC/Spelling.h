@@ -18,8 +18,8 @@ std::string spellRegistersWithout(TileType matrix, int64_t axis);
 /// Layouts are long, so each gets a short name at the top of the file.
 class LayoutNames {
 public:
-  /// `stmatrix` came with sm_90.
-  explicit LayoutNames(int capability) : canStoreMatrices(capability >= 90) {}
+  explicit LayoutNames(bool hasStoreMatrix)
+      : canStoreMatrices(hasStoreMatrix) {}
 
   /// From registers to row-major indices.
   std::string getIndices(LayoutAttr layout);

@@ -82,7 +82,7 @@ struct ConvertTileGpuToEmitC
   void runOnOperation() override {
     ModuleOp module = getOperation();
     auto old = llvm::to_vector(llvm::make_pointer_range(module.getOps()));
-    LayoutNames names(capability);
+    LayoutNames names(hasStoreMatrix);
     bool hasRoles = false;
     for (auto [number, kernel] :
          llvm::enumerate(module.getOps<tile::KernelOp>())) {

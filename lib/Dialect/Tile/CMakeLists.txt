@@ -7,6 +7,7 @@ gdn_add_library(GdnTileDialect MLIR
 
 gdn_add_library(GdnTileTransforms MLIR
   Transforms/ExpandSpans.cpp
+  Transforms/FuseMultiplyAdds.cpp
   Transforms/InferAlignment.cpp
   Transforms/Mirror.cpp
   Transforms/SelectRoles.cpp

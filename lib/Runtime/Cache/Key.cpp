@@ -25,8 +25,8 @@ CacheKey gdn::makeCacheKey(StringRef ir, const CompilerOptions &options,
                            const Toolchain &toolchain) {
   // A new member of one of these structs stops the build until it is hashed.
   const auto &[target, schedule, isPtxOnly] = options;
-  const auto &[name, capability, sharedBytes, triple, cpu, features,
-               vectorBits] = target;
+  const auto &[name, capability, hasStoreMatrix, hasWgmma, sharedBytes, triple,
+               cpu, features, vectorBits] = target;
   const auto &[compiler, nvrtc, headers] = toolchain;
 
   KeyBuilder key;
@@ -37,6 +37,8 @@ CacheKey gdn::makeCacheKey(StringRef ir, const CompilerOptions &options,
       .add("target", name)
       .add("capability", capability)
       .add("shared bytes", sharedBytes)
+      .add("stmatrix", hasStoreMatrix)
+      .add("wgmma", hasWgmma)
       .add("triple", triple)
       .add("cpu", cpu)
       .add("features", features)

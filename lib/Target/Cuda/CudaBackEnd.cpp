@@ -25,23 +25,21 @@ void gdn::registerCudaPasses() {
 
 void gdn::buildCudaPipeline(OpPassManager &passes, const Target &target) {
   using tile::KernelOp;
-  // Later GPUs have no wgmma.
-  bool isHopper = target.capability == 90;
-  if (isHopper) {
+  if (target.hasWgmma) {
     passes.addNestedPass<KernelOp>(tilegpu::createSplitRoles());
     passes.addNestedPass<KernelOp>(tilegpu::createUseBulkCopies());
   }
   passes.addNestedPass<KernelOp>(createConvertTileToTileGpu());
   passes.addNestedPass<KernelOp>(tilegpu::createPipelineLoads());
   passes.addNestedPass<KernelOp>(createCSEPass());
-  if (isHopper)
+  if (target.hasWgmma)
     passes.addNestedPass<KernelOp>(tilegpu::createPlaceWaits());
   passes.addNestedPass<KernelOp>(
       tilegpu::createPlanSharedMemory({target.sharedBytes}));
   passes.addNestedPass<KernelOp>(tilegpu::createInsertSync());
-  if (isHopper)
+  if (target.hasWgmma)
     passes.addNestedPass<KernelOp>(tilegpu::createInsertFences());
-  passes.addPass(createConvertTileGpuToEmitC({target.capability}));
+  passes.addPass(createConvertTileGpuToEmitC({target.hasStoreMatrix}));
 }
 
 static gdn::TensorMapInfo readTensorMap(ArrayRef<int64_t> numbers) {

@@ -37,6 +37,8 @@ TEST(CacheKey, EachFieldChangesIt) {
   EXPECT_NEW_KEY(options.target.name = "sm_90")
   EXPECT_NEW_KEY(options.target.capability++)
   EXPECT_NEW_KEY(options.target.sharedBytes++)
+  EXPECT_NEW_KEY(options.target.hasStoreMatrix ^= true)
+  EXPECT_NEW_KEY(options.target.hasWgmma ^= true)
   EXPECT_NEW_KEY(options.target.triple = "other")
   EXPECT_NEW_KEY(options.target.cpu = "other")
   EXPECT_NEW_KEY(options.target.features = "-avx2")

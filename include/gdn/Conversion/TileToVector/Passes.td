@@ -11,7 +11,7 @@ def WidenTilesPass : Pass<"widen-tiles", "::mlir::ModuleOp"> {
     A CPU multiplies in f32, so each 16-bit operand is extended once and not
     once for each product. A transpose moves to the f32 side of a conversion,
     where it may cancel another or vanish into a dot, and where it no longer
-    parts the conversion from its load or store. Exact.
+    parts the conversion from its load or store. Exact. Needs verified kernels.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect"];
 }
@@ -26,14 +26,14 @@ def PlanScratchPass : Pass<"plan-scratch", "::mlir::ModuleOp"> {
 
     A loop's argument and result share one place. The yielded tile is computed
     straight into it when the old value is no longer needed. Tiles that are
-    never live together may overlap.
+    never live together may overlap. Needs widened tiles.
   }];
 }
 
 def ConvertTileToVectorPass : Pass<"convert-tile-to-vector", "::mlir::ModuleOp"> {
   let summary = "Turns each planned kernel into a function of loops over vectors";
   let description = [{
-    Follows `plan-scratch`. Kernel number `n` becomes
+    Needs expanded spans and `plan-scratch`. Kernel number `n` becomes
     `@gdn_kernel_n(slots, program, scratch)`, and the host function is dropped.
     Scratch is a `memref`. The caller's tensors are reached through pointers,
     because their strides may be negative. `bf16` and `f16` travel as `i16`.

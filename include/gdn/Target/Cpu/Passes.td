@@ -22,7 +22,8 @@ def LowerToLlvmPass : Pass<"cpu-lower-to-llvm", "::mlir::ModuleOp"> {
   let summary = "Converts the CPU's functions to the LLVM dialect";
   let description = [{
     One conversion with upstream's patterns. Scratch becomes a bare pointer,
-    which gives each function the signature that the runtime calls.
+    which gives each function the signature that the runtime calls. Needs the
+    math expanded.
   }];
   let dependentDialects = ["::mlir::LLVM::LLVMDialect", "::mlir::cf::ControlFlowDialect"];
 }

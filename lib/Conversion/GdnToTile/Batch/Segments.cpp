@@ -6,27 +6,16 @@ using namespace mlir;
 
 namespace gdn::build {
 
-/// `nondet` shares a call's tokens out over about this many programs. Summaries
-/// more than double the work, so only idle processors should do them.
-static constexpr int64_t kWantedOnGpu = 256, kWantedOnCpu = 8;
 /// In shorter segments the fold, which is serial, would take over.
 static constexpr int64_t kDefaultUnit = 512;
 
-/// Whether `op` gives a state, or its gradient, even for an empty sequence.
-static bool givesStates(Operation *op) {
-  if (auto forward = dyn_cast<ChunkGatedDeltaRuleOp>(op))
-    return bool(forward.getFinalState());
-  auto backward = dyn_cast<GatedDeltaRuleBackwardOp>(op);
-  return !backward || backward.getUsedGradients().initialState;
-}
-
 Segments::Segments(Host &host, const Sequences &sequences, Operator op,
-                   int64_t programs)
-    : host(host), sequences(sequences), evenIfEmpty(givesStates(op)) {
-  chooseLength(op, programs);
-  // Under wgmma a block has its processor to itself, so the tail costs most.
-  if (op.getScheduleAttr().getKind() != ScheduleKind::Wgmma ||
-      !sequences.isPacked())
+                   int64_t programs, bool mayCut, bool evenIfEmpty)
+    : host(host), sequences(sequences), evenIfEmpty(evenIfEmpty) {
+  if (mayCut)
+    chooseLength(op, programs);
+  // The tail costs most where a block has its processor to itself.
+  if (!getFamily(op.getScheduleAttr()).hasRoles || !sequences.isPacked())
     return;
   order = WorkOrder(host, sequences, unit, evenIfEmpty, [&](Index item) {
     if (!*this)
@@ -37,8 +26,6 @@ Segments::Segments(Host &host, const Sequences &sequences, Operator op,
 }
 
 void Segments::chooseLength(Operator op, int64_t programs) {
-  if (!isa<ChunkGatedDeltaRuleOp, GatedDeltaRuleBackwardOp>(*op))
-    return;
   DeterminismAttr determinism = op.getDeterminism();
   bool chooses = determinism.getMode() == Mode::Nondet;
   unit = determinism.getSegment().value_or(chooses ? kDefaultUnit : 0);
@@ -47,8 +34,7 @@ void Segments::chooseLength(Operator op, int64_t programs) {
 
   length = index(host.getBuilder(), unit);
   if (chooses) {
-    bool onCpu = op.getScheduleAttr().getKind() == ScheduleKind::Simd;
-    int64_t wanted = onCpu ? kWantedOnCpu : kWantedOnGpu;
+    int64_t wanted = getFamily(op.getScheduleAttr()).programs;
     Index work = sequences.getBatchSize() * sequences.getTokens() * programs;
     length = max(ceilDiv(work, wanted * unit), 1) * unit;
   }

@@ -33,7 +33,7 @@ class Segments {
 public:
   /// A segment is the work of `programs` programs.
   Segments(Host &host, const Sequences &sequences, Operator op,
-           int64_t programs);
+           int64_t programs, bool mayCut, bool evenIfEmpty);
 
   /// Whether any sequence may be cut. If not, each is one segment.
   explicit operator bool() const { return unit != 0; }
@@ -46,8 +46,8 @@ public:
   Index getSlotCount() const;
 
   /// Launches a kernel that runs `body` on every segment of every span, for
-  /// each of `heads` and `slices`. It leaves out empty ones, unless the op has
-  /// a result for each sequence.
+  /// each of `heads` and `slices`. It leaves out empty ones, unless
+  /// `evenIfEmpty`.
   using Body =
       llvm::function_ref<void(const Segment &, Index head, Index slice)>;
   void launch(const KernelOptions &options, int64_t heads, int64_t slices,

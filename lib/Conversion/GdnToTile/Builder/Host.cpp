@@ -1,8 +1,7 @@
 #include "Builder/Host.h"
 
-#include "Builder/MultiplyAdds.h"
-
 #include "gdn/Dialect/Tile/IR/IdleSpans.h"
+#include "gdn/Dialect/Tile/IR/Roles.h"
 
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -115,6 +114,8 @@ void Host::launch(const KernelOptions &options, ArrayRef<Operand> grid,
   kernel.setWarps(options.warps);
   kernel.setStages(options.stages);
   kernel.setNondet(options.mode == Mode::Nondet);
+  if (kernel.getNondet())
+    kernel->setAttr(tile::kFuseAttr, builder.getUnitAttr());
   kernel.setMirror(options.mirror);
   // Inside the function for now, where the host's values are in scope.
   builder.insert(kernel);
@@ -124,8 +125,6 @@ void Host::launch(const KernelOptions &options, ArrayRef<Operand> grid,
     builder.setInsertionPointToStart(&region.front());
     body();
   }
-  if (options.mode == Mode::Nondet)
-    fuseMultiplyAdds(region);
 
   SetVector<Value> captured;
   getUsedValuesDefinedAbove(region, captured);

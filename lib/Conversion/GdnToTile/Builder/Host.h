@@ -3,9 +3,8 @@
 #ifndef GDN_CONVERSION_GDNTOTILE_BUILDER_HOST_H
 #define GDN_CONVERSION_GDNTOTILE_BUILDER_HOST_H
 
+#include "Builder/Family.h"
 #include "Builder/Tile.h"
-
-#include "gdn/Dialect/Gdn/IR/Gdn.h"
 
 #include "mlir/IR/IRMapping.h"
 

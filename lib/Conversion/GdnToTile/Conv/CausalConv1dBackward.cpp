@@ -21,8 +21,6 @@ namespace {
 /// The tokens of a leaf of dweight and dbias. Their bits depend on it, and not
 /// on the schedule.
 constexpr int64_t kLeafSize = 256;
-/// The same for `nondet` on a CPU, whose atomics take one element at a time.
-constexpr int64_t kLongLeafSize = 2048;
 
 /// What one program works on.
 struct Strip {
@@ -79,9 +77,8 @@ private:
     ScheduleAttr schedule = op.getScheduleAttr();
     if (!dWeight && !dBias)
       return schedule.getChunk();
-    return op.getDeterminism().getMode() == Mode::Nondet &&
-                   schedule.getKind() == ScheduleKind::Simd
-               ? kLongLeafSize
+    return op.getDeterminism().getMode() == Mode::Nondet
+               ? getFamily(schedule).atomicTokens
                : kLeafSize;
   }
 

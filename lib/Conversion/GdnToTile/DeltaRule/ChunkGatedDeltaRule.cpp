@@ -11,8 +11,9 @@ void lower(Host &host, const Sequences &sequences, ChunkGatedDeltaRuleOp op) {
       op.getOutput(), {sequences.getBatchSize(), sequences.getTokens()});
   Memory finalState =
       host.allocateResult(op.getFinalState(), sequences.getCount());
-  DeltaRuleWalks walks(host, sequences, inputs, op);
-  SegmentStates ends(host, sequences, inputs, walks, op);
+  DeltaRuleWalks walks(inputs, {/*backward=*/false, /*mayCut=*/true,
+                                /*givesStates=*/bool(finalState)});
+  SegmentStates ends(inputs, walks);
   ends.findStates();
 
   auto scan = [&](const Walk &walk) {
@@ -26,8 +27,7 @@ void lower(Host &host, const Sequences &sequences, ChunkGatedDeltaRuleOp op) {
       Narrowed entering = step.narrow(z);
       Tile recalled = step.recall(entering, remainder);
       mlir::Type type = inputs.getOperandType();
-      if (op.getScheduleAttr().getKind() == ScheduleKind::Wgmma &&
-          type.isBF16()) {
+      if (inputs.family.hasRoles && type.isBF16()) {
         // The state's warps have room for Z Q^T only in 16 bits. f16 could not
         // hold it, and has more registers for them.
         recalled = recalled.to(type);
@@ -44,7 +44,7 @@ void lower(Host &host, const Sequences &sequences, ChunkGatedDeltaRuleOp op) {
     });
     ends.storeAtEnd(walk, Side::After, state, finalState);
   };
-  walks.launch(inputs.isOnCpu() ? "delta_rule" : "delta_rule_scan", scan,
+  walks.launch(inputs.family.hasWarps ? "delta_rule_scan" : "delta_rule", scan,
                [&](const Walk &walk, const Chunk &chunk, Scalar fill) {
                  store(fill, output, chunk.at(walk.head, walk.slice));
                });

@@ -6,32 +6,12 @@ using namespace mlir;
 
 namespace gdn::build {
 
-SmallVector<Subscript, 5> StoredState::locate(const Range &values,
-                                              const Range &keys) const {
-  SmallVector<Subscript, 5> subscripts(place.begin(), place.end());
-  subscripts.append({vFirst ? values : keys, vFirst ? keys : values});
-  return subscripts;
-}
-
-Tile StoredState::load(const Range &values, const Range &keys) const {
-  Builder &builder = place.front().getBuilder();
-  if (!memory)
-    return filled(builder, {values.size, keys.size}, builder.getF32Type(), 0.0);
-  Tile state = build::load(memory, locate(values, keys));
-  return (vFirst ? state : state.t()).toF32();
-}
-
-void StoredState::store(Tile state, const Range &values,
-                        const Range &keys) const {
-  if (memory)
-    build::store(vFirst ? state : state.t(), memory, locate(values, keys));
-}
-
 DeltaRuleInputs::DeltaRuleInputs(Host &host, const Sequences &sequences,
                                  DeltaRuleOperator op)
-    : host(host), op(op), schedule(op.getScheduleAttr()),
-      operandType(isOnCpu() ? host.getBuilder().getF32Type()
-                            : op.getK().getType().getElementType()) {
+    : host(host), sequences(sequences), op(op), schedule(op.getScheduleAttr()),
+      family(getFamily(schedule)), layout(op),
+      operandType(family.hasWarps ? op.getK().getType().getElementType()
+                                  : host.getBuilder().getF32Type()) {
   for (Value operand : {op.getK(), op.getV(), op.getG(), op.getBeta()})
     sequences.requireSameTokens(operand);
   sequences.requireOneEach(op.getInitialState());
@@ -114,24 +94,6 @@ Gates DeltaRuleInputs::getActivatedGates(const Chunk &chunk, Index head) const {
   Tile exists = chunk.getMask();
   return {select(exists, max(activateGate(given.g, head), kLowestGate), 0.0),
           select(exists, activateBeta(given.beta), 0.0)};
-}
-
-Tile DeltaRuleInputs::loadState(Memory states, Index number, Index head,
-                                const Range &slice) const {
-  return StoredState{states, {number, head}, op.getStateVFirst()}.load(
-      slice, getKeyColumns());
-}
-
-void DeltaRuleInputs::storeState(Tile state, Memory states, Index number,
-                                 Index head, const Range &slice) const {
-  StoredState{states, {number, head}, op.getStateVFirst()}.store(
-      state, slice, getKeyColumns());
-}
-
-Tile inverseNorm(Tile x) {
-  constexpr double kEpsilon = 1e-6;
-  x = x.toF32();
-  return rsqrt(sum(x * x) + kEpsilon);
 }
 
 } // namespace gdn::build

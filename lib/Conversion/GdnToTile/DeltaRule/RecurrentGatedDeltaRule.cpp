@@ -45,7 +45,8 @@ public:
                           .mode = op.getDeterminism().getMode(),
                           .warps = getWarps(schedule),
                           .stages = schedule.getStages(),
-                          .mirror = inputs.isOnCpu() && !op.getStateVFirst()};
+                          .mirror = !inputs.family.hasWarps &&
+                                    inputs.layout.needsMirror()};
     host.launch(
         options,
         {inputs.getSliceCount(), op.getValueHeads(), sequences.getSpanCount()},
@@ -71,7 +72,7 @@ private:
   /// Each warp activates the token anew, so they are few: a thread holds 64
   /// floats of the state.
   int64_t getWarps(ScheduleAttr schedule) {
-    if (inputs.isOnCpu())
+    if (!inputs.family.hasWarps)
       return 1;
     int64_t floats = schedule.getSlice() * inputs.getKeyColumns().size;
     return std::clamp<int64_t>(floats / (int64_t(32) * 64), 1, 16);
@@ -84,23 +85,22 @@ private:
       });
     };
     auto update = [&](Index slot) {
-      Memory states = host.get(op.getPool());
-      if (!states) {
-        Tile z = walk(part, host.get(op.getInitialState()), slot);
-        inputs.storeState(sequences.orNan(z), finalState, slot, part.head,
-                          part.slice);
-        return;
-      }
-      when(0 < part.sequence.length, [&] {
-        inputs.storeState(walk(part, states, slot), states, slot, part.head,
-                          part.slice);
-      });
+      Range keys = inputs.getKeyColumns();
+      auto at = [&](Memory states) {
+        return inputs.layout.locate(states, {slot, part.head});
+      };
+      if (Memory states = host.get(op.getPool()))
+        return when(0 < part.sequence.length, [&] {
+          at(states).store(walk(part, at(states)), part.slice, keys);
+        });
+      Tile z = walk(part, at(host.get(op.getInitialState())));
+      at(finalState).store(sequences.orNan(z), part.slice, keys);
     };
     pool.dispatch(part.sequence, update, fill);
   }
 
   /// Writes the sequence's output, and returns its last state.
-  Tile walk(const Part &part, Memory states, Index slot) {
+  Tile walk(const Part &part, const StoredMatrix &first) {
     auto step = [&](Index position, Tiles z) -> Tiles {
       Token token = loadToken(part, position);
       Tile next = advance(z[0], token);
@@ -108,7 +108,7 @@ private:
       return {next};
     };
     return loop(part.sequence.length, 1,
-                inputs.loadState(states, slot, part.head, part.slice), step)[0];
+                first.load(part.slice, inputs.getKeyColumns()), step)[0];
   }
 
   Token loadToken(const Part &part, Index position) {

@@ -11,10 +11,11 @@ void storeIfWanted(Tile tile, Memory memory, ArrayRef<Subscript> subscripts) {
     store(tile, memory, subscripts);
 }
 
-DeltaRuleResults::DeltaRuleResults(Host &host, const Sequences &sequences,
-                                   const DeltaRuleInputs &inputs,
+DeltaRuleResults::DeltaRuleResults(const DeltaRuleInputs &inputs,
                                    GatedDeltaRuleBackwardOp op)
     : inputs(inputs), normalized(op.getQkL2norm()) {
+  Host &host = inputs.host;
+  const Sequences &sequences = inputs.sequences;
   auto perToken = [&](Value gradient) {
     return host.allocateResult(
         gradient, {sequences.getBatchSize(), sequences.getTokens()});

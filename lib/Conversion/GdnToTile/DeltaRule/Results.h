@@ -4,7 +4,7 @@
 #ifndef GDN_CONVERSION_GDNTOTILE_DELTARULE_RESULTS_H
 #define GDN_CONVERSION_GDNTOTILE_DELTARULE_RESULTS_H
 
-#include "DeltaRule/Math/Stages.h"
+#include "DeltaRule/Inputs.h"
 #include "Sums/ChunkSum.h"
 
 namespace gdn::build {
@@ -12,8 +12,7 @@ namespace gdn::build {
 class DeltaRuleResults {
 public:
   /// Allocates the gradients that are used.
-  DeltaRuleResults(Host &host, const Sequences &sequences,
-                   const DeltaRuleInputs &inputs, GatedDeltaRuleBackwardOp op);
+  DeltaRuleResults(const DeltaRuleInputs &inputs, GatedDeltaRuleBackwardOp op);
 
   bool needGate() const { return g || aLog || dtBias; }
   bool needQueryStage() const { return q || needGate(); }

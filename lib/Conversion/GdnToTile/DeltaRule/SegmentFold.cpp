@@ -1,4 +1,5 @@
-// With the state transposed, as in Math/Stages.h, a segment gives
+// The fold of segments' summaries, which is the one serial stage. With the
+// state transposed, as in Math/Stages.h, a segment gives
 //
 //   forwards     Z = H^T + Z M^T
 //   backwards    dZ = G^T + dZ M
@@ -6,10 +7,8 @@
 // A whole M may not fit a GPU's shared memory, so both operands are read in
 // blocks, the state from where the last step left it.
 
-#include "DeltaRule/SegmentFold.h"
-
 #include "Algorithms.h"
-#include "DeltaRule/Inputs.h"
+#include "DeltaRule/SegmentStates.h"
 
 using namespace mlir;
 
@@ -21,8 +20,8 @@ constexpr int64_t kBlock = 32;
 /// One program's share: some rows of the states of one sequence and head.
 struct Fold {
   /// `position` counts along the second dimension of a [B, T, HV, ...] buffer.
-  StoredState locate(Memory memory, Index position) const {
-    return {memory, {sequence.batch, position, head}, vFirst};
+  StoredMatrix locate(Memory memory, Index position) const {
+    return layout.locate(memory, {sequence.batch, position, head});
   }
   Tile read(Memory memory, Index position) const {
     return locate(memory, position).load(slice, keys);
@@ -32,10 +31,10 @@ struct Fold {
   }
 
   /// What the segment at `position` makes of `state`.
-  Tile advance(const StoredState &state, Memory transitions, Index position,
+  Tile advance(const StoredMatrix &state, Memory transitions, Index position,
                Tile summary) const {
-    StoredState transition = locate(transitions, position);
-    transition.vFirst = reverse;
+    StoredMatrix transition = locate(transitions, position);
+    transition.transposed = !reverse;
     Index size = index(summary.getBuilder(), keys.valid);
     return loop(size, kBlock, summary, [&](Index first, Tiles sum) -> Tiles {
       Range block{first, kBlock, size - first};
@@ -47,7 +46,8 @@ struct Fold {
   Sequence sequence;
   Index head;
   Range slice, keys;
-  bool vFirst, reverse;
+  StateLayout layout;
+  bool reverse;
 };
 
 /// Runs `body` for each of the first `spans` spans, value head and slice. It
@@ -56,12 +56,13 @@ void launchFold(Host &host, const Sequences &sequences, auto op, Index spans,
                 int64_t size, bool reverse,
                 function_ref<void(const Fold &)> body) {
   ScheduleKind kind = op.getScheduleAttr().getKind();
-  bool onCpu = kind == ScheduleKind::Simd;
+  bool hasWarps = getFamily(op.getScheduleAttr()).hasWarps;
+  StateLayout layout(op);
   KernelOptions options{.name = reverse ? "delta_rule_fold_back"
                                         : "delta_rule_fold",
                         .mode = op.getDeterminism().getMode(),
-                        .warps = onCpu ? 1 : size / 16,
-                        .mirror = onCpu && !op.getStateVFirst()};
+                        .warps = hasWarps ? size / 16 : 1,
+                        .mirror = !hasWarps && layout.needsMirror()};
   int64_t slices = llvm::divideCeilSigned(op.getValueSize(), size);
   auto program = [&] {
     Index first = host.getProgramId(0) * size;
@@ -69,7 +70,7 @@ void launchFold(Host &host, const Sequences &sequences, auto op, Index spans,
           .head = host.getProgramId(1),
           .slice = {first, size, op.getValueSize() - first},
           .keys = {0, getTileSize(kind, op.getKeySize()), op.getKeySize()},
-          .vFirst = op.getStateVFirst(),
+          .layout = layout,
           .reverse = reverse});
   };
   host.launch(options, {slices, op.getValueHeads(), spans}, program,
@@ -115,8 +116,8 @@ void lower(Host &host, const Sequences &sequences, DeltaRuleFoldOp op) {
       return start + (op.getReverse() ? Operand(length - 1 - step) : step);
     };
     auto document = [&] {
-      StoredState initial{
-          host.get(op.getInitialState()), {number, fold.head}, fold.vFirst};
+      StoredMatrix initial = fold.layout.locate(host.get(op.getInitialState()),
+                                                {number, fold.head});
       when(0 < length, [&] {
         fold.write(initial.load(fold.slice, fold.keys), states, getRow(0));
       });

@@ -1,7 +1,6 @@
 #include "DeltaRule/SegmentStates.h"
 
 #include "Algorithms.h"
-#include "DeltaRule/SegmentFold.h"
 
 using namespace mlir;
 
@@ -11,29 +10,30 @@ namespace gdn::build {
 // Loads and stores
 //===----------------------------------------------------------------------===//
 
-StoredState SegmentStates::locate(Memory memory, const Walk &walk,
-                                  Side side) const {
+StoredMatrix SegmentStates::locate(Memory memory, const Walk &walk,
+                                   Side side) const {
   const Sequence &sequence = walk.segment.sequence;
   if (!segments)
-    return {memory, {sequence.number, walk.head}, op.getStateVFirst()};
-  return {memory,
-          {sequence.batch, segments.getSlot(walk.segment, side), walk.head},
-          op.getStateVFirst()};
+    return inputs.layout.locate(memory, {sequence.number, walk.head});
+  return inputs.layout.locate(
+      memory,
+      {sequence.batch, segments.getSlot(walk.segment, side), walk.head});
 }
 
 Tile SegmentStates::loadAt(const Walk &walk, Side side, Memory ends,
                            Memory cuts) const {
   auto [segment, head, slice] = walk;
+  StoredMatrix atEnd =
+      inputs.layout.locate(ends, {segment.sequence.number, head});
+  Range keys = inputs.getKeyColumns();
   if (!segments)
-    return inputs.loadState(ends, segment.sequence.number, head, slice);
+    return atEnd.load(slice, keys);
   Scalar isEnd = segment.endsAt(side);
-  Tile given = inputs.loadState(ends, segment.sequence.number, head,
-                                onlyIf(isEnd, slice));
+  Tile given = atEnd.load(onlyIf(isEnd, slice), keys);
   if (!cuts)
     return given;
   Tile found =
-      locate(cuts, walk, side)
-          .load(onlyIf(segment.isCutAt(side), slice), inputs.getKeyColumns());
+      locate(cuts, walk, side).load(onlyIf(segment.isCutAt(side), slice), keys);
   return ends ? select(isEnd, given, found) : found;
 }
 
@@ -48,8 +48,8 @@ Tile SegmentStates::loadGradient(const Walk &walk, Memory dFinalState) const {
 void SegmentStates::storeAtEnd(const Walk &walk, Side side, Tile state,
                                Memory result) const {
   auto put = [&] {
-    inputs.storeState(sequences.orNan(state), result,
-                      walk.segment.sequence.number, walk.head, walk.slice);
+    inputs.layout.locate(result, {walk.segment.sequence.number, walk.head})
+        .store(sequences.orNan(state), walk.slice, inputs.getKeyColumns());
   };
   if (segments)
     when(walk.segment.endsAt(side), put);
@@ -101,8 +101,8 @@ void SegmentStates::summarize(Memory summaries, Memory transitions) const {
     });
     state = sequences.orNan(state);
     locate(summaries, walk, Side::After).store(state, walk.slice, keys);
-    StoredState transition = locate(transitions, walk, Side::After);
-    transition.vFirst = false;
+    StoredMatrix transition = locate(transitions, walk, Side::After);
+    transition.transposed = true;
     transition.store(
         state, onlyIf(0 <= row, {row, size, op.getKeySize() - row}), keys);
   };
@@ -142,9 +142,8 @@ void SegmentStates::summarizeBack(Memory summaries, Memory dOutput,
 // All stages in one op
 //===----------------------------------------------------------------------===//
 
-Memory SegmentStates::allocate(int64_t rows, int64_t columns) const {
-  if (op.getStateVFirst())
-    std::swap(rows, columns);
+Memory SegmentStates::allocate(int64_t height) const {
+  auto [rows, columns] = inputs.layout.getSizes(height, op.getKeySize());
   return host.allocate({sequences.getBatchSize(), segments.getSlotCount(),
                         op.getValueHeads(), rows, columns},
                        host.getBuilder().getF32Type());
@@ -153,8 +152,8 @@ Memory SegmentStates::allocate(int64_t rows, int64_t columns) const {
 void SegmentStates::findStates() {
   if (!segments)
     return;
-  cutStates = allocate(op.getKeySize(), op.getValueSize());
-  cutTransitions = allocate(op.getKeySize(), op.getKeySize());
+  cutStates = allocate(op.getValueSize());
+  cutTransitions = allocate(op.getKeySize());
   summarize(cutStates, cutTransitions);
   foldCuts(host, sequences, segments, op, cutTransitions, cutStates,
            /*reverse=*/false);
@@ -163,7 +162,7 @@ void SegmentStates::findStates() {
 void SegmentStates::findGradients(Memory dOutput, Memory dFinalState) {
   if (!segments)
     return;
-  cutGradients = allocate(op.getKeySize(), op.getValueSize());
+  cutGradients = allocate(op.getValueSize());
   summarizeBack(cutGradients, dOutput, dFinalState);
   foldCuts(host, sequences, segments, op, cutTransitions, cutGradients,
            /*reverse=*/true);
@@ -178,9 +177,9 @@ void lower(Host &host, const Sequences &sequences, DeltaRuleSummaryOp op) {
   Value wanted = op.getTransition().use_empty() ? Value() : op.getTransition();
   Memory transitions = host.allocateResult(wanted, sequences.getCount());
   Memory states = host.allocateResult(op.getState(), sequences.getCount());
-  DeltaRuleWalks walks(host, sequences, inputs, op);
-  SegmentStates(host, sequences, inputs, walks, op)
-      .summarize(states, transitions);
+  DeltaRuleWalks walks(
+      inputs, {/*backward=*/false, /*mayCut=*/false, /*givesStates=*/true});
+  SegmentStates(inputs, walks).summarize(states, transitions);
 }
 
 void lower(Host &host, const Sequences &sequences,
@@ -189,8 +188,9 @@ void lower(Host &host, const Sequences &sequences,
   sequences.requireSameTokens(op.getDOutput());
   sequences.requireOneEach(op.getDFinalState());
   Memory dStates = host.allocateResult(op.getDState(), sequences.getCount());
-  DeltaRuleWalks walks(host, sequences, inputs, op);
-  SegmentStates(host, sequences, inputs, walks, op)
+  DeltaRuleWalks walks(
+      inputs, {/*backward=*/true, /*mayCut=*/false, /*givesStates=*/true});
+  SegmentStates(inputs, walks)
       .summarizeBack(dStates, host.get(op.getDOutput()),
                      host.get(op.getDFinalState()));
 }

@@ -10,11 +10,9 @@ namespace gdn::build {
 
 class SegmentStates {
 public:
-  SegmentStates(Host &host, const Sequences &sequences,
-                const DeltaRuleInputs &inputs, const DeltaRuleWalks &walks,
-                DeltaRuleOperator op)
-      : host(host), sequences(sequences), inputs(inputs), walks(walks),
-        segments(walks.getSegments()), op(op) {}
+  SegmentStates(const DeltaRuleInputs &inputs, const DeltaRuleWalks &walks)
+      : host(inputs.host), sequences(inputs.sequences), inputs(inputs),
+        walks(walks), segments(walks.getSegments()), op(inputs.op) {}
 
   // On the host.
 
@@ -39,11 +37,12 @@ public:
   void storeAtEnd(const Walk &walk, Side side, Tile state, Memory result) const;
 
 private:
-  Memory allocate(int64_t rows, int64_t columns) const;
+  /// A [height, K] matrix for each cut and value head.
+  Memory allocate(int64_t height) const;
   void launchSummaries(Side side, llvm::StringRef name, int64_t slices,
                        Segments::Body body) const;
   /// What `memory` holds for `side` of a segment.
-  StoredState locate(Memory memory, const Walk &walk, Side side) const;
+  StoredMatrix locate(Memory memory, const Walk &walk, Side side) const;
   /// From `ends` if the sequence ends at `side`, and else from `cuts`. Either
   /// is zero if absent.
   Tile loadAt(const Walk &walk, Side side, Memory ends, Memory cuts = {}) const;
@@ -57,6 +56,13 @@ private:
   /// One for each cut: [B, slots, HV, ...].
   Memory cutStates, cutGradients, cutTransitions;
 };
+
+/// Turns the summaries in `cuts` into the states there, in place. Both buffers
+/// are [B, slots, HV, ...]. A segment's transition is at the cut after it, and
+/// its summary at the cut where its walk ends.
+void foldCuts(Host &host, const Sequences &sequences, const Segments &segments,
+              DeltaRuleOperator op, Memory transitions, Memory cuts,
+              bool reverse);
 
 } // namespace gdn::build
 

@@ -60,9 +60,9 @@ public:
   AttentionBuilder(Host &host, const Sequences &sequences, AttentionOp op)
       : host(host), builder(host.getBuilder()), sequences(sequences), op(op),
         schedule(op.getScheduleAttr()), keyCount(requireKeys()), mask(host, op),
-        onCpu(schedule.getKind() == ScheduleKind::Simd),
-        operandType(onCpu ? builder.getF32Type()
-                          : op.getQ().getType().getElementType()) {}
+        isSimd(!getFamily(schedule).hasWarps),
+        operandType(isSimd ? builder.getF32Type()
+                           : op.getQ().getType().getElementType()) {}
 
   void build() {
     Memory output = host.allocateResult(
@@ -85,7 +85,7 @@ public:
                                 .mode = op.getDeterminism().getMode(),
                                 .warps = schedule.getChunk() / 16,
                                 .stages = schedule.getStages(),
-                                .mirror = onCpu},
+                                .mirror = isSimd},
                                schedule.getChunk(), op.getHeads() * slices,
                                body);
   }
@@ -178,7 +178,7 @@ private:
   ScheduleAttr schedule;
   Index keyCount;
   AttentionMask mask;
-  bool onCpu;
+  bool isSimd;
   /// A CPU gains nothing from narrow operands.
   Type operandType;
 };

@@ -17,10 +17,6 @@ static int64_t getTermCount(Memory result) {
   return llvm::product_of(getShapeOfTotals(result).drop_front());
 }
 
-bool ChunkSum::Request::isOnCpu() const {
-  return Operator(op).getScheduleAttr().getKind() == ScheduleKind::Simd;
-}
-
 std::unique_ptr<ChunkSum> ChunkSum::create(Request request) {
   llvm::erase_if(request.results, [](Memory result) { return !result; });
   if (request.results.empty())
@@ -39,10 +35,9 @@ ChunkSum::ChunkSum(const Request &request)
     rowCount += getTermCount(result);
   Operator op = request.op;
   mode = op.getDeterminism().getMode();
-  // A few vectors, or one warp with 16 bytes of a limb for each thread.
-  sliceSize = std::min<int64_t>(
-      getTileSize(op.getScheduleAttr().getKind(), columnCount),
-      request.isOnCpu() ? 128 : 64);
+  ScheduleAttr schedule = op.getScheduleAttr();
+  sliceSize = std::min(getTileSize(schedule.getKind(), columnCount),
+                       getFamily(schedule).sumColumns);
 }
 
 int64_t ChunkSum::getFirstRow(Memory result) const {

@@ -29,8 +29,6 @@ public:
     Tiles results;
     /// Without it, every leaf is kept.
     LeafSource findAgain = nullptr;
-
-    bool isOnCpu() const;
   };
 
   /// On the host, before the leaves are made. Null if all results are absent.

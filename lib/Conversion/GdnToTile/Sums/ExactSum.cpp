@@ -2,7 +2,7 @@
 // rounding, so a total depends on the set of sequences alone: not on their
 // order, nor on how they are batched or packed.
 
-#include "Builder/RoleScope.h"
+#include "Builder/Tags.h"
 #include "Sums/ChunkSum.h"
 #include "Sums/Limbs.h"
 
@@ -28,7 +28,8 @@ public:
     Index slots = sequences.getSlotCount(chunkSize);
     int64_t most = std::clamp<int64_t>(
         kWantedPrograms / (getSliceCount() * rowCount), 1, kMaxParts);
-    partCount = request.isOnCpu() || most == 1
+    Family family = getFamily(Operator(request.op).getScheduleAttr());
+    partCount = !family.hasWarps || most == 1
                     ? index(host.getBuilder(), 1)
                     : min(max(slots / kLeastSlotsOfPart, 1), most);
     leaves = host.allocate({sequences.getPlaceCount(chunkSize, leastTokens),

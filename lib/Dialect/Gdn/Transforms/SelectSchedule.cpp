@@ -134,8 +134,6 @@ Sizes lookUp(Operator op, const Target &target) {
           [&](auto op) { return choose(op, target); });
 }
 
-bool hasWgmma(const Target &target) { return target.capability == 90; }
-
 /// A group of four warps owns 64 rows of a product, and a block has registers
 /// for two groups with 128 columns of the state.
 std::optional<Sizes> lookUpWgmma(Operator op) {
@@ -174,7 +172,7 @@ LogicalResult assignSchedule(Operator op, const Target &target,
                                          chunk, slice, stages));
   }
   ScheduleAttr schedule = op.getScheduleAttr();
-  if (schedule.getKind() == ScheduleKind::Wgmma && hasWgmma(target))
+  if (schedule.getKind() == ScheduleKind::Wgmma && target.hasWgmma)
     return checkWgmma(op, schedule);
   if (schedule.getKind() != kind)
     return op.emitOpError("has a schedule of the family '")
@@ -201,11 +199,11 @@ struct SelectSchedule : gdn::impl::SelectScheduleBase<SelectSchedule> {
       return emitError(loc, toString(parsed.takeError()));
     StringRef family = stringifyEnum(getKind(*parsed));
     bool wantsWgmma =
-        hasWgmma(*parsed) && schedule == stringifyEnum(ScheduleKind::Wgmma);
+        parsed->hasWgmma && schedule == stringifyEnum(ScheduleKind::Wgmma);
     if (!schedule.empty() && schedule != family && !wantsWgmma)
       return emitError(loc) << parsed->name << " has no schedule '" << schedule
                             << "'; it has '" << family << "'"
-                            << (hasWgmma(*parsed) ? " and 'wgmma'" : "");
+                            << (parsed->hasWgmma ? " and 'wgmma'" : "");
 
     WalkResult result = getOperation().walk([&](Operator op) {
       return WalkResult(assignSchedule(op, *parsed, wantsWgmma));

@@ -10,6 +10,7 @@ using namespace mlir;
 using namespace gdn::tilegpu;
 
 #include "gdn/Dialect/TileGpu/IR/TileGpuDialect.cpp.inc"
+#include "gdn/Dialect/TileGpu/IR/TileGpuInterfaces.cpp.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "gdn/Dialect/TileGpu/IR/TileGpuAttrs.cpp.inc"

@@ -42,7 +42,7 @@ void fenceWrites(Block &block, const DenseSet<AllocOp> &readAsync) {
 /// Adds the channels whose slots the threads themselves read within `root`.
 void findReadChannels(Operation *root, DenseSet<Value> &channels) {
   root->walk([&](Operation *op) {
-    if (isa<WgmmaOp, WgmmaWaitOp, BulkStoreOp>(op))
+    if (isa<AsyncProduct, WgmmaWaitOp, BulkStoreOp>(op))
       return;
     for (Value operand : op->getOperands())
       if (auto slot = operand.getDefiningOp<SlotOp>())
@@ -76,7 +76,7 @@ struct InsertFences : gdn::tilegpu::impl::InsertFencesBase<InsertFences> {
       return signalPassFailure();
     DenseSet<AllocOp> readAsync;
     kernel.walk([&](Operation *op) {
-      if (isa<WgmmaOp, BulkStoreOp>(op))
+      if (isa<AsyncProduct, BulkStoreOp>(op))
         for (Value operand : op->getOperands())
           if (isa<SharedType>(operand.getType()))
             readAsync.insert(getAllocation(operand));

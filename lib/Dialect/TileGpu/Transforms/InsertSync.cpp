@@ -87,7 +87,7 @@ bool isInChannel(Value buffer) {
   Operation *turn = slot ? slot.getIndex().getDefiningOp() : nullptr;
   return isa_and_present<ReceiveOp>(turn) ||
          (isa_and_present<AcquireOp>(turn) &&
-          llvm::none_of(slot->getUsers(), llvm::IsaPred<WgmmaOp>));
+          llvm::none_of(slot->getUsers(), llvm::IsaPred<AsyncProduct>));
 }
 
 Touched getTouched(Operation *op) {

@@ -16,7 +16,7 @@ using namespace gdn::tilegpu;
 namespace {
 
 /// The first op after `product` that needs it finished.
-Operation *findFirstNeed(WgmmaOp product) {
+Operation *findFirstNeed(AsyncProduct product) {
   Operation *op = product->getNextNode();
   while (op && op->getNumRegions() == 0 &&
          !llvm::is_contained(op->getOperands(), product.getResult()))
@@ -33,16 +33,16 @@ bool crowds(RoleOp role, int64_t elements) {
 
 /// A product that holds no register until it starts may start later. It does if
 /// its result, with those that are used before it, would crowd the role.
-void delayIfCrowded(WgmmaOp product) {
+void delayIfCrowded(AsyncProduct product) {
   Operation *need = findFirstNeed(product);
   if (!need || product.getAccumulator() ||
       !isa<SharedType>(product.getLhs().getType()))
     return;
   int64_t elements = 0;
-  for (WgmmaOp other : product->getBlock()->getOps<WgmmaOp>())
+  for (AsyncProduct other : product->getBlock()->getOps<AsyncProduct>())
     if (Operation *used = findFirstNeed(other);
         used && product->isBeforeInBlock(used) && !need->isBeforeInBlock(used))
-      elements += other.getType().getNumElements();
+      elements += other.getResult().getType().getNumElements();
   if (crowds(product->getParentOfType<RoleOp>(), elements))
     product->moveBefore(need);
 }
@@ -54,9 +54,9 @@ bool outlastsProduct(Value value, Operation *user) {
   if (!role || !role.getRegisters())
     return false;
   Operation *op = user->getPrevNode();
-  while (op && op != value.getDefiningOp() && !isa<WgmmaOp>(op))
+  while (op && op != value.getDefiningOp() && !isa<AsyncProduct>(op))
     op = op->getPrevNode();
-  return isa_and_present<WgmmaOp>(op);
+  return isa_and_present<AsyncProduct>(op);
 }
 
 /// For a matrix that is narrowed only to take fewer registers meanwhile.
@@ -71,14 +71,14 @@ void renewNarrowed(arith::ExtFOp widening) {
   widening.getInMutable().assign(RenewOp::create(builder, kept.getLoc(), kept));
 }
 
-void renewOperand(WgmmaOp product) {
+void renewOperand(AsyncProduct product) {
   Value lhs = product.getLhs();
   // One that is also widened is needed where it is made.
   if (isa<SharedType>(lhs.getType()) || !outlastsProduct(lhs, product) ||
       llvm::any_of(lhs.getUsers(), llvm::IsaPred<arith::ExtFOp>))
     return;
   bool isReused = llvm::any_of(lhs.getUsers(), [&](Operation *user) {
-    return isa<WgmmaOp>(user) && user->getBlock() == product->getBlock() &&
+    return isa<AsyncProduct>(user) && user->getBlock() == product->getBlock() &&
            user->isBeforeInBlock(product);
   });
   OpBuilder builder(product);
@@ -90,13 +90,13 @@ void renewOperand(WgmmaOp product) {
 
 /// A product never runs across control flow, which ptxas would serialise.
 void waitForProducts(Block &block) {
-  SmallVector<WgmmaOp> running;
+  SmallVector<AsyncProduct> running;
   auto finish = [&](size_t count, Block::iterator before) {
     if (count == 0)
       return;
     SetVector<Value> finished;
-    for (WgmmaOp product : ArrayRef(running).take_front(count)) {
-      finished.insert(product);
+    for (AsyncProduct product : ArrayRef(running).take_front(count)) {
+      finished.insert(product.getResult());
       for (Value operand : product->getOperands())
         if (isa<SharedType>(operand.getType()))
           finished.insert(operand);
@@ -112,14 +112,14 @@ void waitForProducts(Block &block) {
     for (auto [position, product] : llvm::enumerate(running))
       if (op.getNumRegions() != 0 || isa<scf::YieldOp, InvertDiagonalOp>(op) ||
           llvm::is_contained(op.getOperands(), product.getResult()) ||
-          (!isa<WgmmaOp, ReadOp>(op) &&
+          (!isa<AsyncProduct, ReadOp>(op) &&
            llvm::is_contained(op.getOperands(), product.getLhs())))
         count = position + 1;
-    auto product = dyn_cast<WgmmaOp>(op);
+    auto product = dyn_cast<AsyncProduct>(op);
     if (product && !running.empty() &&
         crowds(op.getParentOfType<RoleOp>(),
-               product.getType().getNumElements() +
-                   running.back().getType().getNumElements()))
+               product.getResult().getType().getNumElements() +
+                   running.back().getResult().getType().getNumElements()))
       count = running.size();
     finish(count, op.getIterator());
     if (product)
@@ -136,7 +136,7 @@ void fitTurn(BeginOp begin) {
   SmallVector<Operation *> slots(begin->getUsers()), users;
   for (Operation *slot : slots)
     for (Operation *user : slot->getUsers())
-      if (isa<ReceiveOp>(*begin) || !isa<WgmmaOp, WgmmaWaitOp>(user))
+      if (isa<ReceiveOp>(*begin) || !isa<AsyncProduct, WgmmaWaitOp>(user))
         users.push_back(block->findAncestorOpInBlock(*user));
   Operation *last = begin;
   if (!users.empty()) {
@@ -155,8 +155,8 @@ struct PlaceWaits : gdn::tilegpu::impl::PlaceWaitsBase<PlaceWaits> {
     tile::KernelOp kernel = getOperation();
     if (failed(verifyBuffers(kernel, /*placed=*/false)))
       return signalPassFailure();
-    SmallVector<WgmmaOp> products;
-    kernel.walk([&](WgmmaOp product) { products.push_back(product); });
+    SmallVector<AsyncProduct> products;
+    kernel.walk([&](AsyncProduct product) { products.push_back(product); });
     llvm::for_each(products, delayIfCrowded);
     llvm::for_each(products, renewOperand);
     kernel.walk(renewNarrowed);

@@ -60,7 +60,7 @@ SmallVector<Buffer> findLiveIntervals(tile::KernelOp kernel) {
       if (auto role = op->getParentOfType<RoleOp>())
         buffer.scope = role->isAncestor(buffer.op) ? role.getOperation()
                                                    : buffer.op.getOperation();
-      if (isa<WgmmaOp, BulkLoadOp, BulkStoreOp>(op))
+      if (isa<AsyncProduct, BulkLoadOp, BulkStoreOp>(op))
         buffer.alignment = kAsyncAlignment;
     }
   });

@@ -16,6 +16,8 @@ inline constexpr llvm::StringLiteral kLoadRole = "load", kStoreRole = "store";
 inline constexpr llvm::StringLiteral kAgainAttr = "tile.again";
 /// On a GPU, the result of an op with this attribute waits in shared memory.
 inline constexpr llvm::StringLiteral kAsideAttr = "tile.aside";
+/// On a kernel, this lets `tile-fuse-multiply-adds` change its rounding.
+inline constexpr llvm::StringLiteral kFuseAttr = "tile.fuse";
 
 struct Role {
   llvm::StringRef name;

@@ -6,7 +6,17 @@ def Mirror : Pass<"tile-mirror", "::gdn::tile::KernelOp"> {
     `a b` becomes `b^T a^T`, rows and columns change places, and loads and
     stores gain a transpose, which cancels any that they had. Results are the
     same. An algorithm is thus written once, although tensor cores want its
-    state as the left operand and SIMD lanes want it as the right one.
+    state as the left operand and SIMD lanes want it as the right one. Needs a
+    verified kernel.
+  }];
+}
+
+def FuseMultiplyAdds : Pass<"tile-fuse-multiply-adds", "::gdn::tile::KernelOp"> {
+  let summary = "Fuse products with the sums that use them; changes rounding";
+  let description = [{
+    A product whose one use is a sum or a difference in its block becomes a
+    `math.fma`. Needs the attribute `tile.fuse`, which the kernels of `nondet`
+    ops get, and removes it. Any other kernel stays as it is.
   }];
 }
 
@@ -43,7 +53,7 @@ def InferAlignment : Pass<"tile-infer-alignment", "::mlir::ModuleOp"> {
   let summary = "Record on each kernel's memrefs what all its launches guarantee";
   let description = [{
     Follows the alignment of the host's arguments and workspaces through views,
-    and writes `tile.alignment`.
+    and writes `tile.alignment`. Needs all launches in the module.
   }];
 }
 
@@ -53,7 +63,7 @@ def VerifyDeterminism : Pass<"tile-verify-determinism", "::mlir::ModuleOp"> {
     For each launch it proves that no two programs store to one element, that no
     program reads what another stores, and that the bounds of a float sum do not
     depend on the batch. What it cannot prove is an error. The IR is left as it
-    is.
+    is. Needs the spans unexpanded, since they are its premises.
   }];
 }
 

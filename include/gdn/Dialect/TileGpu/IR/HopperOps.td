@@ -123,7 +123,7 @@ def TileGpu_BulkStoreOp : TileGpu_BulkOp<"bulk_store"> {
 // wgmma
 //===----------------------------------------------------------------------===//
 
-def TileGpu_WgmmaOp : TileGpu_Op<"wgmma"> {
+def TileGpu_WgmmaOp : TileGpu_Op<"wgmma", [TileGpu_AsyncProduct]> {
   let summary = "Starts a `tile.dot` on groups of four warps";
   let description = [{
     The left operand is in registers, as for `tilegpu.mma`, or in shared memory.

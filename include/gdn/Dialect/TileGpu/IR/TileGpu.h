@@ -8,6 +8,7 @@
 #include "mlir/IR/TensorEncoding.h"
 
 #include "gdn/Dialect/TileGpu/IR/TileGpuDialect.h.inc"
+#include "gdn/Dialect/TileGpu/IR/TileGpuInterfaces.h.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "gdn/Dialect/TileGpu/IR/TileGpuAttrs.h.inc"

@@ -225,6 +225,17 @@ def TileGpu_MergeInverseOp : TileGpu_Op<"merge_inverse", [TileGpu_HoldsTile]> {
   let hasVerifier = 1;
 }
 
+def TileGpu_AsyncProduct : OpInterface<"AsyncProduct"> {
+  let cppNamespace = "::gdn::tilegpu";
+  let description = "A product that reads shared memory as TMA does, and runs until it is waited for.";
+  let methods = [
+    InterfaceMethod<"", "::mlir::Value", "getLhs">,
+    InterfaceMethod<"", "::mlir::OpOperand &", "getLhsMutable">,
+    InterfaceMethod<"", "::mlir::Value", "getAccumulator">,
+    InterfaceMethod<"", "::mlir::TypedValue<::mlir::RankedTensorType>", "getResult">
+  ];
+}
+
 include "gdn/Dialect/TileGpu/IR/HopperOps.td"
 
 #endif // GDN_DIALECT_TILEGPU_IR_TILEGPUOPS_TD

@@ -1,6 +1,6 @@
 #include "DeltaRule/Math/Gradients.h"
 
-#include "Builder/RoleScope.h"
+#include "Builder/Tags.h"
 
 using namespace mlir;
 

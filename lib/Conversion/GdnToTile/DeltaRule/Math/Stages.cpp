@@ -1,6 +1,6 @@
 #include "DeltaRule/Math/Stages.h"
 
-#include "Builder/RoleScope.h"
+#include "Builder/Tags.h"
 
 using namespace mlir;
 
@@ -20,6 +20,12 @@ Tile lowerPart(Tile x) {
 Tile strictLowerPart(Tile x) {
   Tile token = iota(x.getBuilder(), x.getShape()[0]);
   return select(columns(token) < rows(token), x, 0.0);
+}
+
+Tile inverseNorm(Tile x) {
+  constexpr double kEpsilon = 1e-6;
+  x = x.toF32();
+  return rsqrt(sum(x * x) + kEpsilon);
 }
 
 RowScales computeScales(const Keys &keys, Scalar scale, bool normalize) {

@@ -26,9 +26,18 @@
 #define GDN_CONVERSION_GDNTOTILE_DELTARULE_MATH_STAGES_H
 
 #include "Builder/Narrowed.h"
-#include "DeltaRule/Inputs.h"
 
 namespace gdn::build {
+
+/// A chunk of one q/k head.
+struct Keys {
+  Tile q, k;
+};
+
+/// A chunk of one value head.
+struct Gates {
+  Tile g, beta;
+};
 
 /// What each row of K, and of Q, is to be multiplied by.
 struct RowScales {
@@ -75,6 +84,9 @@ struct Factors {
   Scalar decay;
 };
 
+/// What the L2 norm multiplies `x` by: one factor for each row of a matrix, or
+/// a scalar for a vector.
+Tile inverseNorm(Tile x);
 RowScales computeScales(const Keys &keys, Scalar scale, bool normalize);
 Overlaps computeOverlaps(const Keys &keys);
 Factors factorize(const RowScales &scales, const Overlaps &overlaps,

@@ -1,7 +1,7 @@
 #include "DeltaRule/Schedule/Backward.h"
 
 #include "Algorithms.h"
-#include "Builder/RoleScope.h"
+#include "Builder/Tags.h"
 
 using namespace mlir;
 
@@ -11,8 +11,10 @@ DeltaRuleBackward::DeltaRuleBackward(Host &host, const Sequences &sequences,
                                      GatedDeltaRuleBackwardOp op)
     : host(host), builder(host.getBuilder()), sequences(sequences), op(op),
       size(op.getScheduleAttr().getChunk()), inputs(host, sequences, op),
-      results(host, sequences, inputs, op), walks(host, sequences, inputs, op),
-      ends(host, sequences, inputs, walks, op) {
+      results(inputs, op),
+      walks(inputs, {/*backward=*/true, /*mayCut=*/true,
+                     /*givesStates=*/bool(results.initialState)}),
+      ends(inputs, walks) {
   sequences.requireSameTokens(op.getDOutput());
   sequences.requireOneEach(op.getDFinalState());
   ends.findStates();
@@ -22,8 +24,8 @@ DeltaRuleBackward::DeltaRuleBackward(Host &host, const Sequences &sequences,
 }
 
 void DeltaRuleBackward::recordStates(int64_t tokens, StepSource getStep) {
-  states = makeRecord(Record::Kind::States, tokens);
-  written = makeRecord(Record::Kind::Values, size);
+  states = Record(inputs, Record::Kind::States, tokens);
+  written = Record(inputs, Record::Kind::Values, size);
   auto advance = [&](const Walk &walk, const Chunk &chunk, Tile z) {
     auto [segment, head, slice] = walk;
     Step step = getStep ? getStep(chunk, head) : walks.getStep(chunk, head);
@@ -106,10 +108,11 @@ void lower(Host &host, const Sequences &sequences,
   if (op->use_empty())
     return;
   ScheduleAttr schedule = op.getScheduleAttr();
+  Family family = getFamily(schedule);
   bool takesAllValues = op.getValueSize() <= schedule.getSlice();
-  if (takesAllValues && schedule.getKind() == ScheduleKind::Simd)
+  if (takesAllValues && !family.hasWarps)
     lowerBackwardInCache(host, sequences, op);
-  else if (takesAllValues && schedule.getKind() == ScheduleKind::Wgmma &&
+  else if (takesAllValues && family.hasRoles &&
            !Narrowed::needsFactors(op.getK().getType().getElementType()))
     lowerBackwardInRoles(host, sequences, op);
   else

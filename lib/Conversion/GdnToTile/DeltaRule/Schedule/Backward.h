@@ -23,10 +23,6 @@ public:
 protected:
   // On the host.
 
-  Record makeRecord(Record::Kind kind, int64_t tokens) {
-    return {host, sequences, inputs, op, kind, tokens};
-  }
-
   /// Launches the first walk, which records U, and Z once in so many `tokens`.
   /// Its steps are the walks' own unless `getStep` is given.
   using StepSource = llvm::function_ref<Step(const Chunk &, Index head)>;

@@ -1,7 +1,7 @@
 // Both walks record what they find, and a third kernel then differentiates all
 // chunks in parallel.
 
-#include "Builder/RoleScope.h"
+#include "Builder/Tags.h"
 #include "DeltaRule/Math/Gradients.h"
 #include "DeltaRule/Schedule/Backward.h"
 
@@ -30,8 +30,8 @@ public:
 private:
   void recordStateGradients() {
     if (results.needKeyStage()) {
-      stateGradients = makeRecord(Record::Kind::StateGradients, size);
-      solved = makeRecord(Record::Kind::Values, size);
+      stateGradients = Record(inputs, Record::Kind::StateGradients, size);
+      solved = Record(inputs, Record::Kind::Values, size);
     }
     launchBackwards([&](const Walk &walk, const Chunk &chunk, Tile dz) {
       auto [segment, head, slice] = walk;
@@ -78,7 +78,7 @@ private:
   auto readRecords(const Chunk &chunk, Index head) {
     return [this, &chunk, head](ArrayRef<Tile> zeros, auto add) {
       int64_t width = op.getScheduleAttr().getSlice();
-      if (!inputs.isOnCpu()) {
+      if (inputs.family.hasWarps) {
         int64_t rowBytes = inputs.getKeyColumns().size *
                            inputs.getOperandType().getIntOrFloatBitWidth() / 8;
         width = std::min(width,

@@ -10,20 +10,15 @@
 // Where beta is zero, the first walk records what the token would have written
 // with a beta of one, and keeps that from the state and from later tokens.
 
-#include "Builder/RoleScope.h"
 #include "DeltaRule/Math/Gradients.h"
 #include "DeltaRule/Schedule/Backward.h"
+#include "DeltaRule/Schedule/Roles.h"
 
 using namespace mlir;
 
 namespace gdn::build {
 namespace {
 
-/// These hold dZ, the [C, K] matrices and the [C, C] matrices.
-constexpr StringLiteral kStateRole = "state", kKeysRole = "keys",
-                        kPairsRole = "pairs";
-/// Loads all but q and k, whose buffers are the last to come free.
-constexpr StringLiteral kValuesRole = "values";
 /// Beside all of dZ, four warps have registers for the work on so many rows.
 constexpr int64_t kPartRows = 64;
 
@@ -166,14 +161,7 @@ private:
   }
 
   void scanBack(const Walk &walk) {
-    constexpr int64_t kFew = 32;
-    declareRoles(builder, {{kStateRole, 4, 232},
-                           {kKeysRole, 4, 120},
-                           {kPairsRole, 4, 128},
-                           {tile::kLoadRole, 1, kFew},
-                           {kValuesRole, 1, kFew},
-                           {kGatesRole, 1, kFew},
-                           {tile::kStoreRole, 1, kFew}});
+    tile::setRoles(getKernel(builder), kGradientRoles);
     SmallVector<Walk, 2> parts;
     Tiles dStates;
     for (int64_t first = 0; first < op.getValueSize(); first += kPartRows) {
@@ -204,9 +192,9 @@ private:
     }
     Keys keys = inputs.loadKeys(chunk, head / inputs.getGroupSize());
     auto [beta, decays] = walks.getGates(chunk, head);
-    RowScales scales =
-        inRole(builder, kKeysRole, [&] { return walks.getScales(keys); });
-    RoleScope role(builder, kPairsRole);
+    std::optional<RoleScope> role(std::in_place, builder, kKeysRole);
+    RowScales scales = walks.getScales(keys);
+    role.emplace(builder, kPairsRole);
     Factors factors = factorize(scales, computeOverlaps(keys), decays, beta,
                                 walks.getPrecisions());
     return {keys, scales, decays, factors, parts};

@@ -9,27 +9,27 @@ static Range whole(const Range &slice) {
   return {slice.offset, slice.size, slice.size};
 }
 
-Record::Record(Host &host, const Sequences &sequences,
-               const DeltaRuleInputs &inputs, GatedDeltaRuleBackwardOp op,
-               Kind kind, int64_t size)
-    : sequences(&sequences), kind(kind),
-      transposed(kind == Kind::Values || inputs.isOnCpu()),
-      keepsEnds(kind == Kind::States ? op.getInitialState()
-                                     : op.getDFinalState()),
+Record::Record(const DeltaRuleInputs &inputs, Kind kind, int64_t size)
+    : sequences(&inputs.sequences), kind(kind),
+      transposed(kind == Kind::Values || !inputs.family.hasWarps),
       keySize(inputs.getKeyColumns().size) {
+  Host &host = inputs.host;
+  auto op = cast<GatedDeltaRuleBackwardOp>(*inputs.op);
+  keepsEnds =
+      bool(kind == Kind::States ? op.getInitialState() : op.getDFinalState());
   int64_t heads = op.getValueHeads();
   int64_t valueSize = inputs.getSliceCount() * op.getScheduleAttr().getSlice();
   Index slots;
   if (kind == Kind::Values)
-    slots = sequences.getPlaceCount(size, 1);
+    slots = sequences->getPlaceCount(size, 1);
   else if (keepsEnds)
-    slots = sequences.getSlotCount(size);
+    slots = sequences->getSlotCount(size);
   else
-    slots = sequences.getBatchSize() * (sequences.getTokens() / size);
+    slots = sequences->getBatchSize() * (sequences->getTokens() / size);
   Type type = inputs.getOperandType();
   if (kind == Kind::Values)
     values = host.allocate(
-        {sequences.getBatchSize(), heads, sequences.getTokens(), valueSize},
+        {sequences->getBatchSize(), heads, sequences->getTokens(), valueSize},
         type);
   else if (transposed)
     values = host.allocate({slots, heads, keySize, valueSize}, type);

@@ -4,7 +4,7 @@
 #ifndef GDN_CONVERSION_GDNTOTILE_DELTARULE_SCHEDULE_RECORDS_H
 #define GDN_CONVERSION_GDNTOTILE_DELTARULE_SCHEDULE_RECORDS_H
 
-#include "DeltaRule/Math/Stages.h"
+#include "DeltaRule/Inputs.h"
 
 namespace gdn::build {
 
@@ -26,8 +26,7 @@ public:
   /// An absent record keeps nothing, and gives absent matrices.
   Record() = default;
   /// For chunks of `size` tokens.
-  Record(Host &host, const Sequences &sequences, const DeltaRuleInputs &inputs,
-         GatedDeltaRuleBackwardOp op, Kind kind, int64_t size);
+  Record(const DeltaRuleInputs &inputs, Kind kind, int64_t size);
 
   explicit operator bool() const { return bool(values); }
 

@@ -1,6 +1,6 @@
 #include "DeltaRule/Schedule/Walks.h"
 
-#include "Builder/RoleScope.h"
+#include "DeltaRule/Schedule/Roles.h"
 
 using namespace mlir;
 
@@ -22,21 +22,19 @@ static auto locateVector(const Chunk &chunk, Index head, int64_t column) {
   return subscripts;
 }
 
-DeltaRuleWalks::DeltaRuleWalks(Host &host, const Sequences &sequences,
-                               const DeltaRuleInputs &inputs,
-                               DeltaRuleOperator op)
-    : host(host), sequences(sequences), inputs(inputs), op(op),
-      schedule(op.getScheduleAttr()),
-      segments(host, sequences, op,
-               op.getValueHeads() * inputs.getSliceCount()) {
-  if (schedule.getKind() == ScheduleKind::Mma)
+DeltaRuleWalks::DeltaRuleWalks(const DeltaRuleInputs &inputs, Purpose purpose)
+    : host(inputs.host), sequences(inputs.sequences), inputs(inputs),
+      op(inputs.op), schedule(inputs.schedule), backward(purpose.backward),
+      segments(host, sequences, op, op.getValueHeads() * inputs.getSliceCount(),
+               purpose.mayCut, purpose.givesStates) {
+  if (inputs.family.hasWarps && !inputs.family.hasRoles)
     prepare();
 }
 
 KernelOptions DeltaRuleWalks::getOptions(StringRef name, int64_t rows) const {
   Mode mode = op.getDeterminism().getMode();
   // Mirrored, a state is [K, V], and vectors run along V in a walk's products.
-  if (inputs.isOnCpu())
+  if (!inputs.family.hasWarps)
     return {.name = name, .mode = mode, .mirror = true};
   // A warp owns 16 rows of every accumulator.
   return {name, mode, rows / 16, schedule.getStages()};
@@ -47,9 +45,7 @@ RowScales DeltaRuleWalks::getScales(const Keys &keys) const {
 }
 
 Precisions DeltaRuleWalks::getPrecisions() const {
-  return Precisions::choose(
-      inputs.getOperandType(),
-      isa<GatedDeltaRuleBackwardOp, DeltaRuleSummaryBackwardOp>(*op));
+  return Precisions::choose(inputs.getOperandType(), backward);
 }
 
 void DeltaRuleWalks::prepare() {
@@ -97,23 +93,10 @@ void DeltaRuleWalks::prepare() {
       });
 }
 
-/// The state's warps run the five serial products, and `aux` works a chunk
-/// ahead of them. The narrow roles give up their registers to these two.
 void DeltaRuleWalks::declareRoles() const {
-  int64_t slice = schedule.getSlice();
-  constexpr int64_t kFew = 32;
-  int64_t forState = 232, forAux = 232;
-  if (slice > 64) {
-    // Under f16 the state's warps also rescale their operands.
-    bool rescales = inputs.getOperandType().isF16();
-    forState = rescales ? 184 : 176;
-    forAux = rescales ? 112 : 128;
-  }
-  build::declareRoles(host.getBuilder(), {{"state", slice / 16, forState},
-                                          {kAuxRole, 4, forAux},
-                                          {tile::kLoadRole, 1, kFew},
-                                          {tile::kStoreRole, 1, kFew},
-                                          {kGatesRole, 1, kFew}});
+  bool rescales = Narrowed::needsFactors(inputs.getOperandType());
+  tile::setRoles(getKernel(host.getBuilder()),
+                 getWalkRoles(schedule.getSlice(), rescales));
 }
 
 std::pair<Tile, Decays> DeltaRuleWalks::getGates(const Chunk &chunk,
@@ -123,14 +106,14 @@ std::pair<Tile, Decays> DeltaRuleWalks::getGates(const Chunk &chunk,
   // The fused backward divides by beta, and all walks must agree on the state.
   // Times a small gradient, this is still within the range of f32.
   constexpr double kLeastBeta = 0x1p-60;
-  if (schedule.getKind() == ScheduleKind::Wgmma)
+  if (inputs.family.hasRoles)
     gates.beta = select(abs(gates.beta) < kLeastBeta, 0.0, gates.beta);
   return {gates.beta, Decays(gates.g)};
 }
 
 Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head) const {
   Builder &builder = host.getBuilder();
-  if (schedule.getKind() == ScheduleKind::Wgmma)
+  if (inputs.family.hasRoles)
     declareRoles();
   Keys keys = inputs.loadKeys(chunk, head / inputs.getGroupSize());
   if (!inverses) {
@@ -182,7 +165,7 @@ void DeltaRuleWalks::launch(
 
 Tile DeltaRuleWalks::forwards(const Segment &segment, Tile state,
                               Visitor visit) const {
-  bool repeats = inputs.isOnCpu() && isa<GatedDeltaRuleBackwardOp>(*op);
+  bool repeats = backward && !inputs.family.hasWarps;
   int64_t size = repeats ? kSimdStateChunk : schedule.getChunk();
   return loop(segment.end - segment.begin, size, state,
               [&](Index offset, Tiles carried) -> Tiles {

@@ -9,7 +9,7 @@
 #define GDN_CONVERSION_GDNTOTILE_DELTARULE_SCHEDULE_WALKS_H
 
 #include "Batch/Segments.h"
-#include "DeltaRule/Math/Stages.h"
+#include "DeltaRule/Inputs.h"
 
 namespace gdn::build {
 
@@ -23,9 +23,16 @@ struct Walk {
 
 class DeltaRuleWalks {
 public:
+  /// It has no defaults, so that each op must state all of it.
+  struct Purpose {
+    Purpose(bool backward, bool mayCut, bool givesStates)
+        : backward(backward), mayCut(mayCut), givesStates(givesStates) {}
+    /// An op that `givesStates`, or their gradients, walks empty sequences too.
+    bool backward, mayCut, givesStates;
+  };
+
   /// Launches what the walks need first.
-  DeltaRuleWalks(Host &host, const Sequences &sequences,
-                 const DeltaRuleInputs &inputs, DeltaRuleOperator op);
+  DeltaRuleWalks(const DeltaRuleInputs &inputs, Purpose purpose);
 
   const Segments &getSegments() const { return segments; }
 
@@ -42,7 +49,7 @@ public:
 
   // In a kernel.
 
-  /// Those of a `wgmma` walk, which `getStep` declares itself.
+  /// Those of a plain walk, which `getStep` declares itself.
   void declareRoles() const;
   /// Beta, and the decays.
   std::pair<Tile, Decays> getGates(const Chunk &chunk, Index head) const;
@@ -65,6 +72,7 @@ private:
   const DeltaRuleInputs &inputs;
   mutable DeltaRuleOperator op;
   ScheduleAttr schedule;
+  bool backward;
   Segments segments;
   /// The factors of all chunks, in memory, if they are prepared. A token owns a
   /// row of each, so that the size depends on the tokens alone. Those of one

@@ -1,7 +1,7 @@
-// Tags ops with the role that runs them. The back end derives all else.
+// Tags on ops, which say where or when they run, and change no value.
 
-#ifndef GDN_CONVERSION_GDNTOTILE_BUILDER_ROLESCOPE_H
-#define GDN_CONVERSION_GDNTOTILE_BUILDER_ROLESCOPE_H
+#ifndef GDN_CONVERSION_GDNTOTILE_BUILDER_TAGS_H
+#define GDN_CONVERSION_GDNTOTILE_BUILDER_TAGS_H
 
 #include "Builder/Tile.h"
 
@@ -9,19 +9,9 @@
 
 namespace gdn::build {
 
-/// Four warps that find a walk's factors, a chunk ahead.
-inline constexpr llvm::StringLiteral kAuxRole = "aux";
-/// One warp that loads and activates gates, and sums them up.
-inline constexpr llvm::StringLiteral kGatesRole = "gates";
-
 /// The one that is being built.
 inline tile::KernelOp getKernel(Builder &builder) {
   return builder.getBlock()->getParent()->getParentOfType<tile::KernelOp>();
-}
-
-/// Untagged ops go to the first role.
-inline void declareRoles(Builder &builder, llvm::ArrayRef<tile::Role> roles) {
-  tile::setRoles(getKernel(builder), roles);
 }
 
 /// Tags the ops that are built while it lives, but for those of an inner scope.
@@ -60,16 +50,6 @@ private:
   mlir::Operation *last;
 };
 
-/// Gives ops to the role `name`, if the kernel has one.
-struct RoleScope : TagScope {
-  RoleScope(Builder &builder, llvm::StringRef name)
-      : TagScope(builder, tile::kRoleAttr, tile::takesRole) {
-    for (const tile::Role &role : tile::getRoles(getKernel(builder)))
-      if (role.name == name)
-        tag = builder.getStringAttr(name);
-  }
-};
-
 /// Keeps a GPU from reusing equal work of before, which would hold registers.
 struct AgainScope : TagScope {
   /// A kernel of one warp, as a CPU's are, is left alone unless `always`.
@@ -81,13 +61,6 @@ struct AgainScope : TagScope {
       tag = mlir::DistinctAttr::create(builder.getUnitAttr());
   }
 };
-
-/// What `build` gives, under a RoleScope.
-template <typename Build>
-auto inRole(Builder &builder, llvm::StringRef name, Build build) {
-  RoleScope scope(builder, name);
-  return build();
-}
 
 /// What `build` gives, under an AgainScope.
 template <typename Build>
@@ -105,4 +78,4 @@ inline Tile setAside(Tile x) {
 
 } // namespace gdn::build
 
-#endif // GDN_CONVERSION_GDNTOTILE_BUILDER_ROLESCOPE_H
+#endif // GDN_CONVERSION_GDNTOTILE_BUILDER_TAGS_H
