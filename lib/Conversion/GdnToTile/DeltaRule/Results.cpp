@@ -13,7 +13,7 @@ void storeIfWanted(Tile tile, Memory memory, ArrayRef<Subscript> subscripts) {
 
 DeltaRuleResults::DeltaRuleResults(const DeltaRuleInputs &inputs,
                                    GatedDeltaRuleBackwardOp op)
-    : inputs(inputs), normalized(op.getQkL2norm()) {
+    : inputs(inputs) {
   Host &host = inputs.host;
   const Sequences &sequences = inputs.sequences;
   auto perToken = [&](Value gradient) {
@@ -39,16 +39,11 @@ void DeltaRuleResults::finish() const {
     parameters->finish();
 }
 
-void DeltaRuleResults::storeKeys(const Chunk &chunk, Index keyHead,
-                                 const Keys &keys, const RowScales &scales,
-                                 const Keys &gradients) const {
-  auto put = [&](Tile x, Tile gradient, Tile scale, Memory result) {
-    if (gradient && result)
-      store(differentiateScaling(x, gradient, scale, normalized), result,
-            chunk.at(keyHead, inputs.getKeyColumns()));
-  };
-  put(keys.q, gradients.q, scales.query, q);
-  put(keys.k, gradients.k, scales.key, k);
+void DeltaRuleResults::storeKeys(const Chunk &chunk, Index head, Tile x,
+                                 Tile gradient, Memory memory) const {
+  if (memory)
+    store(inputs.op.getQkL2norm() ? differentiateNorm(x, gradient) : gradient,
+          memory, chunk.at(head, inputs.getKeyColumns()));
 }
 
 void DeltaRuleResults::storeGates(const Chunk &chunk, Index head,

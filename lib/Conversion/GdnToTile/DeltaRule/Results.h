@@ -24,9 +24,9 @@ public:
 
   // In a kernel.
 
-  /// Either of the `gradients`, those of the scaled rows, may be absent.
-  void storeKeys(const Chunk &chunk, Index keyHead, const Keys &keys,
-                 const RowScales &scales, const Keys &gradients) const;
+  /// Stores to `memory`, if it is there, the gradient of `x`, which is q or k.
+  void storeKeys(const Chunk &chunk, Index head, Tile x, Tile gradient,
+                 Memory memory) const;
   void storeGates(const Chunk &chunk, Index head, const Gates &gradients) const;
   void padKeys(const Chunk &chunk, Index keyHead, Scalar fill) const;
   void padGates(const Chunk &chunk, Index head, Scalar fill) const;
@@ -39,7 +39,6 @@ public:
 
 private:
   const DeltaRuleInputs &inputs;
-  bool normalized;
   std::unique_ptr<ChunkSum> parameters;
 };
 

@@ -122,15 +122,14 @@ void SegmentStates::summarizeBack(Memory summaries, Memory dOutput,
                                   Memory dFinalState) const {
   auto run = [&](const Segment &segment, Index head, Index slice) {
     Walk walk{segment, head, inputs.getValueColumns(slice)};
-    auto retreat = [&](const Chunk &chunk, Tile dz) {
+    auto retreat = [&](const Chunk &chunk, Tiles dz) {
       Step step = walks.getStep(chunk, head);
       Tile given =
           load(dOutput, chunk.at(head, walk.slice)).to(inputs.getOperandType());
-      Tile wT = step.solveBack(step.narrow(dz), given);
-      return step.carryBack(dz, given, step.differentiateValues(wT));
+      return Tiles{step.retreat(dz[0], step.narrow(dz[0]), given)};
     };
     Tile dState = walks.backwards(
-        segment, loadAt(walk, Side::After, dFinalState), retreat);
+        segment, loadAt(walk, Side::After, dFinalState), retreat)[0];
     locate(summaries, walk, Side::Before)
         .store(sequences.orNan(dState), walk.slice, inputs.getKeyColumns());
   };

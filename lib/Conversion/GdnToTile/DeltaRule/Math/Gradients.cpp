@@ -6,25 +6,12 @@ using namespace mlir;
 
 namespace gdn::build {
 
-static Tile zerosLike(Tile x) {
-  return filled(x.getBuilder(), x.getShape(), x.getBuilder().getF32Type(), 0.0);
-}
+static Tile dotRows(Tile a, Tile b) { return sum(a.toF32() * b.toF32()); }
 
-/// Of the shape [C, C].
-static Tile zerosForPairs(Tile k) {
-  int64_t size = k.getShape()[0];
-  return filled(k.getBuilder(), {size, size}, k.getBuilder().getF32Type(), 0.0);
-}
-
-static Tile addTo(Tile total, Tile x) { return total ? total + x : x; }
-
-Tile dotRows(Tile a, Tile b) { return sum(a.toF32() * b.toF32()); }
-
+/// q and k are widened for each use, and not kept so.
 static Tile widenAgain(Tile x) {
   return again(x.getBuilder(), [&] { return x.toF32(); });
 }
-
-Tile dotRowsAgain(Tile input, Tile b) { return dotRows(widenAgain(input), b); }
 
 /// For a matrix whose factors run along its columns.
 static Tile widen(const Scaled &x) {
@@ -32,108 +19,105 @@ static Tile widen(const Scaled &x) {
   return x.factors ? scaleColumns(values, x.factors) : values;
 }
 
-/// sum(Z * dZ).
-static Scalar dotStates(const Scaled &a, const Scaled &b) {
-  Tile products = dotRows(a.values, b.values);
-  return sum(a.factors ? products * a.factors * b.factors : products);
+static Tile oneWhereZero(Tile beta) {
+  return select(equal(beta, 0.0), 1.0, beta);
 }
 
-Tile sumAcross(Tile pairs, Tile later, Tile earlier, Type operandType) {
+/// `factors`, but zero for the tokens that write nothing.
+static Tile ofWriters(Tile factors, Tile beta) {
+  return select(equal(beta, 0.0), 0.0, factors);
+}
+
+static Share getShare(Tile x, Tile products, Tile factors) {
+  Tile gradient = scaleRows(products, factors);
+  return {gradient, dotRows(widenAgain(x), gradient)};
+}
+
+Tile ValueSlice::dotStates() const {
+  Tile products = dotRows(state.values, dState.values);
+  return state.factors ? products * state.factors * dState.factors : products;
+}
+
+Tile ValueSlice::dotValues() const { return dotRows(widen(w), v); }
+
+Overlaps ChunkGradients::getOverlaps() const {
+  return again(keys.k.getBuilder(), [&] { return computeOverlaps(keys); });
+}
+
+Tile ChunkGradients::weigh(Tile products) const {
+  return products * again(products.getBuilder(), [&] {
+           return scaleColumns(decays.getMatrix(),
+                               ofWriters(scales.key, factors.beta));
+         });
+}
+
+Tile ChunkGradients::getF(Tile weighedScores) const {
+  return lowerPart(scaleRows(weighedScores, scales.query));
+}
+
+Tile ChunkGradients::getE(Tile weighedOverlaps) const {
+  return strictLowerPart(
+      scaleRows(weighedOverlaps, -factors.beta * scales.key));
+}
+
+Share ChunkGradients::throughRecalls(Tile recalls) const {
+  return getShare(keys.q, recalls, factors.query);
+}
+
+Share ChunkGradients::throughReads(Tile reads) const {
+  return getShare(keys.k, reads, -factors.beta * factors.read);
+}
+
+Share ChunkGradients::throughWrites(Tile writes) const {
+  return getShare(keys.k, writes, ofWriters(factors.write, factors.beta));
+}
+
+Tile ChunkGradients::sumAcross(Tile pairs, Tile later, Tile earlier) const {
   Builder &builder = pairs.getBuilder();
   Tile token = iota(builder, pairs.getShape()[0]);
   Tile isBefore = columns(token) < rows(token);
   // These terms cancel, and scaled f16 keeps three more bits than bf16.
-  Type type = operandType.isF32() ? operandType : builder.getF16Type();
-  Scaled narrowed = Narrowed(pairs, type).get().t();
+  Type type = keys.k.getElementType().isF32() ? Type(builder.getF32Type())
+                                              : builder.getF16Type();
+  Scaled narrowed = Narrowed(strictLowerPart(pairs), type).get().t();
   Tile ones = select(isBefore, filled(builder, {}, type, 1.0), 0.0);
   Tile partial = widen({dot(ones, narrowed.values), narrowed.factors});
   return sum(select(isBefore, columns(earlier), partial + columns(later)));
 }
 
-QueryGradient ChunkGradients::differentiateQueries(Tile total) const {
-  auto [q, k] = keys;
-  Tiles sums =
-      sumOverValues({zerosForPairs(k), zerosLike(q)},
-                    [](const ValueSlice &slice, Tiles sums) -> Tiles {
-                      return {contract(slice.dOutput, slice.u.t(), sums[0]),
-                              contract(slice.dOutput, slice.state, sums[1])};
-                    });
-  Decays decays(gates.g);
-  Tile fromState = dotRowsAgain(q, sums[1]) * decays.fromStart * scales.query;
-  Tile dq = addTo(total, scaleRows(sums[1], decays.fromStart));
-  Tile f = lowerPart(decays.getMatrix() * sums[0]);
-  Narrowed scores(scaleColumns(f, scales.key), k.getElementType());
-  return {scores.times(k, dq), fromState};
+std::pair<Share, Tile> ChunkGradients::throughReadsWithBeta(Tile reads) const {
+  Tile fromState = dotRows(widenAgain(keys.k), reads) * factors.read;
+  return {{throughReads(reads).gradient, -factors.beta * fromState}, fromState};
 }
 
-KeyGradient ChunkGradients::differentiateKeys(Tile total,
-                                              Tile queriesFromState) const {
-  auto [q, k] = keys;
-  auto [keyScale, queryScale] = scales;
-  Tile beta = gates.beta;
-  Decays decays(gates.g);
+Tile ChunkGradients::differentiateBeta(Tile values, Tile fromState,
+                                       Tile solved) const {
+  return values - fromState - sum(strictLowerPart(solved)) * scales.key;
+}
 
-  // Through the states. A GPU thread has room for one of these sums at a time.
-  auto addReads = [](const ValueSlice &slice, Tiles sums) -> Tiles {
-    return {contract(slice.w, slice.state, sums[0])};
-  };
-  auto addWrites = [](const ValueSlice &slice, Tiles sums) -> Tiles {
-    return {contract(slice.u, slice.dState, sums[0]),
-            sums[1] + dotStates(slice.state, slice.dState)};
-  };
-  Tiles sums = sumOverValues({zerosLike(k)}, addReads);
-  Tile read = dotRowsAgain(k, sums[0]) * decays.fromStart * keyScale;
-  Tile dk = addTo(total, scaleRows(sums[0], -decays.fromStart * beta));
-  sums = sumOverValues({zerosLike(k), zerosLike(decays.whole)}, addWrites);
-  Tile written = dotRowsAgain(k, sums[0]) * decays.toEnd * keyScale;
-  Scalar carried = sums[1] * decays.whole;
-  dk = dk + scaleRows(sums[0], decays.toEnd);
+Factors factorizeAsIfWriting(const RowScales &scales, const Overlaps &overlaps,
+                             const Decays &decays, Tile beta,
+                             const Precisions &precisions) {
+  Tile kk = select(equal(columns(beta), 0.0), 0.0, overlaps.kk);
+  Factors factors = factorize(scales, {kk, overlaps.qk}, decays,
+                              oneWhereZero(beta), precisions);
+  factors.write = ofWriters(factors.write, beta);
+  return factors;
+}
 
-  // Within the chunk: all of F and then all of L, for the same reason.
-  Builder &builder = k.getBuilder();
-  Type type = k.getElementType();
-  auto getOverlaps = [&] {
-    return again(builder, [&] { return computeOverlaps(keys); });
-  };
-  auto weigh = [&](Tile products) {
-    return again(builder, [&] { return decays.getMatrix() * products; });
-  };
-  auto addScores = [](const ValueSlice &slice, Tiles sums) -> Tiles {
-    return {contract(slice.dOutput, slice.u.t(), sums[0])};
-  };
-  auto addOverlaps = [](const ValueSlice &slice, Tiles sums) -> Tiles {
-    Tile given = sums[1] + dotRows(widen(slice.w), slice.v);
-    return {contract(slice.w, slice.u.t(), sums[0]), given};
-  };
-  sums = sumOverValues({zerosForPairs(k)}, addScores);
-  Tile f = scaleRows(lowerPart(weigh(sums[0])), queryScale);
-  Tile fromState = queriesFromState ? queriesFromState - read * beta : Tile();
-  Tile pairs = strictLowerPart(f * getOverlaps().qk);
-  dk = Narrowed(f.t(), type).times(q, dk);
+Tile getDiagonal(Tile overlaps) {
+  Tile token = iota(overlaps.getBuilder(), overlaps.getShape()[0]);
+  return sum(select(equal(rows(token), columns(token)), overlaps, 0.0));
+}
 
-  sums = sumOverValues({zerosForPairs(k), zerosLike(beta)}, addOverlaps);
-  Tile l = strictLowerPart(-weigh(sums[0]));
-  Tile e = scaleRows(l, beta);
-  Narrowed bothWays(scaleColumns(e + e.t(), keyScale), type);
-  setAside(bothWays.get().values);
-  Tile solved = scaleColumns(l * getOverlaps().kk, keyScale);
-  Gates dGates{.beta = sums[1] - read + sum(solved) * keyScale};
-  if (fromState) {
-    pairs = scaleColumns(pairs, keyScale) + scaleRows(solved, beta * keyScale);
-    dGates.g = carried + sumAcross(pairs, fromState, written, type);
-  }
-  return {bothWays.times(k, dk), dGates};
+Tile divideByBeta(Tile diagonal, Tile beta) {
+  return diagonal / oneWhereZero(beta);
 }
 
 Tile differentiateNorm(Tile x, Tile gradient) {
   Tile norm = inverseNorm(x);
-  Tile along = dotRowsAgain(x, gradient) * norm * norm;
+  Tile along = dotRows(widenAgain(x), gradient) * norm * norm;
   return gradient - scaleRows(widenAgain(x), along);
-}
-
-Tile differentiateScaling(Tile x, Tile gradient, Tile scale, bool normalized) {
-  return scaleRows(normalized ? differentiateNorm(x, gradient) : gradient,
-                   scale);
 }
 
 } // namespace gdn::build

@@ -1,22 +1,24 @@
 // The gradients of q, k and the gates in one chunk of one value head, given
-// what the two walks found there. The names are those of Math/Stages.h, but
-// rows are tokens here, and vectors scale rows. Q includes the scale.
+// what the two walks found there. The names are those of Stages.h, but rows are
+// tokens here, and vectors scale rows. With a and b the scales of Q's and K's
+// rows, and H = G with its columns times b:
 //
-//   F = lower(G * dO U^T)        L = -strict_lower(G * W U^T)     E = beta * L
-//   dQ = y * dO Z + F K
-//   dK = r * U dZ - beta * y * W Z + F^T Q + (E + E^T) K
-//   dbeta = rowsum(W * V) - rowsum(K * y * W Z) + rowsum(L * K K^T)
+//   F = lower(a * H * dO U^T)      E = strict_lower(-beta * b * H * W U^T)
+//   dQ = a * y * dO Z + F K
+//   dK = b * r * U dZ - beta * b * y * W Z + F^T Q + (E + E^T) K
 //
 // A gate g[t] scales whatever passes from before token t to t or later, so its
 // gradient sums those paths:
 //
 //   from token j < t to token i >= t    (F * Q K^T + E * K K^T)[i, j]
-//   from Z to token i >= t              rowsum(Q * y * dO Z - K * y * dV Z)[i]
-//   from token j < t to the next Z      rowsum(K * r * U dZ)[j]
+//   from Z to token i >= t              Q and K times their shares through Z
+//   from token j < t to the next Z      K times its share through dZ
 //   from Z to the next Z                y[last] * sum(Z * dZ)
 //
 // The usual difference of row and column sums would not cancel in f32, and
 // A_log's gradient multiplies what is left by g.
+//
+// A schedule chooses the order of these stages, and how F and E are narrowed.
 
 #ifndef GDN_CONVERSION_GDNTOTILE_DELTARULE_MATH_GRADIENTS_H
 #define GDN_CONVERSION_GDNTOTILE_DELTARULE_MATH_GRADIENTS_H
@@ -32,52 +34,71 @@ struct ValueSlice {
   /// [C, V].
   Scaled u, w, dOutput;
   Tile v;
+
+  /// These add the slice's share to a sum over V, which may start absent.
+  Tile addScores(Tile total) const { return contract(dOutput, u.t(), total); }
+  Tile addOverlaps(Tile total) const { return contract(w, u.t(), total); }
+  Tile addRecalls(Tile total) const { return contract(dOutput, state, total); }
+  Tile addReads(Tile total) const { return contract(w, state, total); }
+  Tile addWrites(Tile total) const { return contract(u, dState, total); }
+  /// rowsum(Z * dZ), and rowsum(W * V).
+  Tile dotStates() const;
+  Tile dotValues() const;
 };
 
-/// Carries sums through `add` over slices that cover V, and returns them.
-using ValueSum = llvm::function_ref<Tiles(
-    llvm::ArrayRef<Tile> zeros,
-    llvm::function_ref<Tiles(const ValueSlice &, Tiles)> add)>;
-
-struct QueryGradient {
-  Tile dq;
-  /// rowsum(Q * y * dO Z), which the gate's gradient needs.
-  Tile fromState;
+/// A term of dQ or dK, and each token's path through it.
+struct Share {
+  Tile gradient, paths;
 };
 
-struct KeyGradient {
-  Tile dk;
-  /// Of the activated gates.
-  Gates dGates;
-};
-
+/// The stages take the sums over V by their names in ValueSlice.
 struct ChunkGradients {
   Keys keys;
   RowScales scales;
-  Gates gates;
-  ValueSum sumOverValues;
+  Decays decays;
+  /// Only their vectors are used.
+  Factors factors;
 
-  /// These add to `total`, the share of earlier heads, which may be absent.
-  QueryGradient differentiateQueries(Tile total) const;
-  /// Gives no gradient of g unless it is given the queries' `fromState`.
-  KeyGradient differentiateKeys(Tile total, Tile queriesFromState) const;
+  static ChunkGradients get(const Keys &keys, const RowScales &scales,
+                            const Gates &gates) {
+    Decays decays(gates.g);
+    return {keys, scales, decays, collectFactors(scales, decays, gates.beta)};
+  }
+
+  /// These are computed anew each time. `weigh` multiplies by H.
+  Overlaps getOverlaps() const;
+  Tile weigh(Tile products) const;
+  Tile getF(Tile weighedScores) const;
+  Tile getE(Tile weighedOverlaps) const;
+
+  Share throughRecalls(Tile recalls) const;
+  Share throughReads(Tile reads) const;
+  Share throughWrites(Tile writes) const;
+
+  /// For each t, the sum of `pairs[i, j]` over j < t <= i, of `later[i]` over
+  /// i >= t, and of `earlier[j]` over j < t.
+  Tile sumAcross(Tile pairs, Tile later, Tile earlier) const;
+  Tile differentiateGate(Tile across, Scalar states) const {
+    return across + states * decays.whole;
+  }
+
+  /// dbeta = rowsum(W * V) - fromState - b * rowsum(strict_lower(solved)), with
+  /// fromState = rowsum(K * b * y * W Z) and solved = H * W U^T * K K^T.
+  std::pair<Share, Tile> throughReadsWithBeta(Tile reads) const;
+  Tile differentiateBeta(Tile values, Tile fromState, Tile solved) const;
 };
 
-/// rowsum(a * b).
-Tile dotRows(Tile a, Tile b);
-/// The same for an `input` that is widened each time, and not kept so.
-Tile dotRowsAgain(Tile input, Tile b);
-
-/// For each t, the sum of `pairs[i, j]` over j < t <= i, of `later[i]` over
-/// i >= t, and of `earlier[j]` over j < t.
-Tile sumAcross(Tile pairs, Tile later, Tile earlier, mlir::Type operandType);
+/// Without V, dbeta = rowsum(W * U) / beta. A token whose beta is zero must
+/// then have in U what it would write with a beta of one. These factors give
+/// that, and keep it from the state, which has its usual bits.
+Factors factorizeAsIfWriting(const RowScales &scales, const Overlaps &overlaps,
+                             const Decays &decays, Tile beta,
+                             const Precisions &precisions);
+Tile getDiagonal(Tile overlaps);
+Tile divideByBeta(Tile diagonal, Tile beta);
 
 /// `gradient` without what would only change the norms of `x`'s rows.
 Tile differentiateNorm(Tile x, Tile gradient);
-
-/// The gradient of `x`, from that of `x` with its rows multiplied by `scale`,
-/// which includes their inverse norms if they are `normalized`.
-Tile differentiateScaling(Tile x, Tile gradient, Tile scale, bool normalized);
 
 } // namespace gdn::build
 

@@ -71,12 +71,17 @@ Factors factorize(const RowScales &scales, const Overlaps &overlaps,
   Tile between = scaleColumns(decays.getMatrix(), keyScale);
   Terms p = split(lowerPart(scaleRows(between * qk, queryScale)), precisions.p);
   Tile t = inverseOfUnitLower(scaleRows(between * kk, beta * keyScale));
-  return {.t = split(t, precisions.t),
+  return collectFactors(scales, decays, beta, split(t, precisions.t), p);
+}
+
+Factors collectFactors(const RowScales &scales, const Decays &decays, Tile beta,
+                       const Terms &t, const Terms &p) {
+  return {.t = t,
           .p = p,
           .beta = beta,
-          .read = decays.fromStart * keyScale,
-          .query = decays.fromStart * queryScale,
-          .write = decays.toEnd * keyScale,
+          .read = decays.fromStart * scales.key,
+          .query = decays.fromStart * scales.query,
+          .write = decays.toEnd * scales.key,
           .decay = decays.whole};
 }
 
@@ -122,18 +127,15 @@ Tile Step::carry(Tile state, Tile uT) const {
       .times(keys.k, state * factors.decay);
 }
 
-Tile Step::solveBack(const Narrowed &dState, Tile dOutput) const {
-  Tile fromState = scaleColumns(dState.times(keys.k.t()), factors.write);
+Tile Step::retreat(Tile dState, const Narrowed &leaving, Tile dOutput,
+                   function_ref<void(Tile wT)> use) const {
+  Tile fromState = scaleColumns(leaving.times(keys.k.t()), factors.write);
   Tile total = dotTerms(dOutput.t(), factors.p, fromState);
-  return dotTerms(splitFor(factors.t, total),
-                  ArrayRef(factors.t).take_front(kTerms));
-}
-
-Tile Step::differentiateValues(Tile wT) const {
-  return scaleColumns(wT, factors.beta);
-}
-
-Tile Step::carryBack(Tile dState, Tile dOutput, Tile dvT) const {
+  Tile wT = dotTerms(splitFor(factors.t, total),
+                     ArrayRef(factors.t).take_front(kTerms));
+  if (use)
+    use(wT);
+  Tile dvT = differentiateValues(wT);
   dState = narrow(scaleColumns(dvT, -factors.read), kTerms)
                .times(keys.k, dState * factors.decay);
   return narrow(scaleColumns(dOutput.t().toF32(), factors.query))

@@ -92,6 +92,9 @@ Overlaps computeOverlaps(const Keys &keys);
 Factors factorize(const RowScales &scales, const Overlaps &overlaps,
                   const Decays &decays, Tile beta,
                   const Precisions &precisions);
+using Factorizer = decltype(&factorize);
+Factors collectFactors(const RowScales &scales, const Decays &decays, Tile beta,
+                       const Terms &t = {}, const Terms &p = {});
 
 /// `x` below the diagonal, with or without it, and zero elsewhere.
 Tile lowerPart(Tile x);
@@ -120,12 +123,14 @@ struct Step {
   /// The state after the chunk.
   Tile carry(Tile state, Tile uT) const;
 
-  /// W^T, from the gradient of the state after the chunk.
-  Tile solveBack(const Narrowed &dState, Tile dOutput) const;
+  /// The gradient of the state before the chunk, from `dState` after it, which
+  /// `leaving` has narrowed. On the way it lets `use` see W^T.
+  Tile retreat(Tile dState, const Narrowed &leaving, Tile dOutput,
+               llvm::function_ref<void(Tile wT)> use = nullptr) const;
   /// dV^T.
-  Tile differentiateValues(Tile wT) const;
-  /// The gradient of the state before the chunk.
-  Tile carryBack(Tile dState, Tile dOutput, Tile dvT) const;
+  Tile differentiateValues(Tile wT) const {
+    return scaleColumns(wT, factors.beta);
+  }
 };
 
 } // namespace gdn::build

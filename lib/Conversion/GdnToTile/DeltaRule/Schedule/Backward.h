@@ -7,6 +7,7 @@
 #ifndef GDN_CONVERSION_GDNTOTILE_DELTARULE_SCHEDULE_BACKWARD_H
 #define GDN_CONVERSION_GDNTOTILE_DELTARULE_SCHEDULE_BACKWARD_H
 
+#include "DeltaRule/Math/Gradients.h"
 #include "DeltaRule/Results.h"
 #include "DeltaRule/Schedule/Records.h"
 #include "DeltaRule/SegmentStates.h"
@@ -24,28 +25,36 @@ protected:
   // On the host.
 
   /// Launches the first walk, which records U, and Z once in so many `tokens`.
-  /// Its steps are the walks' own unless `getStep` is given.
-  using StepSource = llvm::function_ref<Step(const Chunk &, Index head)>;
-  void recordStates(int64_t tokens, StepSource getStep = {});
+  void recordStates(int64_t tokens, Factorizer factorizer = factorize);
 
-  using Visitor = llvm::function_ref<Tile(const Walk &, const Chunk &, Tile)>;
   /// Launches the second walk. `retreat` gives the gradient of the state before
-  /// a chunk. `pad` fills the padding of what it stores, other than dv.
-  void launchBackwards(
-      Visitor retreat,
-      llvm::function_ref<void(const Chunk &, Index head, Scalar)> pad = {});
+  /// a chunk, whole or in parts of `partRows`. If it is `fused` it also gives
+  /// all gradients, and stores those of q and k to `shares`.
+  using Visitor = llvm::function_ref<Tiles(llvm::ArrayRef<Walk> parts,
+                                           const Chunk &, Tiles)>;
+  void launchBackwards(Visitor retreat, bool fused, int64_t partRows = 0);
 
   // In a kernel.
 
   Tile loadValues(mlir::Value tensor, const Chunk &chunk, Index head,
                   const Range &slice);
-  /// Stores dV, and gives the gradient of the state before the chunk.
-  Tile finishStep(const Walk &walk, const Chunk &chunk, const Step &step,
-                  Tile dState, Tile dOutput, Tile wT);
   /// Carries a total through `add` over the value heads that share `keyHead`,
   /// in order. For a lone head it starts absent.
   Tile sumOverGroup(Index keyHead,
                     llvm::function_ref<Tile(Index head, Tile total)> add);
+
+  /// Carries sums through `add` over slices that cover V, and returns them.
+  using ValueSum = llvm::function_ref<Tiles(
+      llvm::ArrayRef<Tile> zeros,
+      llvm::function_ref<Tiles(const ValueSlice &, Tiles)> add)>;
+  /// The stages of the gradients, one after the other. They add to `total`, the
+  /// share of earlier heads, which may be absent. The second stores the gates'
+  /// gradients, for which it needs the paths of the first.
+  Share differentiateQueries(const ChunkGradients &stages,
+                             ValueSum sumOverValues, Tile total);
+  Tile differentiateKeys(const Chunk &chunk, Index head,
+                         const ChunkGradients &stages, ValueSum sumOverValues,
+                         Tile total, Tile queryPaths);
 
   Host &host;
   Builder &builder;
@@ -59,6 +68,14 @@ protected:
   SegmentStates ends;
   /// Z and U.
   Record states, written;
+  /// Each value head's dq and dk: the results, unless heads share q and k.
+  Keys shares;
+
+private:
+  void launchGroupSums();
+  Tile zeros(llvm::ArrayRef<int64_t> shape) {
+    return filled(builder, shape, builder.getF32Type(), 0.0);
+  }
 };
 
 /// For a CPU whose walks take all of V.

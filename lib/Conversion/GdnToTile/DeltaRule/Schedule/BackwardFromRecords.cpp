@@ -2,7 +2,6 @@
 // chunks in parallel.
 
 #include "Builder/Tags.h"
-#include "DeltaRule/Math/Gradients.h"
 #include "DeltaRule/Schedule/Backward.h"
 
 using namespace mlir;
@@ -33,21 +32,24 @@ private:
       stateGradients = Record(inputs, Record::Kind::StateGradients, size);
       solved = Record(inputs, Record::Kind::Values, size);
     }
-    launchBackwards([&](const Walk &walk, const Chunk &chunk, Tile dz) {
-      auto [segment, head, slice] = walk;
+    auto retreat = [&](ArrayRef<Walk> parts, const Chunk &chunk, Tiles dz) {
+      auto [segment, head, slice] = parts[0];
       Step step = walks.getStep(chunk, head);
       Tile dOutput = loadValues(op.getDOutput(), chunk, head, slice);
-      Narrowed leaving = step.narrow(dz);
+      Narrowed leaving = step.narrow(dz[0]);
       stateGradients.put(chunk, head, slice, leaving);
-      Tile wT = step.solveBack(leaving, dOutput);
-      solved.put(chunk, head, slice, step.narrow(wT));
-      return finishStep(walk, chunk, step, dz, dOutput, wT);
-    });
+      return Tiles{step.retreat(dz[0], leaving, dOutput, [&](Tile wT) {
+        solved.put(chunk, head, slice, step.narrow(wT));
+        storeIfWanted(step.differentiateValues(wT).t(), results.v,
+                      chunk.at(head, slice));
+      })};
+    };
+    launchBackwards(retreat, /*fused=*/false);
   }
 
   void launchGradients() {
     if (results.needGate())
-      queriesFromState = host.allocate(
+      queryPaths = host.allocate(
           {sequences.getBatchSize(), op.getValueHeads(), sequences.getTokens()},
           builder.getF32Type());
     auto program = [&](Chunk chunk, Index keyHead) {
@@ -100,38 +102,37 @@ private:
     RowScales scales = walks.getScales(keys);
     // The loops over a group's heads have no register for these.
     if (op.getQkL2norm() && inputs.getGroupSize() > 1)
-      setAside(scales.query);
+      scales = {setAside(scales.key), setAside(scales.query)};
     if (results.needQueryStage()) {
       Tile dq = sumOverGroup(keyHead, [&](Index head, Tile total) {
-        QueryGradient found =
-            ChunkGradients{keys, scales, inputs.getActivatedGates(chunk, head),
-                           readRecords(chunk, head)}
-                .differentiateQueries(total);
-        storeIfWanted(found.fromState, queriesFromState, chunk.inHead(head));
-        return results.q ? found.dq : total;
+        auto stages = ChunkGradients::get(
+            keys, scales, inputs.getActivatedGates(chunk, head));
+        Share found =
+            differentiateQueries(stages, readRecords(chunk, head), total);
+        storeIfWanted(found.paths, queryPaths, chunk.inHead(head));
+        return results.q ? found.gradient : total;
       });
-      results.storeKeys(chunk, keyHead, keys, scales, {.q = dq});
+      AgainScope scope(builder);
+      results.storeKeys(chunk, keyHead, keys.q, dq, results.q);
     }
     if (results.needKeyStage()) {
       Tile dk = sumOverGroup(keyHead, [&](Index head, Tile total) {
-        Tile fromState;
-        if (queriesFromState)
-          fromState = load(queriesFromState, chunk.inHead(head));
+        Tile paths = queryPaths ? load(queryPaths, chunk.inHead(head)) : Tile();
         Gates gates = again(
             builder, [&] { return inputs.getActivatedGates(chunk, head); });
-        KeyGradient found =
-            ChunkGradients{keys, scales, gates, readRecords(chunk, head)}
-                .differentiateKeys(total, fromState);
-        results.storeGates(chunk, head, found.dGates);
-        return results.k ? found.dk : total;
+        Tile found = differentiateKeys(chunk, head,
+                                       ChunkGradients::get(keys, scales, gates),
+                                       readRecords(chunk, head), total, paths);
+        return results.k ? found : total;
       });
-      results.storeKeys(chunk, keyHead, keys, scales, {.k = dk});
+      AgainScope scope(builder);
+      results.storeKeys(chunk, keyHead, keys.k, dk, results.k);
     }
   }
 
   /// dZ and W.
   Record stateGradients, solved;
-  Memory queriesFromState;
+  Memory queryPaths;
 };
 
 } // namespace

@@ -1,7 +1,6 @@
 // A CPU differentiates each chunk during the second walk, while it is in the
 // cache, and adds up the heads of a group afterwards.
 
-#include "DeltaRule/Math/Gradients.h"
 #include "DeltaRule/Schedule/Backward.h"
 
 using namespace mlir;
@@ -19,17 +18,15 @@ public:
   void build() {
     if (results.needStates())
       recordStates(kCheckpointTokens);
-    launchFused();
+    launchBackwards(
+        [&](ArrayRef<Walk> parts, const Chunk &chunk, Tiles dz) {
+          return Tiles{retreat(parts[0], chunk, dz[0])};
+        },
+        /*fused=*/true);
     results.finish();
   }
 
 private:
-  /// What the second walk finds in a chunk.
-  struct Finding {
-    const Step &step;
-    Tile dState, wT, dOutput;
-  };
-
   /// The state before `chunk`, from the last one that was recorded.
   Tile replay(const Walk &walk, const Chunk &chunk) {
     auto [segment, head, slice] = walk;
@@ -45,87 +42,35 @@ private:
                 })[0];
   }
 
-  /// Stores the gates' gradients, and returns the head's share in dq and dk.
-  Keys differentiate(const Walk &walk, const Chunk &chunk,
-                     const Finding &found) {
-    ValueSlice all{.state = {replay(walk, chunk)},
-                   .dState = {found.dState},
-                   .u = written.get(chunk, walk.head, walk.slice).t(),
-                   .w = {found.wT.t()},
-                   .dOutput = {found.dOutput},
-                   .v = loadValues(op.getV(), chunk, walk.head, walk.slice)};
+  Tile retreat(const Walk &walk, const Chunk &chunk, Tile dz) {
+    auto [segment, head, slice] = walk;
+    Step step = walks.getStep(chunk, head);
+    Tile dOutput = loadValues(op.getDOutput(), chunk, head, slice);
+    return step.retreat(dz, step.narrow(dz), dOutput, [&](Tile wT) {
+      if (results.needStates())
+        differentiate(chunk, head, step.keys,
+                      {.state = {replay(walk, chunk)},
+                       .dState = {dz},
+                       .u = written.get(chunk, head, slice).t(),
+                       .w = {wT.t()},
+                       .dOutput = {dOutput},
+                       .v = loadValues(op.getV(), chunk, head, slice)});
+      storeIfWanted(step.differentiateValues(wT).t(), results.v,
+                    chunk.at(head, slice));
+    });
+  }
+
+  void differentiate(const Chunk &chunk, Index head, const Keys &keys,
+                     const ValueSlice &all) {
     auto once = [&](ArrayRef<Tile> zeros, auto add) {
       return add(all, Tiles(zeros));
     };
-    ChunkGradients stages{found.step.keys, walks.getScales(found.step.keys),
-                          inputs.getActivatedGates(chunk, walk.head), once};
-    QueryGradient queries = stages.differentiateQueries({});
-    KeyGradient keys = stages.differentiateKeys({}, queries.fromState);
-    results.storeGates(chunk, walk.head, keys.dGates);
-    return {queries.dq, keys.dk};
-  }
-
-  void launchFused() {
-    bool grouped = inputs.getGroupSize() > 1;
-    Range columns = inputs.getKeyColumns();
-    auto allocateShares = [&](Memory result) {
-      return grouped && result
-                 ? host.allocate({sequences.getBatchSize(), op.getValueHeads(),
-                                  sequences.getTokens(), op.getKeySize()},
-                                 builder.getF32Type())
-                 : Memory();
-    };
-    Keys shares{allocateShares(results.q), allocateShares(results.k)};
-
-    auto visit = [&](const Walk &walk, const Chunk &chunk,
-                     const Finding &found) {
-      if (!results.needStates())
-        return;
-      Keys gradients = differentiate(walk, chunk, found);
-      const Keys &keys = found.step.keys;
-      if (!grouped)
-        return results.storeKeys(chunk, walk.head, keys, walks.getScales(keys),
-                                 gradients);
-      storeIfWanted(gradients.q, shares.q, chunk.inHead(walk.head, columns));
-      storeIfWanted(gradients.k, shares.k, chunk.inHead(walk.head, columns));
-    };
-    auto retreat = [&](const Walk &walk, const Chunk &chunk, Tile dz) {
-      Step step = walks.getStep(chunk, walk.head);
-      Tile dOutput = loadValues(op.getDOutput(), chunk, walk.head, walk.slice);
-      Tile wT = step.solveBack(step.narrow(dz), dOutput);
-      visit(walk, chunk, {step, dz, wT, dOutput});
-      return finishStep(walk, chunk, step, dz, dOutput, wT);
-    };
-    launchBackwards(retreat, [&](const Chunk &chunk, Index head, Scalar fill) {
-      results.padGates(chunk, head, fill);
-      if (!grouped)
-        results.padKeys(chunk, head, fill);
-    });
-    if (shares.q || shares.k)
-      launchGroupSums(shares);
-  }
-
-  void launchGroupSums(const Keys &shares) {
-    auto finish = [&](Chunk chunk, Index keyHead) {
-      auto addUp = [&](Memory share) {
-        auto add = [&](Index head, Tile total) {
-          return total +
-                 load(share, chunk.inHead(head, inputs.getKeyColumns()));
-        };
-        return share ? sumOverGroup(keyHead, add) : Tile();
-      };
-      sequences.dispatch(
-          chunk.sequence,
-          [&] {
-            Keys keys = inputs.loadKeys(chunk, keyHead);
-            results.storeKeys(chunk, keyHead, keys, walks.getScales(keys),
-                              {addUp(shares.q), addUp(shares.k)});
-          },
-          [&](Scalar fill) { results.padKeys(chunk, keyHead, fill); });
-    };
-    sequences.launchOverChunks(
-        {"delta_rule_groups", op.getDeterminism().getMode()}, size,
-        op.getKeyHeads(), finish);
+    auto stages = ChunkGradients::get(keys, walks.getScales(keys),
+                                      inputs.getActivatedGates(chunk, head));
+    auto [dq, paths] = differentiateQueries(stages, once, {});
+    results.storeKeys(chunk, head, keys.q, dq, shares.q);
+    Tile dk = differentiateKeys(chunk, head, stages, once, {}, paths);
+    results.storeKeys(chunk, head, keys.k, dk, shares.k);
   }
 };
 

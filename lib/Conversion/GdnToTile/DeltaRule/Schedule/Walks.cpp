@@ -93,12 +93,6 @@ void DeltaRuleWalks::prepare() {
       });
 }
 
-void DeltaRuleWalks::declareRoles() const {
-  bool rescales = Narrowed::needsFactors(inputs.getOperandType());
-  tile::setRoles(getKernel(host.getBuilder()),
-                 getWalkRoles(schedule.getSlice(), rescales));
-}
-
 std::pair<Tile, Decays> DeltaRuleWalks::getGates(const Chunk &chunk,
                                                  Index head) const {
   RoleScope role(host.getBuilder(), kGatesRole);
@@ -111,17 +105,21 @@ std::pair<Tile, Decays> DeltaRuleWalks::getGates(const Chunk &chunk,
   return {gates.beta, Decays(gates.g)};
 }
 
-Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head) const {
+Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head,
+                             Factorizer factorizer) const {
   Builder &builder = host.getBuilder();
   if (inputs.family.hasRoles)
-    declareRoles();
+    tile::setRoles(
+        getKernel(builder),
+        getWalkRoles(schedule.getSlice(),
+                     Narrowed::needsFactors(inputs.getOperandType())));
   Keys keys = inputs.loadKeys(chunk, head / inputs.getGroupSize());
   if (!inverses) {
     auto [beta, decays] = getGates(chunk, head);
     RoleScope aux(builder, kAuxRole);
     RowScales scales = getScales(keys);
     Overlaps overlaps = computeOverlaps(keys);
-    return {keys, factorize(scales, overlaps, decays, beta, getPrecisions())};
+    return {keys, factorizer(scales, overlaps, decays, beta, getPrecisions())};
   }
 
   auto getTerms = [&](Precision precision, Memory table, int64_t first) {
@@ -163,8 +161,9 @@ void DeltaRuleWalks::launch(
                   inputs.getSliceCount(), program);
 }
 
-Tile DeltaRuleWalks::forwards(const Segment &segment, Tile state,
-                              Visitor visit) const {
+Tile DeltaRuleWalks::forwards(
+    const Segment &segment, Tile state,
+    function_ref<Tile(const Chunk &, Tile)> visit) const {
   bool repeats = backward && !inputs.family.hasWarps;
   int64_t size = repeats ? kSimdStateChunk : schedule.getChunk();
   return loop(segment.end - segment.begin, size, state,
@@ -172,13 +171,6 @@ Tile DeltaRuleWalks::forwards(const Segment &segment, Tile state,
                 return {visit({segment.sequence, segment.begin + offset, size},
                               carried[0])};
               })[0];
-}
-
-Tile DeltaRuleWalks::backwards(const Segment &segment, Tile state,
-                               Visitor visit) const {
-  return backwards(segment, Tiles{state}, [&](const Chunk &chunk, Tiles parts) {
-    return Tiles{visit(chunk, parts[0])};
-  })[0];
 }
 
 Tiles DeltaRuleWalks::backwards(

@@ -49,18 +49,17 @@ public:
 
   // In a kernel.
 
-  /// Those of a plain walk, which `getStep` declares itself.
-  void declareRoles() const;
   /// Beta, and the decays.
   std::pair<Tile, Decays> getGates(const Chunk &chunk, Index head) const;
   RowScales getScales(const Keys &keys) const;
-  Step getStep(const Chunk &chunk, Index head) const;
+  /// Prepared factors ignore `factorizer`.
+  Step getStep(const Chunk &chunk, Index head,
+               Factorizer factorizer = factorize) const;
 
-  /// These carry `state` through every chunk of `segment`, and return it.
-  using Visitor = llvm::function_ref<Tile(const Chunk &, Tile state)>;
-  Tile forwards(const Segment &segment, Tile state, Visitor visit) const;
-  Tile backwards(const Segment &segment, Tile state, Visitor visit) const;
-  /// The same for a state in several parts.
+  /// These carry a state, or its `parts`, through every chunk of `segment`, and
+  /// return it.
+  Tile forwards(const Segment &segment, Tile state,
+                llvm::function_ref<Tile(const Chunk &, Tile)> visit) const;
   Tiles backwards(const Segment &segment, llvm::ArrayRef<Tile> parts,
                   llvm::function_ref<Tiles(const Chunk &, Tiles)> visit) const;
 
