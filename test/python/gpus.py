@@ -60,8 +60,8 @@ def as_default(gpu):
     from programs import delta_rule_inputs
 
     with gpu.use(), contextlib.ExitStack() as stack:
-        if not gpu.target:
-            stack.enter_context(torch.device("cuda"))
+        # A rehearsal too, since this puts a mode around each of torch's functions.
+        stack.enter_context(torch.device(gpu.device))
         if gpu.schedule == "wgmma":
             patch = stack.enter_context(pytest.MonkeyPatch.context())
             patch.setitem(delta_rule_inputs.__kwdefaults__, "sizes", (64, 64))

@@ -1,7 +1,7 @@
 """Runs a Python program for the sake of gdnjit's program cache: `compile_only.py PROGRAM ...`.
 
-Each call compiles and launches nothing, so no kernel can hang here. The results are then
-meaningless, and so is the program's own verdict.
+Each call for a GPU compiles and launches nothing, so no kernel can hang here. The results are
+then meaningless, and so is the program's own verdict.
 """
 
 import contextlib
@@ -11,16 +11,21 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from torch import Tensor
+
 import gdnjit
-from gdnjit._launch import ask, launch
+from gdnjit._launch import ask, launch, runs_gpu_code
 
 
 def main() -> None:
     calls: list[Exception | None] = []
 
     def only_ask(
-        function: Callable[..., int], emulator: str, inputs: Sequence[Any], _: Any
+        function: Callable[..., int], emulator: str, inputs: Sequence[Any], results: Any
     ) -> None:
+        # A model is patched only after a trial on the CPU has given right results.
+        if not any(isinstance(x, Tensor) and runs_gpu_code(x, emulator) for x in inputs):
+            return launch(function, emulator, inputs, results)
         before = gdnjit.cache_info().compiles
         try:
             ask(function, emulator, inputs)

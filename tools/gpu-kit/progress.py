@@ -1,5 +1,6 @@
 """A pytest plugin that writes down each test's outcome, and leaves out those that have one."""
 
+import functools
 import json
 import os
 from pathlib import Path
@@ -14,17 +15,30 @@ FILE = "tests.jsonl"
 def read(folder: Path, stage: str) -> dict[str, dict[str, Any]]:
     """By the tests' names. A line that a kill has cut short has no end."""
     text = (folder / FILE).read_text() if (folder / FILE).exists() else ""
-    tests = (json.loads(line) for line in text.splitlines() if line.endswith("}"))
-    return {test["name"]: test for test in tests if test["stage"] == stage}
+    tests: dict[str, dict[str, Any]] = {}
+    for test in (json.loads(line) for line in text.splitlines() if line.endswith("}")):
+        # The first failure has the cause. A later one only says that its worker has ended.
+        if test["stage"] == stage and tests.get(test["name"], {}).get("outcome") != "failed":
+            tests[test["name"]] = test
+    return tests
 
 
 def _get_place() -> tuple[Path, str]:
     return Path(os.environ["GDN_KIT_OUT"]), os.environ["GDN_KIT_STAGE"]
 
 
-def pytest_collection_modifyitems(items: list["pytest.Item"]) -> None:
-    done = read(*_get_place())
-    items[:] = [item for item in items if item.nodeid not in done]
+@functools.cache
+def _list_done_at_start() -> list[str]:
+    return list(read(*_get_place()))
+
+
+def pytest_configure_node(node: Any) -> None:
+    """xdist deals tests by number, so a worker that replaces another must list the same ones."""
+    node.workerinput["done"] = _list_done_at_start()
+
+
+def pytest_collection_modifyitems(config: Any, items: list["pytest.Item"]) -> None:
+    items[:] = [item for item in items if item.nodeid not in config.workerinput["done"]]
 
 
 def pytest_runtest_logreport(report: "pytest.TestReport") -> None:

@@ -91,17 +91,24 @@ class Planner:
         return ["pytest", "-m", "gpu", "-p", "no:cacheprovider", "--tb=short", *place]
 
     def make_pytest_stage(
-        self, name: str, schedule: str, arguments: list[str], most_workers: int, gib: int
+        self,
+        name: str,
+        schedule: str,
+        arguments: list[str],
+        most_workers: int,
+        gib: int,
+        patience: float = 1,
     ) -> Stage:
         """A worker needs `gib` of the GPU's memory. A test that hangs ends only its worker."""
         fit = max(1, (self.host["memory_gib"] or 1000) // gib)
         words = [sys.executable, "-m", *self.get_pytest(schedule), "-p", "progress", "-p", "xdist"]
         words += ["-n", str(min(self.host["cores"], most_workers, fit)), "--dist=worksteal"]
-        words += ["--max-worker-restart=8", "-o", f"faulthandler_timeout={0.8 * self.timeout}"]
+        seconds = 0.8 * patience * self.timeout
+        words += ["--max-worker-restart=8", "-o", f"faulthandler_timeout={seconds}"]
         words += ["-o", "faulthandler_exit_on_timeout=true", "--continue-on-collection-errors"]
         env = {"GDN_KIT_OUT": str(self.out), "GDN_KIT_STAGE": name}
         command = Command([*words, *arguments], env)
-        return Stage(name, [command], schedule, runs_pytest=True, patience=1)
+        return Stage(name, [command], schedule, runs_pytest=True, patience=patience)
 
     def run_tests(self, name: str, schedule: str, tests: Sequence[str], gib: int) -> Stage:
         names = [f"{MAIN_JOB}::{test}" for test in tests]
@@ -112,7 +119,9 @@ class Planner:
     def test(self, schedule: str) -> Stage:
         """Every GPU test that has no stage of its own. They compile as they go, on all cores."""
         others = [f"--deselect={MAIN_JOB}::{t}" for t in (*MAIN_TESTS, *STRESS_TESTS, MAPS_TEST)]
-        return self.make_pytest_stage(f"tests {schedule}", schedule, [TESTS, *others], 16, 3)
+        # One test may compile a dozen programs, one after another.
+        name = f"tests {schedule}"
+        return self.make_pytest_stage(name, schedule, [TESTS, *others], 16, 3, patience=2)
 
     def get_benchmark(self, *contenders: str) -> list[str | Path]:
         words: list[str | Path] = ["benchmarks/peers", "--device", self.device]

@@ -64,6 +64,10 @@ VISION = {
 
 @pytest.fixture(autouse=True)
 def torch_fallback(monkeypatch):
+    use_torch_fallback(monkeypatch)
+
+
+def use_torch_fallback(monkeypatch):
     """Stock transformers would pick GPU kernels if those were installed."""
     for module in (modeling_qwen3_5, modeling_qwen3_5_moe, modeling_qwen3_next):
         for name in KERNELS:

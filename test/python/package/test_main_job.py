@@ -102,6 +102,15 @@ def test_the_driver_takes_every_tensor_map(gpu, record_property):
     assert (counts["encoded"] > 0) == (gpu.schedule == "wgmma")
 
 
+def test_blocks_take_many_short_sequences_in_turns(gpu, record_property):
+    """So many that there are fewer blocks, and the convolution keeps no sums for the short ones."""
+    count, heads = (1, (2, 4)) if gpu.target else (100, (16, 32))
+    mixer = Mixer(BF16, [200, *[1, 2, 3] * count, 70, *[0] * 1000], heads)
+    with gpu.use(), poisoned_memory(gpu.device):
+        got = mixer.run(on(gpu.device, mixer.inputs))
+    record_property("note", mixer.check(got))
+
+
 def test_a_graph_replays_the_mixer_on_new_inputs(gpu):
     gpu.needs_hardware("it has no graphs")
     mixer, graph = make_qwen_mixer(gpu), torch.cuda.CUDAGraph()
@@ -151,9 +160,10 @@ class TestAPatchedModel:
     """In bf16, a whole model has no fixed limit: stock transformers on the CPU is the measure."""
 
     @pytest.fixture(autouse=True)
-    def models(self, gpu):
+    def models(self, gpu, monkeypatch):
         import small_models
 
+        small_models.use_torch_fallback(monkeypatch)
         self.small = small_models
         heads = 2 if gpu.target else 16
         self.stock = small_models.make_stock(

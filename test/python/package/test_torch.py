@@ -122,6 +122,8 @@ def test_every_operator_passes_opcheck(backend):
         if "l2norm" not in name
     ]
     registered = {n for n in torch._C._dispatch_get_all_op_names() if n.startswith("gdnjit::")}
+    # It only carries a count of FLOPs.
+    registered.discard("gdnjit::compiled_program")
     assert {operator.name() for operator, _ in calls.ours + twins} == registered
     for operator, arguments in calls.ours + twins:
         arguments = [
