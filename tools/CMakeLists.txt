@@ -1,2 +1,3 @@
 add_subdirectory(gdn)
 add_subdirectory(gdn-opt)
+add_subdirectory(gdn-tblgen)

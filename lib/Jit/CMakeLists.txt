@@ -2,13 +2,11 @@ gdn_add_library(GdnJit MLIR
   CostModel.cpp
   Dump.cpp
   Engine.cpp
-  FunctionWriter.cpp
   Jit.cpp
   Operators.cpp
-  OperatorSignature.cpp
   Options.cpp
   Pipeline.cpp
   Program.cpp
   Source.cpp
   Toolchain.cpp
-  LINK GdnCompiler GdnFlops GdnHostPlan GdnRuntime MLIRParser)
+  LINK GdnCompiler GdnFlops GdnHostPlan GdnRuntime GdnSignature MLIRParser)

@@ -1,11 +1,11 @@
 // gdn::Jit: chooses a device, and hands the text to the Engine.
 
-#include "OperatorSignature.h"
 #include "Options.h"
 #include "ProgramImpl.h"
 #include "Toolchain.h"
 #include "gdn/Runtime/Cuda/Driver.h"
 #include "gdn/Runtime/Fork.h"
+#include "gdn/Signature/Description.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -30,21 +30,22 @@ public:
   explicit Impl(JitOptions options)
       : engine(std::make_shared<Engine>(std::move(options))) {}
 
+  static Impl &of(const Jit &jit) { return *jit.impl; }
+
   ProgramCache &getCache() const { return engine->getCache(); }
 
   llvm::Expected<Program> compile(std::string_view text,
                                   const CompileOptions &options);
 
-  template <typename Operator>
-  llvm::Expected<Program> compileOperator(const Operator &op,
-                                          const CompileOptions &options) {
+  llvm::Expected<Program> compile(const signature::Description &op,
+                                  const CompileOptions &options) {
     Stopwatch watch;
     std::optional<CompileInfo> info;
     auto known =
-        operators.get({getSignature(op), options.device, options.schedule},
+        operators.get({op, options.device, options.schedule},
                       [&]() -> llvm::Expected<std::shared_ptr<Program::Impl>> {
                         llvm::Expected<Program> program =
-                            compile(toIR(op), options);
+                            compile(op.toIR(), options);
                         if (!program)
                           return program.takeError();
                         info = program->info;
@@ -70,7 +71,7 @@ private:
   /// By the names that callers use.
   OnceMap<std::string, Device> devices;
   /// By description, device and schedule.
-  OnceMap<std::tuple<OperatorSignature, std::string, std::string>,
+  OnceMap<std::tuple<signature::Description, std::string, std::string>,
           Program::Impl>
       operators;
 };
@@ -156,54 +157,9 @@ Program Jit::compile(std::string_view ir, const CompileOptions &options) const {
   return valueOrThrow(impl->compile(ir, options));
 }
 
-Program Jit::compile(const CausalConv1d &op,
-                     const CompileOptions &options) const {
-  return valueOrThrow(impl->compileOperator(op, options));
-}
-
-Program Jit::compile(const ChunkGatedDeltaRule &op,
-                     const CompileOptions &options) const {
-  return valueOrThrow(impl->compileOperator(op, options));
-}
-
-Program Jit::compile(const CausalConv1dBackward &op,
-                     const CompileOptions &options) const {
-  return valueOrThrow(impl->compileOperator(op, options));
-}
-
-Program Jit::compile(const GatedDeltaRuleBackward &op,
-                     const CompileOptions &options) const {
-  return valueOrThrow(impl->compileOperator(op, options));
-}
-
-Program Jit::compile(const CausalConv1dUpdate &op,
-                     const CompileOptions &options) const {
-  return valueOrThrow(impl->compileOperator(op, options));
-}
-
-Program Jit::compile(const RecurrentGatedDeltaRule &op,
-                     const CompileOptions &options) const {
-  return valueOrThrow(impl->compileOperator(op, options));
-}
-
-Program Jit::compile(const DeltaRuleSummary &op,
-                     const CompileOptions &options) const {
-  return valueOrThrow(impl->compileOperator(op, options));
-}
-
-Program Jit::compile(const DeltaRuleSummaryBackward &op,
-                     const CompileOptions &options) const {
-  return valueOrThrow(impl->compileOperator(op, options));
-}
-
-Program Jit::compile(const DeltaRuleFold &op,
-                     const CompileOptions &options) const {
-  return valueOrThrow(impl->compileOperator(op, options));
-}
-
-Program Jit::compile(const RoundLimbs &op,
-                     const CompileOptions &options) const {
-  return valueOrThrow(impl->compileOperator(op, options));
+Program signature::compile(const Jit &jit, const Description &description,
+                           const CompileOptions &options) {
+  return valueOrThrow(Jit::Impl::of(jit).compile(description, options));
 }
 
 Precompiled Jit::precompile(std::string_view ir, std::string_view target,

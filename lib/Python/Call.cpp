@@ -30,7 +30,9 @@ Call::Call(ffi::PackedArgs arguments) : arguments(arguments) {
   emulator.schedule = take<std::string>();
   options.emulatorSeed = take<int64_t>();
   options.threads = take<int>();
+  givenWorkspace = takeAny();
   taken.reserve(arguments.size());
+  results.reserve(arguments.size());
 }
 
 ffi::AnyView Call::takeAny() {
@@ -39,36 +41,40 @@ ffi::AnyView Call::takeAny() {
   return arguments[position++];
 }
 
-const DLTensor *Call::takeOptionalTensor(std::string_view name, int rank) {
+const DLTensor *Call::takeChecked(std::string_view name, int rank) {
   ffi::AnyView argument = takeAny();
   if (argument == nullptr)
     return nullptr;
   const auto *tensor = argument.cast<DLTensor *>();
-  if (tensor->ndim != rank)
+  if (rank >= 0 && tensor->ndim != rank)
     refuse(name, "must have " + std::to_string(rank) + " dimensions, but has " +
                      std::to_string(tensor->ndim));
   if (!fromDLPack(tensor->dtype))
     refuse(name, "has the unsupported type " +
                      std::string(ffi::DLDataTypeToString(tensor->dtype)));
-  taken.push_back({name, *tensor});
   return tensor;
 }
 
-const DLTensor &Call::takeTensor(std::string_view name, int rank) {
-  if (const DLTensor *tensor = takeOptionalTensor(name, rank))
-    return *tensor;
-  refuse(name, "must be a tensor, but is None");
+const DLTensor *Call::takeTensor(std::string_view name, int rank,
+                                 bool isOptional) {
+  const DLTensor *tensor = takeChecked(name, rank);
+  if (tensor)
+    taken.push_back({name, *tensor});
+  else if (!isOptional)
+    refuse(name, "must be a tensor, but is None");
+  return tensor;
 }
 
-std::optional<DType> Call::takeOptionalType(std::string_view name, int rank) {
-  const DLTensor *tensor = takeOptionalTensor(name, rank);
-  return tensor ? std::optional(getType(*tensor)) : std::nullopt;
+const DLTensor *Call::takeResult(std::string_view name, int rank) {
+  const DLTensor *tensor = takeChecked(name, rank);
+  if (tensor)
+    results.push_back(*tensor);
+  return tensor;
 }
 
-void Call::takeScalar(std::string_view name, float ifNone) {
+void Call::addScalar(std::string_view name, float value) {
   // The constructor has reserved room, so the address is stable.
-  Input &input = taken.emplace_back(Input{name});
-  input.scalar = take<ffi::Optional<double>>().value_or(ifNone);
+  Input &input = taken.emplace_back(Input{.name = name, .scalar = value});
   input.tensor = {.data = &input.scalar,
                   .device = {kDLCPU, 0},
                   .dtype = toDLPack(DType::F32)};
@@ -104,12 +110,12 @@ int64_t Call::finish(const Program &program) {
   static thread_local Sizes sizes;
   program.getSizes(getInputs(program), sizes);
   auto needed = static_cast<int64_t>(sizes.workspaceBytes);
-  if (position == arguments.size())
+  if (givenWorkspace.as<bool>())
     return needed;
 
   Workspace workspace;
-  if (ffi::AnyView given = takeAny(); given != nullptr) {
-    const auto *bytes = given.cast<DLTensor *>();
+  if (givenWorkspace != nullptr) {
+    const auto *bytes = givenWorkspace.cast<DLTensor *>();
     workspace = {static_cast<char *>(bytes->data) + bytes->byte_offset,
                  static_cast<size_t>(bytes->shape[0])};
     adviseHugePages(*bytes);
@@ -117,9 +123,8 @@ int64_t Call::finish(const Program &program) {
   if (workspace.bytes < sizes.workspaceBytes)
     return needed;
 
-  std::vector<DLTensor> results;
-  while (position < arguments.size())
-    adviseHugePages(results.emplace_back(*take<DLTensor *>()));
+  for (const DLTensor &result : results)
+    adviseHugePages(result);
   // tvm-ffi has asked the tensors' framework for its current stream.
   if (DLDevice device = program.getDLDevice(); device.device_type == kDLCUDA)
     options.stream = TVMFFIEnvGetStream(device.device_type, device.device_id);

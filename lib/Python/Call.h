@@ -1,9 +1,10 @@
 // One call from Python, whose arguments are read from left to right:
 //
-//   emulator, schedule, seed, threads, INPUTS..., workspace, RESULTS...
+//   emulator, schedule, seed, threads, workspace, INPUTS..., RESULTS...
 //
 // `emulator` is a device for tensors in host memory, or empty for the CPU.
-// `schedule` is for an emulator or a GPU.
+// `schedule` is for an emulator or a GPU. `workspace` is a tensor or None, or
+// False to run nothing.
 
 #ifndef GDN_LIB_PYTHON_CALL_H
 #define GDN_LIB_PYTHON_CALL_H
@@ -23,14 +24,13 @@ public:
     return takeAny().cast<T>();
   }
 
-  /// Each of these gives the next argument to the program's input `name`.
-  /// The shape of this one has `rank` sizes.
-  const DLTensor &takeTensor(std::string_view name, int rank);
-  /// Null if the argument is None.
-  const DLTensor *takeOptionalTensor(std::string_view name, int rank);
-  /// The same, for a tensor of which only the type is needed.
-  std::optional<DType> takeOptionalType(std::string_view name, int rank);
-  void takeScalar(std::string_view name, float ifNone);
+  /// Gives the next argument, which has `rank` sizes, to the program's input
+  /// `name`. Null if it is None.
+  const DLTensor *takeTensor(std::string_view name, int rank,
+                             bool isOptional = false);
+  /// The same for the program's next result. A negative `rank` is any.
+  const DLTensor *takeResult(std::string_view name, int rank);
+  void addScalar(std::string_view name, float value);
 
   /// For the device of the first tensor.
   CompileOptions getCompileOptions() const;
@@ -38,14 +38,9 @@ public:
   /// The inputs that were taken, in the program's order.
   Tensors getInputs(const Program &program);
 
-  /// Takes the workspace and the results, and runs. If the arguments end before
-  /// them or the workspace is too small, it only returns the bytes needed.
-  /// Otherwise it returns zero.
+  /// Runs, and returns zero. If the workspace is too small or False, it only
+  /// returns the bytes needed.
   int64_t finish(const Program &program);
-
-  bool isDeterministic() const { return purpose != Purpose::RunNondet; }
-
-  Purpose purpose = Purpose::RunDet;
 
 private:
   struct Input {
@@ -56,19 +51,16 @@ private:
   };
 
   ffi::AnyView takeAny();
+  const DLTensor *takeChecked(std::string_view name, int rank);
 
   ffi::PackedArgs arguments;
   int position = 0;
   std::vector<Input> taken;
-  std::vector<DLTensor> inputs;
+  std::vector<DLTensor> inputs, results;
+  ffi::AnyView givenWorkspace;
   CompileOptions emulator;
   RunOptions options;
 };
-
-/// Of a tensor that a Call has taken.
-inline DType getType(const DLTensor &tensor) {
-  return *fromDLPack(tensor.dtype);
-}
 
 /// A function that Python calls with the arguments of a Call.
 template <typename Body>

@@ -2,6 +2,8 @@
 
 #include "Module.h"
 
+#include "gdn/Signature/Signature.h"
+
 #include <mutex>
 
 using namespace gdn;
@@ -89,6 +91,8 @@ static Fields makeModule(ffi::Function logger) {
                    {"get_cache_info", expose(getCacheInfo)},
                    {"count_tensor_maps", expose(countTensorMaps)},
                    {"check_device", expose(checkDevice)},
+                   {"limb_count", signature::kLimbCount},
+                   {"signatures", getSignatures()},
                    {"det", makeOperators(Purpose::RunDet)},
                    {"nondet", makeOperators(Purpose::RunNondet)},
                    {"write_ir", makeOperators(Purpose::WriteIr)}};

@@ -31,6 +31,7 @@ ffi::Function expose(Callable callable) {
 enum class Purpose : uint8_t { RunDet, RunNondet, WriteIr };
 
 Fields makeOperators(Purpose purpose);
+Fields getSignatures();
 void addPrograms(Fields &module);
 void addFlops(Fields &module);
 

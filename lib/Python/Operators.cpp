@@ -1,202 +1,127 @@
-// The operators. Each reads its arguments, describes them, and finds its
-// program in the Jit's cache. The callers are in python/gdnjit/_ops and _kcp.
+// The operators, and their signatures. An operator's INPUTS and RESULTS are the
+// fields of its signature, in order, with None for one that is absent. The
+// length of a segment comes before them.
 
 #include "Call.h"
 
-#include <tvm/ffi/dtype.h>
+#include "gdn/Signature/Description.h"
+
+#include <tvm/ffi/container/array.h>
 
 #include <cmath>
 
 using namespace gdn;
 using namespace gdn::python;
+using namespace gdn::signature;
 
-static ffi::Any run(Call &call, const auto &op) {
-  if (call.purpose == Purpose::WriteIr)
-    return toIR(op);
-  return call.finish(getJit().compile(op, call.getCompileOptions()));
-}
-
-//===----------------------------------------------------------------------===//
-// The delta rule
-//===----------------------------------------------------------------------===//
-
-/// The state goes by the name `state`, and its type is left as the initial one.
-static ChunkGatedDeltaRule takeRule(Call &call, std::string_view state) {
-  const DLTensor &q = call.takeTensor("q", 4);
-  call.takeTensor("k", 4);
-  const DLTensor &v = call.takeTensor("v", 4);
-  ChunkGatedDeltaRule rule{.keyHeads = q.shape[2],
-                           .valueHeads = v.shape[2],
-                           .keySize = q.shape[3],
-                           .valueSize = v.shape[3],
-                           .dtype = getType(q),
-                           .deterministic = call.isDeterministic()};
-  rule.gateType = getType(call.takeTensor("g", 3));
-  rule.betaType = getType(call.takeTensor("beta", 3));
-  rule.aLogType = call.takeOptionalType("A_log", 1);
-  rule.dtBiasType = call.takeOptionalType("dt_bias", 1);
-  rule.initialStateType = call.takeOptionalType(state, 4);
-  rule.cuSeqlensType = call.takeOptionalType("cu_seqlens", 1);
-  // One program serves the default scale and any other.
-  rule.hasScale = true;
-  call.takeScalar("scale", 1 / std::sqrt(rule.keySize));
-  for (bool *flag : {&rule.qkL2Norm, &rule.betaSigmoid, &rule.allowNegEigval,
-                     &rule.stateVFirst})
-    *flag = call.take<bool>();
-  return rule;
-}
-
-static ChunkGatedDeltaRule takeForwardRule(Call &call) {
-  ChunkGatedDeltaRule rule = takeRule(call, "initial_state");
-  rule.hasFinalState = call.take<bool>();
-  rule.segment = call.take<int64_t>();
-  return rule;
-}
-
-static ffi::Any runChunkedRule(Call &call) {
-  return run(call, takeForwardRule(call));
-}
-
-static ffi::Any runRecurrentRule(Call &call) {
-  RecurrentGatedDeltaRule op{takeForwardRule(call)};
-  op.rule.segment = 0; // It is for the backward.
-  return run(call, op);
-}
-
-static ffi::Any runRuleUpdate(Call &call) {
-  RecurrentGatedDeltaRule op{takeRule(call, "pool")};
-  std::swap(op.poolType, op.rule.initialStateType);
-  op.slotsType = call.takeOptionalType("slots", 1);
-  return run(call, op);
-}
-
-static void takeResultGradients(Call &call, ChunkGatedDeltaRule &forward) {
-  call.takeTensor("do", 4);
-  forward.hasFinalState = call.takeOptionalTensor("dfinal_state", 4);
-}
-
-static ffi::Any runRuleBackward(Call &call) {
-  GatedDeltaRuleBackward op{takeForwardRule(call)};
-  takeResultGradients(call, op.forward);
-  for (bool *wanted :
-       {&op.wantsQ, &op.wantsK, &op.wantsV, &op.wantsG, &op.wantsBeta,
-        &op.wantsALog, &op.wantsDtBias, &op.wantsInitialState})
-    *wanted = call.take<bool>();
-  op.limbs = call.take<bool>();
-  return run(call, op);
-}
-
-static ffi::Any runSummary(Call &call) {
-  DeltaRuleSummary op{takeRule(call, "initial_state")};
-  op.wantsTransition = call.take<bool>();
-  return run(call, op);
-}
-
-static ffi::Any runSummaryBackward(Call &call) {
-  DeltaRuleSummaryBackward op{takeRule(call, "initial_state")};
-  takeResultGradients(call, op.forward);
-  return run(call, op);
-}
-
-static ffi::Any runFold(Call &call) {
-  const DLTensor &summaries = call.takeTensor("summaries", 5);
-  call.takeTensor("transitions", 5);
-  DeltaRuleFold op{.valueHeads = summaries.shape[2],
-                   .keySize = summaries.shape[3],
-                   .valueSize = summaries.shape[4],
-                   .deterministic = call.isDeterministic()};
-  op.initialStateType = call.takeOptionalType("initial_state", 4);
-  op.cuSeqlensType = call.takeOptionalType("cu_seqlens", 1);
-  op.reverse = call.take<bool>();
-  op.stateVFirst = call.take<bool>();
-  if (op.stateVFirst)
-    std::swap(op.keySize, op.valueSize);
-  return run(call, op);
-}
-
-//===----------------------------------------------------------------------===//
-// The convolution
-//===----------------------------------------------------------------------===//
-
-/// As in `takeRule`.
-static CausalConv1d takeConv(Call &call, std::string_view state) {
-  const DLTensor &x = call.takeTensor("x", 3);
-  const DLTensor &weight = call.takeTensor("weight", 2);
-  CausalConv1d conv{.channels = x.shape[2],
-                    .width = weight.shape[1],
-                    .dtype = getType(x),
-                    .weightType = getType(weight),
-                    .deterministic = call.isDeterministic()};
-  conv.biasType = call.takeOptionalType("bias", 1);
-  if (const DLTensor *tensor = call.takeOptionalTensor(state, 3)) {
-    conv.initialStateType = getType(*tensor);
-    conv.stateLength = tensor->shape[2];
+/// The first tensor that has a dimension gives its size, and the program then
+/// checks the others.
+static void take(Call &call, const Field &field, Description &described) {
+  if (field.kind == Kind::Flag)
+    return described.set(field, call.take<bool>() ? std::optional(DType())
+                                                  : std::nullopt);
+  if (field.kind == Kind::Scalar) {
+    // One program serves the default and any other value.
+    auto given = call.take<ffi::Optional<double>>();
+    if (!given && !field.rootOf.empty())
+      given = 1 / std::sqrt(described.size(field.rootOf));
+    if (given)
+      call.addScalar(field.name, *given);
+    return described.set(field, given ? std::optional(DType()) : std::nullopt);
   }
-  conv.cuSeqlensType = call.takeOptionalType("cu_seqlens", 1);
-  conv.silu = call.take<bool>();
-  return conv;
-}
-
-static CausalConv1d takeForwardConv(Call &call) {
-  CausalConv1d conv = takeConv(call, "initial_state");
-  if (auto length = call.take<int64_t>()) {
-    conv.stateLength = length;
-    conv.finalStateType = conv.initialStateType.value_or(conv.dtype);
-  }
-  return conv;
-}
-
-static ffi::Any runConv(Call &call) { return run(call, takeForwardConv(call)); }
-
-static ffi::Any runConvUpdate(Call &call) {
-  CausalConv1dUpdate op{takeConv(call, "pool")};
-  std::swap(op.poolType, op.conv.initialStateType);
-  op.slotsType = call.takeOptionalType("slots", 1);
-  op.positionsType = call.takeOptionalType("positions", 1);
-  return run(call, op);
-}
-
-static ffi::Any runConvBackward(Call &call) {
-  CausalConv1dBackward op{takeForwardConv(call)};
-  call.takeTensor("dy", 3);
-  op.forward.finalStateType = call.takeOptionalType("dfinal_state", 3);
-  for (bool *wanted :
-       {&op.wantsX, &op.wantsWeight, &op.wantsBias, &op.wantsInitialState})
-    *wanted = call.take<bool>();
-  op.limbs = call.take<bool>();
-  return run(call, op);
-}
-
-//===----------------------------------------------------------------------===//
-// All of them
-//===----------------------------------------------------------------------===//
-
-static ffi::Any runRoundLimbs(Call &call) {
-  call.takeTensor("limbs", 2);
-  std::optional<DType> dtype = fromDLPack(call.take<DLDataType>());
-  if (!dtype)
-    throw Error(ErrorKind::InvalidArgument, "'dtype' is not supported");
-  return run(call, RoundLimbs{*dtype});
+  // A gradient's shape follows from its variable's, and may have limbs.
+  int rank = field.variable.empty() ? std::ssize(field.dims) : -1;
+  const DLTensor *tensor =
+      field.isResult ? call.takeResult(field.name, rank)
+                     : call.takeTensor(field.name, rank, field.isOptional);
+  described.set(field, tensor ? fromDLPack(tensor->dtype) : std::nullopt);
+  bool isSwapped = tensor && described.has(field.swapFlag);
+  for (int axis = 0; tensor && axis < rank; ++axis)
+    if (Dim dim = field.getDim(axis, isSwapped);
+        !dim.isDynamic && described.size(dim) == 0)
+      described.size(dim) = tensor->shape[axis];
 }
 
 Fields python::makeOperators(Purpose purpose) {
   Fields operators;
-  auto add = [&](const char *name, ffi::Any (*body)(Call &)) {
-    operators.Set(name, exposeCall([=](Call &call) {
-                    call.purpose = purpose;
-                    return body(call);
+  for (const Signature &op : getAll())
+    operators.Set(std::string(op.name),
+                  exposeCall([&op, purpose](Call &call) -> ffi::Any {
+                    auto segment = call.take<int64_t>();
+                    Description described(op, purpose != Purpose::RunNondet,
+                                          op.hasSegments ? segment : 0);
+                    for (const Field &field : op.fields)
+                      take(call, field, described);
+                    if (purpose == Purpose::WriteIr)
+                      return described.toIR();
+                    return call.finish(
+                        compile(getJit(), described, call.getCompileOptions()));
                   }));
-  };
-  add("chunk_gated_delta_rule", runChunkedRule);
-  add("recurrent_gated_delta_rule", runRecurrentRule);
-  add("gated_delta_rule_update", runRuleUpdate);
-  add("gated_delta_rule_backward", runRuleBackward);
-  add("delta_rule_summary", runSummary);
-  add("delta_rule_summary_backward", runSummaryBackward);
-  add("delta_rule_fold", runFold);
-  add("causal_conv1d", runConv);
-  add("causal_conv1d_update", runConvUpdate);
-  add("causal_conv1d_backward", runConvBackward);
-  add("round_limbs", runRoundLimbs);
   return operators;
+}
+
+static const char *getName(Kind kind) {
+  switch (kind) {
+  case Kind::Flag:
+    return "flag";
+  case Kind::Scalar:
+    return "scalar";
+  case Kind::Pool:
+    return "pool";
+  case Kind::Boundaries:
+    return "boundaries";
+  case Kind::Gradient:
+    return "gradient";
+  case Kind::Variable:
+  case Kind::Parameter:
+  case Kind::Integers:
+  case Kind::Output:
+    return "tensor";
+  }
+}
+
+static Fields describe(const Field &field) {
+  ffi::Array<ffi::String> dims, types;
+  for (Dim dim : field.dims)
+    dims.push_back(std::string(dim.name));
+  for (DType type : field.types)
+    types.push_back(getName(type));
+  return {{"name", std::string(field.name)},
+          {"kind", getName(field.kind)},
+          {"dims", dims},
+          {"types", types},
+          {"is_result", field.isResult},
+          {"is_optional", field.isOptional},
+          {"like", std::string(field.like)},
+          {"variable", std::string(field.variable)},
+          {"swap_flag", std::string(field.swapFlag)}};
+}
+
+static Fields describe(const Limit &limit) {
+  return {{"least", limit.least},
+          {"most", limit.most},
+          {"base", std::string(limit.base)},
+          {"divisor", std::string(limit.divisor)}};
+}
+
+Fields python::getSignatures() {
+  Fields signatures;
+  for (const Signature &op : getAll()) {
+    ffi::Array<Fields> fields;
+    Fields limits;
+    for (const Field &field : op.fields) {
+      fields.push_back(describe(field));
+      for (Dim dim : field.dims)
+        if (!dim.isDynamic)
+          limits.Set(std::string(dim.name),
+                     describe(Limit{.least = 1, .most = kMaxStaticSize}));
+    }
+    for (const Limit &limit : op.limits)
+      limits.Set(std::string(limit.dim), describe(limit));
+    signatures.Set(std::string(op.name),
+                   Fields{{"backward", std::string(op.backward)},
+                          {"fields", fields},
+                          {"limits", limits}});
+  }
+  return signatures;
 }

@@ -27,7 +27,7 @@ static ffi::Any toAny(const Quantity &quantity) {
 static Tensors takeInputs(Call &call, const Program &program) {
   for (const TensorSpec &spec : program.getInputs())
     if (spec.isScalar)
-      call.takeScalar(spec.name, 0);
+      call.addScalar(spec.name, call.take<double>());
     else
       call.takeTensor(spec.name, std::ssize(spec.shape));
   return call.getInputs(program);
@@ -53,6 +53,8 @@ static Fields compile(const std::string &text, const std::string &device,
   };
   auto run = [program](Call &call) {
     takeInputs(call, program);
+    for (const TensorSpec &spec : program.getResults())
+      call.takeResult(spec.name, std::ssize(spec.shape));
     return call.finish(program);
   };
   return {{"name", program.getName()},

@@ -12,14 +12,6 @@ using namespace gdn::reference;
 static constexpr int64_t kSpareStates = 2;
 
 namespace {
-/// An op's operands, by what their first sizes follow. Any may be absent.
-struct Roles {
-  SmallVector<Value> perToken, perSequence;
-  /// Attention's keys and values, of which a batch may have more than tokens.
-  SmallVector<Value> perKey;
-  Value pool, slots, spans;
-};
-
 /// Sizes that are not known yet are ShapedType::kDynamic, which is negative.
 class ShapeInference {
 public:
@@ -28,7 +20,7 @@ public:
   llvm::Expected<std::vector<Extents>> run();
 
 private:
-  llvm::Error visitOperator(Operator op);
+  llvm::Error visit(Operator op);
   llvm::Error checkTokens(ShapedType type, bool packed) const;
   /// Asks that `value` start with these sizes, where its type leaves them open.
   void demand(Value value, ArrayRef<int64_t> leading);
@@ -102,41 +94,10 @@ static Extents getSourceShape(tensor::CastOp, ArrayRef<int64_t> result) {
   return Extents(result);
 }
 
-static Roles getRoles(Operator op) {
-  Roles roles{.perToken = {op->getOperand(0)}};
-  if (auto conv = dyn_cast<ConvOperator>(*op))
-    roles.perSequence = {conv.getInitialState()};
-  if (auto rule = dyn_cast<DeltaRuleOperator>(*op)) {
-    roles.perToken.append(
-        {rule.getK(), rule.getV(), rule.getG(), rule.getBeta()});
-    roles.perSequence = {rule.getInitialState()};
-  }
-  TypeSwitch<Operation *>(op)
-      .Case<CausalConv1dBackwardOp, GatedDeltaRuleBackwardOp,
-            DeltaRuleSummaryBackwardOp>([&](auto typed) {
-        roles.perToken.push_back(typed.getDOutput());
-        roles.perSequence.push_back(typed.getDFinalState());
-      })
-      .Case<CausalConv1dUpdateOp, RecurrentGatedDeltaRuleOp>([&](auto typed) {
-        roles.pool = typed.getPool();
-        roles.slots = typed.getSlots();
-      })
-      .Case([&](DeltaRuleFoldOp typed) {
-        roles.perToken.push_back(typed.getTransitions());
-        roles.perSequence = {typed.getInitialState()};
-      })
-      .Case([&](AttentionOp typed) {
-        roles.perKey = {typed.getK(), typed.getV()};
-        roles.spans = typed.getSpans();
-      });
-  if (auto update = dyn_cast<CausalConv1dUpdateOp>(*op))
-    roles.perSequence.push_back(update.getPositions());
-  return roles;
-}
-
 /// Such a layer needs no boundaries to take sequences of any lengths.
-static bool isLinearOnOneRow(Operator op) {
-  return isa<LinearOp>(op) && getDeclaredShape(op->getOperand(0)).front() == 1;
+static bool isTokenwiseOnOneRow(Operator op) {
+  return isa<LinearOp, NormOperator>(*op) &&
+         getDeclaredShape(op->getOperand(0)).front() == 1;
 }
 
 ShapeInference::ShapeInference(func::FuncOp function, ArrayRef<int64_t> lengths)
@@ -146,14 +107,12 @@ ShapeInference::ShapeInference(func::FuncOp function, ArrayRef<int64_t> lengths)
           function.getOps<Operator>(),
           [](Operator op) { return op.getCuSeqlens() != nullptr; })),
       oneRow(takesBoundaries ||
-             llvm::all_of(function.getOps<Operator>(), isLinearOnOneRow)) {
+             llvm::all_of(function.getOps<Operator>(), isTokenwiseOnOneRow)) {
   for (Value argument : function.getArguments())
     shapes.push_back(getDeclaredShape(argument));
 }
 
 void ShapeInference::demand(Value value, ArrayRef<int64_t> leading) {
-  if (!value)
-    return;
   Extents shape = getDeclaredShape(value);
   for (auto [size, wanted] : llvm::zip(shape, leading))
     if (size < 0)
@@ -195,32 +154,37 @@ llvm::Error ShapeInference::checkTokens(ShapedType type, bool packed) const {
   return llvm::Error::success();
 }
 
-llvm::Error ShapeInference::visitOperator(Operator op) {
-  Roles roles = getRoles(op);
-  int64_t batch = oneRow ? 1 : sequences;
-  int64_t tokens = oneRow ? total : lengths.front();
-  for (Value operand : roles.perToken) {
+llvm::Error ShapeInference::visit(Operator op) {
+  SmallVector<FieldValue> operands = getFieldValues(op);
+  operands.truncate(op->getNumOperands());
+  int64_t tokens = oneRow ? total : lengths.front(), keys = 0;
+  for (auto [field, operand, dims] : operands) {
+    if (dims.size() < 2 || dims[0].name != "B")
+      continue;
     auto type = cast<ShapedType>(operand.getType());
+    keys = std::max(keys, type.getDimSize(1));
+    // A batch of attention may have more keys than tokens.
+    if (dims[1].name != "T")
+      continue;
     if (llvm::Error error = checkTokens(type, oneRow))
       return error;
     // One static length holds for all operands, and may leave a padded tail.
     tokens = std::max(tokens, type.getDimSize(1));
   }
-  int64_t keys = tokens;
-  for (Value operand : roles.perKey)
-    keys = std::max(keys, getDeclaredShape(operand)[1]);
-  for (Value operand : roles.perKey)
-    demand(operand, {batch, keys});
-  for (Value operand : roles.perToken)
-    demand(operand, {batch, op.getCuSeqlens() ? keys : tokens});
+  keys = std::max(keys, tokens);
 
+  int64_t batch = oneRow ? 1 : sequences;
   int64_t count = op.getCuSeqlens() ? sequences : batch;
-  for (Value operand : roles.perSequence)
-    demand(operand, count);
-  demand(roles.pool, roles.slots ? count + kSpareStates : count);
-  demand(roles.slots, count);
-  demand(roles.spans, {count, 2});
-  demand(op.getCuSeqlens(), sequences + 1);
+  DenseMap<StringRef, int64_t> sizes{
+      {"B", batch},       {"T", op.getCuSeqlens() ? keys : tokens},
+      {"S", keys},        {"N", count},
+      {"N+1", count + 1}, {"P", count + kSpareStates},
+      {"M", count}};
+  for (auto [field, operand, dims] : operands)
+    if (!dims.empty())
+      demand(operand, llvm::map_to_vector(dims, [&](signature::Dim dim) {
+               return sizes.lookup_or(dim.name, ShapedType::kDynamic);
+             }));
   return llvm::Error::success();
 }
 
@@ -237,7 +201,7 @@ llvm::Expected<std::vector<Extents>> ShapeInference::run() {
   }
 
   for (Operator op : function.getOps<Operator>())
-    if (llvm::Error error = visitOperator(op))
+    if (llvm::Error error = visit(op))
       return error;
 
   for (auto [argument, shape] : llvm::zip(function.getArguments(), shapes))

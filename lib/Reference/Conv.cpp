@@ -131,21 +131,21 @@ void reference::compute(CausalConv1dUpdateOp op, Environment &values) {
 
 void reference::compute(CausalConv1dBackwardOp op, Environment &values) {
   Filter filter(op, values);
-  ValueRange gradients = op.getGradients();
-  View dWeight = values.getView(gradients[1]).transposed();
+  auto gradients = op.getAllGradients();
+  View dWeight = values.getView(gradients.weight).transposed();
   View dy = values.getView(op.getDOutput());
 
   for (auto [n, sequence] : llvm::enumerate(getSequences(op, values))) {
     Line x = getLine(op.getInput(), op.getInitialState(), n, sequence, values);
-    Line dx = getLine(gradients[0], x.state ? gradients.back() : Value(), n,
-                      sequence, values);
+    Line dx =
+        getLine(gradients.input, gradients.initialState, n, sequence, values);
     for (int64_t t = 0; t < sequence.size(); ++t) {
       Vector dz = dy[sequence.row][sequence.begin + t].read();
       if (filter.silu)
         for (auto [d, z] : llvm::enumerate(filter.getSum(x, t)))
           dz[d] *= sigmoid(z) * (1 + z * sigmoid(-z));
       if (op.getBias())
-        values.getView(gradients[2]).add(dz);
+        values.getView(gradients.bias).add(dz);
       for (int64_t w = 0; w < filter.width; ++w) {
         int64_t source = filter.getSource(t, w);
         dx.add(source, multiplyEach(dz, filter.taps[w]));

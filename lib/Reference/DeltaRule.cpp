@@ -266,8 +266,7 @@ static void walkBack(const Inputs &inputs, Sequence sequence, int64_t h,
 void reference::compute(GatedDeltaRuleBackwardOp op, Environment &values) {
   Inputs inputs(op, values);
   std::vector<Sequence> sequences = getSequences(op, values);
-  auto gradients = llvm::map_to_vector(
-      op.getGradients(), [&](Value value) { return values.getView(value); });
+  auto gradients = op.getAllGradients();
   View dOutput = values.getView(op.getDOutput());
   // One row for each sequence, so that no two threads add to one number.
   std::vector<Vector> dALog(sequences.size(), Vector(inputs.heads));
@@ -283,16 +282,17 @@ void reference::compute(GatedDeltaRuleBackwardOp op, Environment &values) {
       dALog[n][h] += d.g * token.g;
       d = inputs.differentiate(given, std::move(d), h);
       dDtBias[n][h] += d.g;
-      gradients[0][row][t][h / inputs.group].add(d.q);
-      gradients[1][row][t][h / inputs.group].add(d.k);
-      gradients[2][row][t][h].write(d.v);
-      gradients[3][row][t][h].write(d.g);
-      gradients[4][row][t][h].write(d.beta);
+      values.getView(gradients.q)[row][t][h / inputs.group].add(d.q);
+      values.getView(gradients.k)[row][t][h / inputs.group].add(d.k);
+      values.getView(gradients.v)[row][t][h].write(d.v);
+      values.getView(gradients.g)[row][t][h].write(d.g);
+      values.getView(gradients.beta)[row][t][h].write(d.beta);
     };
     walkBack(inputs, sequences[n], h,
              inputs.readState(op.getInitialState(), n, h), visit);
     if (op.getInitialState())
-      inputs.getHead(gradients.back()[n], h).write(dState.values);
+      inputs.getHead(values.getView(gradients.initialState)[n], h)
+          .write(dState.values);
   };
   int64_t keyHeads = op.getKeyHeads();
   llvm::parallelFor(0, sequences.size() * keyHeads, [&](int64_t task) {
@@ -303,9 +303,9 @@ void reference::compute(GatedDeltaRuleBackwardOp op, Environment &values) {
 
   for (size_t n = 0; n < sequences.size(); ++n) {
     if (op.getALog())
-      gradients[5].add(dALog[n]);
+      values.getView(gradients.aLog).add(dALog[n]);
     if (op.getDtBias())
-      gradients[6].add(dDtBias[n]);
+      values.getView(gradients.dtBias).add(dDtBias[n]);
   }
 }
 

@@ -8,44 +8,10 @@ using namespace mlir;
 using namespace gdn;
 using namespace gdn::reference;
 
-SmallVector<Value> reference::getVariables(Operator op) {
-  SmallVector<Value> variables;
-  if (auto conv = dyn_cast<CausalConv1dBackwardOp>(*op))
-    variables = {conv.getInput(), conv.getWeight(), conv.getBias(),
-                 conv.getInitialState()};
-  if (auto rule = dyn_cast<GatedDeltaRuleBackwardOp>(*op))
-    variables = {rule.getQ(),      rule.getK(),           rule.getV(),
-                 rule.getG(),      rule.getBeta(),        rule.getALog(),
-                 rule.getDtBias(), rule.getInitialState()};
-  llvm::erase(variables, Value());
-  return variables;
-}
-
-SmallVector<Extents> reference::getResultShapes(Operator op,
-                                                const Environment &values) {
-  SmallVector<Extents> shapes;
-  for (auto [variable, gradient] :
-       llvm::zip(getVariables(op), op->getResults())) {
-    Extents &shape = shapes.emplace_back(values.getView(variable).getShape());
-    if (getElementTypeOrSelf(gradient).isInteger())
-      shape.insert(shape.begin(), kLimbCount);
-  }
-  if (!shapes.empty())
-    return shapes;
-
-  // A forward op gives an output for each token, and may give a state for each
-  // sequence. A summary gives states alone.
-  for (Type type : op->getResultTypes())
-    shapes.emplace_back(cast<ShapedType>(type).getShape());
-  View input = values.getView(op->getOperand(0));
-  bool hasOutput = !isa<DeltaRuleSummaryOp, DeltaRuleSummaryBackwardOp>(*op);
-  if (hasOutput)
-    llvm::copy(input.getShape().take_front(2), shapes[0].begin());
-  for (Extents &states : llvm::drop_begin(shapes, hasOutput))
-    states[0] = op.getCuSeqlens()
-                    ? values.getView(op.getCuSeqlens()).getSize(0) - 1
-                    : input.getSize(0);
-  return shapes;
+Extents reference::getShape(OpResult result, const Environment &values) {
+  return inferShape<int64_t>(result, [&](Value operand, unsigned axis) {
+    return values.getView(operand).getSize(axis);
+  });
 }
 
 std::vector<Sequence> reference::getSequences(Operator op,

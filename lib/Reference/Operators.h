@@ -10,26 +10,11 @@
 namespace gdn::reference {
 
 // Each fills in results that have been allocated and hold zeros.
+#define GDN_OPERATOR(Op) void compute(Op op, Environment &values);
+#include "gdn/Dialect/Gdn/IR/GdnSignatures.inc"
 
-void compute(CausalConv1dOp op, Environment &values);
-void compute(CausalConv1dUpdateOp op, Environment &values);
-void compute(CausalConv1dBackwardOp op, Environment &values);
-void compute(ChunkGatedDeltaRuleOp op, Environment &values);
-void compute(RecurrentGatedDeltaRuleOp op, Environment &values);
-void compute(GatedDeltaRuleBackwardOp op, Environment &values);
-void compute(DeltaRuleSummaryOp op, Environment &values);
-void compute(DeltaRuleSummaryBackwardOp op, Environment &values);
-void compute(DeltaRuleFoldOp op, Environment &values);
-void compute(LinearOp op, Environment &values);
-void compute(AttentionOp op, Environment &values);
-
-/// The operand that each result of a backward op is the gradient of. Empty for
-/// any other op.
-llvm::SmallVector<mlir::Value> getVariables(Operator op);
-
-/// One for each result. It reads only the shapes of the operands.
-llvm::SmallVector<Extents> getResultShapes(Operator op,
-                                           const Environment &values);
+/// It reads only the shapes of the operands.
+Extents getShape(mlir::OpResult result, const Environment &values);
 
 /// The tokens from `begin` to `end` of one row of the batch.
 struct Sequence {

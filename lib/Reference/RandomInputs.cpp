@@ -37,11 +37,16 @@ public:
   llvm::Error run();
 
 private:
-  /// These two also give the results their shapes.
+  /// It also gives the results their shapes.
   llvm::Error visit(Operation *op);
-  llvm::Error fillOperator(Operator op);
+  void fill(ConvOperator op) { fillWeights(op.getWeight(), op.getBias(), 1); }
+  void fill(CausalConv1dUpdateOp op);
   void fill(DeltaRuleOperator op);
+  void fill(RecurrentGatedDeltaRuleOp op);
+  void fill(DeltaRuleFoldOp op) { setRowLengths(op.getTransitions(), 1); }
+  void fill(LinearOp op) { fillWeights(op.getWeight(), op.getBias(), 1); }
   void fill(AttentionOp op);
+  void fill(NormOperator op);
   /// For inputs of deviation 1, the outputs get about this deviation.
   void fillWeights(Value weight, Value bias, double deviation);
   void fillScale(Value scale, int64_t keySize);
@@ -192,39 +197,35 @@ void RoleFiller::fill(AttentionOp op) {
   });
 }
 
-llvm::Error RoleFiller::fillOperator(Operator op) {
-  TypeSwitch<Operation *>(op)
-      .Case<ConvOperator, LinearOp>([&](auto typed) {
-        fillWeights(typed.getWeight(), typed.getBias(), 1);
-      })
-      .Case([&](DeltaRuleFoldOp typed) {
-        setRowLengths(typed.getTransitions(), 1);
-      })
-      .Case<DeltaRuleOperator, AttentionOp>([&](auto typed) { fill(typed); });
-  TypeSwitch<Operation *>(op)
-      .Case<CausalConv1dUpdateOp, RecurrentGatedDeltaRuleOp>(
-          [&](auto typed) { fillSlots(typed.getSlots(), typed.getPool()); });
-  if (auto update = dyn_cast<CausalConv1dUpdateOp>(*op))
-    generate(update.getPositions(),
-             [&](size_t) { return std::floor(uniform(0, 1000)); });
+void RoleFiller::fill(CausalConv1dUpdateOp op) {
+  fill(ConvOperator(op));
+  fillSlots(op.getSlots(), op.getPool());
+  generate(op.getPositions(),
+           [&](size_t) { return std::floor(uniform(0, 1000)); });
+}
 
-  for (auto [result, shape] :
-       llvm::zip_equal(op->getResults(), getResultShapes(op, values)))
-    values.bind(result, View::withoutStorage(shape));
-  if (!op.getCuSeqlens())
-    return llvm::Error::success();
-  return writeBoundaries(values.getView(op.getCuSeqlens()), boundaries);
+void RoleFiller::fill(RecurrentGatedDeltaRuleOp op) {
+  fill(DeltaRuleOperator(op));
+  fillSlots(op.getSlots(), op.getPool());
+}
+
+/// Large enough to show if it is left out.
+void RoleFiller::fill(NormOperator op) {
+  if (isa_and_present<BlockArgument>(op.getEps()))
+    generate(op.getEps(), [&](size_t) { return uniform(0.25, 0.5); });
 }
 
 llvm::Error RoleFiller::visit(Operation *op) {
-  if (auto computing = dyn_cast<Operator>(op))
-    return fillOperator(computing);
-  auto round = dyn_cast<RoundLimbsOp>(op);
-  if (!round)
+  if (!op->hasTrait<HasSignature>())
     return values.evaluateGlue(op);
-  int64_t sums = values.getView(round.getLimbs()).getSize(1);
-  values.bind(round.getOutput(), View::withoutStorage(sums));
-  return llvm::Error::success();
+  auto computing = dyn_cast<Operator>(op);
+  if (computing)
+    visitOperator(computing, [&](auto typed) { fill(typed); });
+  for (OpResult result : op->getResults())
+    values.bind(result, View::withoutStorage(getShape(result, values)));
+  if (!computing || !computing.getCuSeqlens())
+    return llvm::Error::success();
+  return writeBoundaries(values.getView(computing.getCuSeqlens()), boundaries);
 }
 
 llvm::Error RoleFiller::run() {

@@ -2,8 +2,6 @@
 
 #include "Operators.h"
 
-#include "llvm/ADT/TypeSwitch.h"
-
 #include <cmath>
 
 using namespace mlir;
@@ -37,17 +35,10 @@ struct Tolerance {
 };
 } // namespace
 
-static Tolerance::Kind getKind(OpResult result) {
-  if (isa<CausalConv1dBackwardOp, DeltaRuleSummaryBackwardOp>(
-          result.getOwner()))
-    return Tolerance::Gradient;
-  auto rule = dyn_cast<GatedDeltaRuleBackwardOp>(result.getOwner());
-  if (!rule)
+static Tolerance::Kind getKind(const signature::Field &result) {
+  if (result.kind != signature::Kind::Gradient)
     return Tolerance::Output;
-  // Those of q, k, v and the state have four dimensions.
-  return cast<ShapedType>(result.getType()).getRank() == 4
-             ? Tolerance::Gradient
-             : Tolerance::GateGradient;
+  return result.isGate ? Tolerance::GateGradient : Tolerance::Gradient;
 }
 
 /// An argument is exact and a view adds no error. An operator works at the
@@ -66,14 +57,13 @@ static DenseMap<Value, Tolerance> getTolerances(func::FuncOp function) {
       continue;
     }
     common.widen(op.getOperand(0));
-    for (OpResult result : op.getResults()) {
-      Tolerance &own = tolerances[result] = common;
-      own.widen(result);
-      own.widen({.kind = getKind(result)});
+    for (auto [field, value, dims] : getFieldValues(&op)) {
+      if (!field->isResult && field->kind != signature::Kind::Pool)
+        continue;
+      Tolerance &own = tolerances[value] = common;
+      own.widen(value);
+      own.widen({.kind = getKind(*field)});
     }
-    for (Value operand : op.getOperands())
-      if (isa<MemRefType>(operand.getType()))
-        (tolerances[operand] = common).widen(operand);
   }
   return tolerances;
 }
@@ -91,17 +81,10 @@ bool reference::canEvaluate(func::FuncOp function) {
 static llvm::Error evaluateOperator(Operator op, Environment &values) {
   if (op->hasAttr("limbs"))
     return llvm::createStringError("an op with 'limbs' has no reference");
-  for (auto [result, shape] :
-       llvm::zip_equal(op->getResults(), getResultShapes(op, values)))
-    if (llvm::Error error = values.allocate(result, shape))
+  for (OpResult result : op->getResults())
+    if (llvm::Error error = values.allocate(result, getShape(result, values)))
       return error;
-  TypeSwitch<Operation *>(op)
-      .Case<CausalConv1dOp, CausalConv1dUpdateOp, CausalConv1dBackwardOp,
-            ChunkGatedDeltaRuleOp, RecurrentGatedDeltaRuleOp,
-            GatedDeltaRuleBackwardOp, DeltaRuleSummaryOp,
-            DeltaRuleSummaryBackwardOp, DeltaRuleFoldOp, LinearOp, AttentionOp>(
-          [&](auto typed) { compute(typed, values); })
-      .DefaultUnreachable("an operator without a reference");
+  visitOperator(op, [&](auto typed) { compute(typed, values); });
   return llvm::Error::success();
 }
 

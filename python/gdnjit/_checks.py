@@ -64,6 +64,9 @@ class Shapes:
     def __getitem__(self, dim: str) -> int:
         return self._sizes[dim][0]
 
+    def get_source(self, dim: str) -> str:
+        return self._sizes[dim][1]
+
     def bind(self, dim: str, size: int, source: str) -> None:
         self._sizes[dim] = (size, source)
 
@@ -99,11 +102,6 @@ class Shapes:
         if tensor is not None:
             self.check(name, tensor, layout, dtypes)
 
-    def check_range(self, dim: str, least: int, most: int) -> None:
-        size, source = self._sizes.get(dim, (least, ""))
-        if not least <= size <= most:
-            raise refuse(source, f"must have {dim} from {least} to {most}, but has {size}")
-
     def check_sequences(self, cu_seqlens: Any) -> None:
         """Binds N, the number of sequences, once B is bound."""
         batch, source = self._sizes["B"]
@@ -131,6 +129,15 @@ def check_flags(**flags: Any) -> None:
     for name, value in flags.items():
         if not (value is None or isinstance(value, (bool, int))):
             raise TypeError(f"'{name}' must be a bool, but is {type(value).__name__}") from None
+
+
+def to_number(name: str, value: Any) -> Any:
+    if isinstance(value, (float, int, torch.SymFloat)):
+        return value
+    # A tensor would have to be waited for, and would get no gradient.
+    if isinstance(value, Tensor) or not hasattr(value, "__float__"):
+        raise TypeError(f"'{name}' must be a number, but is {type(value).__name__}")
+    return float(value)
 
 
 def check_segment(segment: Any) -> None:

@@ -46,17 +46,19 @@ def choose_device(tensor: Tensor, emulator: str) -> tuple[str, str]:
 
 
 def launch(
-    function: Callable[..., int], emulator: str, arguments: Sequence[Any], results: Sequence[Tensor]
+    function: Callable[..., int], emulator: str, inputs: Sequence[Any], results: Sequence[Any]
 ) -> None:
-    """Runs one of the binding's operators."""
-    place = parse_emulator(emulator)
+    """Runs one of the binding's operators, or a program."""
+    device, schedule, seed = parse_emulator(emulator) if emulator else ("", "", 0)
     # Without the workspace that it needs, a call does nothing and answers with its size.
-    if needed := function(*place, get_threads(), *arguments, None, *results):
-        like = next(t for t in (*results, *arguments) if isinstance(t, Tensor))
+    if needed := function(device, schedule, seed, get_threads(), None, *inputs, *results):
+        like = next(t for t in (*results, *inputs) if isinstance(t, Tensor))
         workspace = like.new_empty(needed, dtype=torch.uint8)
-        function(*place, get_threads(), *arguments, workspace, *results)
+        function(device, schedule, seed, get_threads(), workspace, *inputs, *results)
 
 
-def ask(function: Callable[..., Any], emulator: str, arguments: Sequence[Any]) -> Any:
-    """Calls without results. An operator then only answers with the bytes of its workspace."""
-    return function(*parse_emulator(emulator), 0, *arguments)
+def ask(
+    function: Callable[..., Any], emulator: str, inputs: Sequence[Any], results: Sequence[Any] = ()
+) -> Any:
+    """Runs nothing. An operator then answers with the bytes of its workspace."""
+    return function(*parse_emulator(emulator), 0, False, *inputs, *results)

@@ -11,12 +11,12 @@ import tvm_ffi
 
 from ._modes import MODES
 
-TYPE_NAMES = {
-    torch.float32: "f32",
-    torch.bfloat16: "bf16",
-    torch.float16: "f16",
-    torch.int32: "i32",
-    torch.int64: "i64",
+DTYPES = {
+    "f32": torch.float32,
+    "bf16": torch.bfloat16,
+    "f16": torch.float16,
+    "i32": torch.int32,
+    "i64": torch.int64,
 }
 
 
@@ -45,7 +45,7 @@ library = to_namespace(_load().make_module(logging.getLogger("gdnjit").log))
 kernels = {mode: to_namespace(getattr(library, mode)) for mode in MODES}
 
 #: The rows of an exact sum that is not yet rounded.
-LIMB_COUNT = 11
+LIMB_COUNT = int(library.limb_count)
 
 #: How many threads a CPU program gets. With zero the library follows the variable.
 get_threads = (lambda: 0) if os.environ.get("GDN_NUM_THREADS") else torch.get_num_threads

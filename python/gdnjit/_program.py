@@ -10,11 +10,10 @@ from torch import Tensor
 
 from ._checks import check_is_tensor, refuse
 from ._launch import ask, choose_device, current, launch, parse_emulator
-from ._native import TYPE_NAMES, library, to_namespace
+from ._native import DTYPES, library, to_namespace
 from ._ops.counting import is_counting
 from ._ops.registration import NoGradient, define_tally, is_watched
 
-_DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 _tally = define_tally("compiled_program")
 
 
@@ -55,7 +54,7 @@ class TensorSpec:
 def _to_spec(fields: Any) -> TensorSpec:
     spec = to_namespace(fields)
     shape = tuple(None if size < 0 else size for size in spec.shape)
-    return TensorSpec(str(spec.name), _DTYPES[spec.dtype], shape, spec.is_scalar, spec.is_in_place)
+    return TensorSpec(str(spec.name), DTYPES[spec.dtype], shape, spec.is_scalar, spec.is_in_place)
 
 
 def _choose_first_device() -> str:
@@ -93,7 +92,7 @@ class Program:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs = self._bind(args, kwargs)
-        if is_watched(inputs):
+        if is_watched(value for value in inputs if isinstance(value, Tensor)):
             reason = f"the compiled program '{self.name}' has no gradient"
             results = NoGradient.apply(reason, self._run, current.emulator, *inputs)
         else:

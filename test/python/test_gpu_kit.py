@@ -17,6 +17,7 @@ pytestmark = pytest.mark.skipif(
 WRONG_RESULT = """
 def launch(function, emulator, arguments, results, launch=launch):
     launch(function, emulator, arguments, results)
+    results = [result for result in results if result is not None]
     if emulator.startswith("emu") and len(results) == 1 and results[0].dim() == 4:
         results[0][:, :, 0] *= 1.03
 """

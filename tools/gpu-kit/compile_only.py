@@ -21,14 +21,18 @@ def main() -> None:
     calls: list[Exception | None] = []
 
     def only_ask(
+<<<<<<< da9f835
         function: Callable[..., int], emulator: str, inputs: Sequence[Any], results: Any
+=======
+        function: Callable[..., int], emulator: str, inputs: Sequence[Any], results: Sequence[Any]
+>>>>>>> 8a7eb52
     ) -> None:
         # A model is patched only after a trial on the CPU has given right results.
         if not any(isinstance(x, Tensor) and runs_gpu_code(x, emulator) for x in inputs):
             return launch(function, emulator, inputs, results)
         before = gdnjit.cache_info().compiles
         try:
-            ask(function, emulator, inputs)
+            ask(function, emulator, inputs, results)
         except Exception as error:
             calls.append(error)
             raise

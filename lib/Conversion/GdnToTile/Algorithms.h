@@ -7,19 +7,9 @@
 
 namespace gdn::build {
 
-void lower(Host &host, const Sequences &sequences, AttentionOp op);
-void lower(Host &host, const Sequences &sequences, CausalConv1dOp op);
-void lower(Host &host, const Sequences &sequences, CausalConv1dBackwardOp op);
-void lower(Host &host, const Sequences &sequences, CausalConv1dUpdateOp op);
-void lower(Host &host, const Sequences &sequences, ChunkGatedDeltaRuleOp op);
-void lower(Host &host, const Sequences &sequences, DeltaRuleFoldOp op);
-void lower(Host &host, const Sequences &sequences, DeltaRuleSummaryOp op);
-void lower(Host &host, const Sequences &sequences,
-           DeltaRuleSummaryBackwardOp op);
-void lower(Host &host, const Sequences &sequences, GatedDeltaRuleBackwardOp op);
-void lower(Host &host, const Sequences &sequences, LinearOp op);
-void lower(Host &host, const Sequences &sequences,
-           RecurrentGatedDeltaRuleOp op);
+#define GDN_OPERATOR(Op)                                                       \
+  void lower(Host &host, const Sequences &sequences, Op op);
+#include "gdn/Dialect/Gdn/IR/GdnSignatures.inc"
 void lower(Host &host, RoundLimbsOp op);
 
 } // namespace gdn::build

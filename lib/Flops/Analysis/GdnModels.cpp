@@ -54,16 +54,11 @@ struct GdnModel {
     Value input = op.getInput();
     Formula batch = counter.getSize(input, 0);
     Formula length = counter.getSize(input, 1);
-    // It has no sequences, so any lengths will do if one row can hold them.
-    bool canPack =
-        batch == 1 || (!batch.getConstant() && !length.getConstant());
-    counter.noteTokens(input, canPack ? Holds::Tokens : Holds::Batch);
-
+    noteRows(input);
     addWeighted(op, Kind::Linear,
                 2 * batch * length * counter.getSize(op.getWeight(), 0) *
                     counter.getSize(op.getWeight(), 1),
                 op.getWeight(), input);
-    counter.setSizes(op.getOutput(), {batch, length});
   }
 
   //===--------------------------------------------------------------------===//
@@ -95,7 +90,6 @@ struct GdnModel {
     bool q = needs(op.getQ()), k = needs(op.getK()), v = needs(op.getV());
     add(op, Kind::Attention, scores + mixing,
         (q + k) * scores + ((q || k) + v) * mixing);
-    counter.setSizes(op.getOutput(), {sequences.batch, sequences.length});
   }
 
   /// A span counts in each sequence that it touches, as far as it lies there.
@@ -136,18 +130,13 @@ struct GdnModel {
     return 2 * tokens * op.getChannels() * op.getWidth();
   }
 
-  Sequences countConv(ConvOperator op, Value slots = {}) {
-    Sequences sequences(counter, op);
-    addWeighted(op, Kind::Conv1d, getProduct(op, sequences.countTokens(slots)),
+  void countConv(ConvOperator op, Value slots = {}) {
+    addWeighted(op, Kind::Conv1d,
+                getProduct(op, Sequences(counter, op).countTokens(slots)),
                 op.getWeight(), {op.getInput(), op.getInitialState()});
-    counter.setSizes(op->getResult(0), {sequences.batch, sequences.length});
-    return sequences;
   }
 
-  void count(CausalConv1dOp op) {
-    counter.setSizes(op.getFinalState(), countConv(op).count);
-  }
-
+  void count(CausalConv1dOp op) { countConv(op); }
   void count(CausalConv1dUpdateOp op) { countConv(op, op.getSlots()); }
 
   void count(CausalConv1dBackwardOp op) {
@@ -155,8 +144,6 @@ struct GdnModel {
     int products = (used.input || used.initialState) + bool(used.weight);
     add(op, Kind::Conv1d,
         products * getProduct(op, Sequences(counter, op).countTokens()), 0);
-    copySizes({used.input, used.initialState},
-              {op.getInput(), op.getInitialState()});
   }
 
   //===--------------------------------------------------------------------===//
@@ -179,26 +166,20 @@ struct GdnModel {
     return query + key * keyProducts + (key || anyOther) * (keyProducts + 1);
   }
 
-  void countDeltaRule(DeltaRuleOperator op, Value finalState,
-                      Value slots = {}) {
-    Sequences sequences(counter, op);
-    Formula product = getProduct(op, sequences.countTokens(slots));
+  void countDeltaRule(DeltaRuleOperator op, Value slots = {}) {
+    Formula product = getProduct(op, Sequences(counter, op).countTokens(slots));
     int gradients = countGradientProducts(
         needs(op.getQ()), needs(op.getK()),
         needs({op.getV(), op.getG(), op.getBeta(), op.getALog(), op.getDtBias(),
                op.getInitialState()}));
     add(op, Kind::DeltaRule, (countKeyProducts() + 1) * product,
         gradients * product);
-    counter.setSizes(op->getResult(0), {sequences.batch, sequences.length});
-    counter.setSizes(finalState, sequences.count);
   }
 
-  void count(ChunkGatedDeltaRuleOp op) {
-    countDeltaRule(op, op.getFinalState());
-  }
+  void count(ChunkGatedDeltaRuleOp op) { countDeltaRule(op); }
 
   void count(RecurrentGatedDeltaRuleOp op) {
-    countDeltaRule(op, op.getFinalState(), op.getSlots());
+    countDeltaRule(op, op.getSlots());
   }
 
   void count(GatedDeltaRuleBackwardOp op) {
@@ -209,33 +190,26 @@ struct GdnModel {
                                   used.dtBias || used.initialState);
     add(op, Kind::DeltaRule,
         products * getProduct(op, Sequences(counter, op).countTokens()), 0);
-    copySizes({used.q, used.k, used.v, used.g, used.beta, used.initialState},
-              {op.getQ(), op.getQ(), op.getQ(), op.getQ(), op.getQ(),
-               op.getInitialState()});
   }
 
   //===--------------------------------------------------------------------===//
   // Ops that only share work out, and so add nothing to a model's count
   //===--------------------------------------------------------------------===//
 
-  void countSummary(DeltaRuleOperator op) {
-    Sequences sequences(counter, op);
+  void countStage(Operator op) {
+    Sequences noted(counter, op);
     add(op, Kind::DeltaRule, 0, 0);
-    for (Value result : op->getResults())
-      counter.setSizes(result, sequences.count);
   }
 
-  void count(DeltaRuleSummaryOp op) { countSummary(op); }
-  void count(DeltaRuleSummaryBackwardOp op) { countSummary(op); }
+  void count(DeltaRuleSummaryOp op) { countStage(op); }
+  void count(DeltaRuleSummaryBackwardOp op) { countStage(op); }
+  void count(DeltaRuleFoldOp op) { countStage(op); }
+  void count(RoundLimbsOp) {}
 
-  void count(DeltaRuleFoldOp op) {
-    Sequences documents(counter, op);
-    add(op, Kind::DeltaRule, 0, 0);
-    counter.setSizes(op.getStates(), {documents.batch, documents.length});
-  }
-
-  void count(RoundLimbsOp op) {
-    counter.setSizes(op.getOutput(), counter.getSize(op.getLimbs(), 1));
+  /// Nor does a norm, which has no contraction.
+  void count(NormOperator op) {
+    noteRows(op.getInput());
+    addUnknownExecution(op);
   }
 
   //===--------------------------------------------------------------------===//
@@ -244,9 +218,21 @@ struct GdnModel {
 
   bool needs(ArrayRef<Value> values) { return counter.needsGradient(values); }
 
+  /// Without sequences, any lengths will do if one row can hold them.
+  void noteRows(Value input) {
+    Formula batch = counter.getSize(input, 0);
+    bool canPack = batch == 1 || (!batch.getConstant() &&
+                                  !counter.getSize(input, 1).getConstant());
+    counter.noteTokens(input, canPack ? Holds::Tokens : Holds::Batch);
+  }
+
   void add(Operation *op, Kind kind, const Formula &forward,
            const Formula &gradients) {
     counter.addProducts(kind, forward, gradients);
+    addUnknownExecution(op);
+  }
+
+  void addUnknownExecution(Operation *op) {
     counter.addUnknownExecution(
         counter.atoms.unknown(describe(op) + " is not lowered to tile"));
   }
@@ -259,10 +245,18 @@ struct GdnModel {
     add(op, kind, product, gradients * product);
   }
 
-  void copySizes(ArrayRef<Value> results, ArrayRef<Value> models) {
-    for (auto [result, model] : llvm::zip_equal(results, models))
-      if (result)
-        counter.setSizes(result, counter.get(model).sizes);
+  Counter &counter;
+};
+
+/// The sizes of the results follow from the op's signature.
+struct SizedModel {
+  void count(auto op) {
+    GdnModel{counter}.count(op);
+    for (OpResult result : op->getResults())
+      counter.setSizes(result, inferShape<Formula>(
+                                   result, [&](Value operand, unsigned axis) {
+                                     return counter.getSize(operand, axis);
+                                   }));
   }
 
   Counter &counter;
@@ -272,7 +266,7 @@ struct GdnModel {
 
 void attachGdnModels(MLIRContext &context) {
   // Every op of the dialect, so one without a count does not compile.
-  Attach<GdnModel,
+  Attach<SizedModel,
 #define GET_OP_LIST
 #include "gdn/Dialect/Gdn/IR/GdnOps.cpp.inc"
          >::to(context);

@@ -1,6 +1,6 @@
 #include "KernelChecks.h"
 
-#include "gdn/Jit.h"
+#include "gdn/Signature/Description.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -78,6 +78,18 @@ static std::string getAttention(Form form) {
                  form.packed ? "cu_seqlens(%cu : tensor<?xi32>)" : "");
 }
 
+/// With all its results. Rows of f32 are wider than a slice.
+static std::string getNorm(llvm::StringRef name, DType type) {
+  const signature::Signature &op = signature::get(name);
+  signature::Description described(op, /*deterministic=*/true);
+  described.size("H") = 2;
+  described.size("D") = type == DType::F32 ? 300 : 128;
+  for (const signature::Field &field : op.fields)
+    if (field.kind != signature::Kind::Flag)
+      described.set(field, type);
+  return described.toIR();
+}
+
 std::vector<KernelCheck> cli::getKernelChecks() {
   std::vector<KernelCheck> checks;
   auto add = [&](llvm::StringRef op, Form form, std::string ir,
@@ -119,6 +131,8 @@ std::vector<KernelCheck> cli::getKernelChecks() {
         steps);
     add("linear", form, getLinear(form), prompts);
     add("attention", form, getAttention(form), prompts);
+    for (const char *norm : {"l2norm", "l2norm_backward"})
+      add(norm, {form.type, false}, getNorm(norm, form.type), {70, 70});
   }
 
   // This one holds the summaries and the folds of both directions.

@@ -16,11 +16,14 @@ from .._checks import (
     refuse,
     renamed,
 )
-from .._launch import current
+from .._launch import ask, current
 from .._modes import Mode
-from .._ops import conv as ops
+from .._ops.conv import ConvOperator
+from .._ops.registration import Operator
 
-MIN_WIDTH, MAX_WIDTH, MAX_STATE_LENGTH = 2, 8, 64
+CONV = ConvOperator.define("causal_conv1d")
+UPDATE = Operator.define("causal_conv1d_update", in_place=True)
+UPDATE_NAMES = {"slots": "conv_state_indices", "positions": "cache_seqlens"}
 
 
 def causal_conv1d(
@@ -60,7 +63,7 @@ def causal_conv1d(
         `initial_state`, or without one [N, D, W] of x's type.
     """
     check_segment(segment)
-    silu = is_silu(activation)
+    arguments = _name(x, weight, bias, initial_state, cu_seqlens, activation)
     try:
         if seq_idx is not None:
             _check_samples(x, seq_idx, cu_seqlens, initial_state, output_final_state)
@@ -69,12 +72,13 @@ def causal_conv1d(
             residual = _zero_padding(residual, cu_seqlens, seq_idx=seq_idx)
         if cu_seqlens_cpu is not None:
             check_host_boundaries(cu_seqlens_cpu, cu_seqlens, x)
-        length = _get_state_length(weight, initial_state) if output_final_state else 0
-        results = ops.forward[mode](
-            x, weight, bias, initial_state, cu_seqlens, seq_idx, silu, length, current.emulator
-        )
+        if output_final_state:
+            arguments["final_state"] = (x if initial_state is None else initial_state).dtype
+            arguments["S"] = weight.shape[1]
+        arguments["seq_idx"] = seq_idx
+        results = CONV[mode].call(arguments)
     except Exception:
-        _explain(x, weight, bias, initial_state, cu_seqlens)
+        CONV[mode].signature.explain(arguments)
         raise
     y = results[0] if residual is None else (results[0] + residual).to(x.dtype)
     return y, results[1] if output_final_state else None
@@ -98,11 +102,22 @@ def causal_conv1d_workspace_bytes(
     With `backward`, that includes a backward that gives every gradient. Nothing is launched, but
     the programs are compiled.
     """
-    silu = is_silu(activation)
-    _explain(x, weight, bias, initial_state, cu_seqlens)
-    length = _get_state_length(weight, initial_state) if output_final_state else 0
-    inputs = (x, weight, bias, initial_state, cu_seqlens)
-    return ops.count_workspace_bytes(mode, inputs, silu, length, current.emulator, backward)
+    forward, arguments = CONV[mode], _name(x, weight, bias, initial_state, cu_seqlens, activation)
+    forward.signature.explain(arguments)
+    # Only the types and static sizes of results are read, so other tensors can stand in for most.
+    results: dict[str, Any] = {"y": x}
+    if output_final_state:
+        results["final_state"] = initial_state
+        if initial_state is None:
+            count = len(x) if cu_seqlens is None else len(cu_seqlens) - 1
+            results["final_state"] = x.new_empty((count, *weight.shape))
+    calls = {forward: arguments | results}
+    if backward:
+        variables = {f.variable: arguments[f.variable] for f in forward.backward.signature.results}
+        gradients = {f"d{name}": tensor for name, tensor in (results | variables).items()}
+        calls[forward.backward] = arguments | gradients
+    emulator = current.emulator
+    return max(ask(op.kernel, emulator, *op.signature.arrange(call)) for op, call in calls.items())
 
 
 def causal_conv1d_update(
@@ -138,8 +153,16 @@ def causal_conv1d_update(
         y, which is like x, and `cache`.
     """
     check_segment(segment)
-    silu = is_silu(activation)
-    slots, positions = conv_state_indices, cache_seqlens
+    slots = conv_state_indices
+    arguments = {
+        "weight": weight,
+        "bias": bias,
+        "cu_seqlens": cu_seqlens,
+        "pool": cache,
+        "slots": slots,
+        "positions": cache_seqlens,
+        "silu": is_silu(activation),
+    }
     is_column = False
     try:
         if residual is not None:
@@ -154,23 +177,28 @@ def causal_conv1d_update(
             rows = x
         if residual is not None:
             residual = _zero_padding(residual.view(rows.shape), cu_seqlens, slots=slots).view(shape)
-        y = ops.update[mode](
-            rows, weight, bias, cache, cu_seqlens, silu, slots, positions, current.emulator
-        )
+        arguments["x"] = rows
+        y = UPDATE[mode].call(arguments)
     except Exception as error:
-        check_is_tensor("x", x)
-        shapes = Shapes()
-        shapes.check("x", x, "B, D" if x.dim() == 2 else "1, B, D" if is_column else "B, T, D")
-        explain_update(shapes, "cache", cache, weight, bias, slots, positions, cu_seqlens)
-        raise renamed(error, pool="cache", **UPDATE_NAMES) from None
+        layout = "1, B, D" if is_column else "B, T, D"
+        raise explain_update(error, arguments, x, layout, "cache") from None
     if rows is not x:
         y = y.view(shape)
     # The states have changed by now, so this must not need memory.
     return y if residual is None else y.add_(residual), cache
 
 
-def _get_state_length(weight: Tensor, initial_state: Tensor | None) -> Any:
-    return weight.shape[1] if initial_state is None else initial_state.shape[2]
+def _name(
+    x: Any, weight: Any, bias: Any, initial_state: Any, cu_seqlens: Any, activation: Any
+) -> dict[str, Any]:
+    return {
+        "x": x,
+        "weight": weight,
+        "bias": bias,
+        "initial_state": initial_state,
+        "cu_seqlens": cu_seqlens,
+        "silu": is_silu(activation),
+    }
 
 
 def check_residual(x: Any, residual: Any) -> None:
@@ -211,40 +239,13 @@ def _check_samples(x: Any, seq_idx: Any, cu_seqlens: Any, state: Any, output_sta
         raise refuse("seq_idx", "allows no initial or final state, since it does not count them")
 
 
-def _explain(x: Any, weight: Any, bias: Any, initial_state: Any, cu_seqlens: Any) -> None:
-    shapes = Shapes()
-    shapes.check("x", x, "B, T, D")
-    explain_filter(shapes, weight, bias)
-    shapes.check_sequences(cu_seqlens)
-    shapes.check_optional("initial_state", initial_state, "N, D, S")
-    shapes.check_range("S", shapes["W"] - 1, MAX_STATE_LENGTH)
-
-
-def explain_filter(shapes: Shapes, weight: Any, bias: Any) -> None:
-    if shapes["D"] == 0:
-        raise refuse("x", "has no channels")
-    shapes.check("weight", weight, "D, W")
-    shapes.check_range("W", MIN_WIDTH, MAX_WIDTH)
-    shapes.check_optional("bias", bias, "D")
-
-
-UPDATE_NAMES = {"slots": "conv_state_indices", "positions": "cache_seqlens"}
-
-
 def explain_update(
-    shapes: Shapes,
-    name: str,
-    pool: Any,
-    weight: Any,
-    bias: Any,
-    slots: Any,
-    positions: Any,
-    cu_seqlens: Any = None,
-) -> None:
-    """Goes on from `x`. `name` is the caller's for `pool`."""
-    explain_filter(shapes, weight, bias)
-    shapes.check_sequences(cu_seqlens)
-    shapes.check_optional(UPDATE_NAMES["slots"], slots, "N", INTEGERS)
-    shapes.check_optional(UPDATE_NAMES["positions"], positions, "N", INTEGERS)
-    shapes.check(name, pool, "N, D, S" if slots is None else "P, D, S")
-    shapes.check_range("S", shapes["W"] - 1, MAX_STATE_LENGTH)
+    error: Exception, arguments: dict[str, Any], x: Any, layout: str, pool: str
+) -> Exception:
+    """`x` is the caller's, with `layout` or as [B, D], and `pool` is its name for the states."""
+    check_is_tensor("x", x)
+    shapes, names = Shapes(), {"pool": pool, **UPDATE_NAMES}
+    shapes.check("x", x, "B, D" if x.dim() == 2 else layout)
+    others = {name: value for name, value in arguments.items() if name != "x"}
+    UPDATE["det"].signature.explain(others, shapes, names)
+    return renamed(error, **names)

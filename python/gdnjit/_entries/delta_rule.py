@@ -7,21 +7,29 @@ from torch import Tensor
 
 from .._checks import (
     AUTO_SEGMENT,
-    INTEGERS,
     Segment,
-    Shapes,
     check_flags,
     check_host_boundaries,
     check_is_tensor,
     check_segment,
     refuse,
     renamed,
+    to_number,
 )
 from .._launch import current, runs_gpu_code
 from .._modes import Mode
-from .._ops import delta_rule as ops
+from .._ops.registration import Operator
 
-MAX_HEAD_SIZE = 256
+CHUNK = Operator.define("chunk_gated_delta_rule")
+_RECURRENT = Operator.define("recurrent_gated_delta_rule")
+_UPDATE = Operator.define("recurrent_gated_delta_rule", in_place=True)
+#: The callers' names, where they are not the ops'.
+NAMES = {
+    "qk_l2norm": "use_qk_l2norm_in_kernel",
+    "beta_sigmoid": "use_beta_sigmoid_in_kernel",
+    "pool": "initial_state",
+    "slots": "ssm_state_indices",
+}
 
 
 def chunk_gated_delta_rule(
@@ -78,18 +86,18 @@ def chunk_gated_delta_rule(
         o, which is like v, and the final state in float32 if `output_final_state`, else None.
     """
     check_segment(segment)
-    gates = get_gates(use_gate_in_kernel, A_log, dt_bias)
-    options = get_options(
-        scale, use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval, state_v_first
-    )
-    inputs = (*agree(q, k, v), g, beta, *gates, initial_state, cu_seqlens)
+    flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
+    arguments = name_arguments(q, k, v, g, beta, scale, *flags, use_gate_in_kernel, A_log, dt_bias)
+    arguments["initial_state"], arguments["cu_seqlens"] = initial_state, cu_seqlens
+    arguments["state_v_first"] = state_v_first
+    arguments["final_state"] = _get_state_type(output_final_state)
     try:
         if cu_seqlens_cpu is not None:
             check_host_boundaries(cu_seqlens_cpu, cu_seqlens, v)
-        length = _get_segment_length(mode, segment, v)
-        results = ops.chunk[mode](*inputs, *options, output_final_state, length, current.emulator)
+        arguments["segment"] = _get_segment_length(mode, segment, v)
+        results = CHUNK[mode].call(arguments)
     except Exception:
-        explain(inputs, options, output_final_state)
+        CHUNK[mode].signature.explain(arguments, names=NAMES)
         raise
     return results[0], results[1] if output_final_state else None
 
@@ -132,18 +140,15 @@ def recurrent_gated_delta_rule(
         segment: For the backward, which is that of the chunked form.
     """
     check_segment(segment)
-    gates = get_gates(use_gate_in_kernel, A_log, dt_bias)
-    options = get_options(
-        scale, use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval, state_v_first
-    )
-    q, k, v = agree(q, k, v)
+    flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
+    arguments = name_arguments(q, k, v, g, beta, scale, *flags, use_gate_in_kernel, A_log, dt_bias)
     if g is None:
         if use_gate_in_kernel:
             raise refuse("g", "is needed with 'use_gate_in_kernel'")
-        g = v.new_zeros(v.shape[:3], dtype=torch.float32)
+        arguments["g"] = v.new_zeros(v.shape[:3], dtype=torch.float32)
     if beta is None:
-        beta = v.new_ones(v.shape[:3])
-    if inplace_final_state is not True:
+        arguments["beta"] = arguments["v"].new_ones(v.shape[:3])
+    if inplace_final_state is not None and inplace_final_state is not True:
         check_flags(inplace_final_state=inplace_final_state)
     if ssm_state_indices is not None:
         if inplace_final_state is not None and not inplace_final_state:
@@ -152,19 +157,18 @@ def recurrent_gated_delta_rule(
     if inplace_final_state and initial_state is None:
         raise refuse("initial_state", "is needed, since it is to be changed in place")
 
-    inputs = (q, k, v, g, beta, *gates, initial_state, cu_seqlens)
+    arguments["cu_seqlens"], arguments["state_v_first"] = cu_seqlens, state_v_first
     try:
         if inplace_final_state:
-            return ops.update[mode](
-                *inputs, *options, ssm_state_indices, current.emulator
-            ), initial_state
-        length = _get_segment_length(mode, segment, v)
-        results = ops.recurrent[mode](
-            *inputs, *options, output_final_state, length, current.emulator
-        )
+            arguments["pool"], arguments["slots"] = initial_state, ssm_state_indices
+            return _UPDATE[mode].call(arguments), initial_state
+        arguments["initial_state"] = initial_state
+        arguments["final_state"] = _get_state_type(output_final_state)
+        arguments["segment"] = _get_segment_length(mode, segment, v)
+        results = _RECURRENT[mode].call(arguments)
     except Exception as error:
-        explain(inputs, options, output_final_state, ssm_state_indices)
-        raise renamed(error, pool="initial_state", slots="ssm_state_indices") from None
+        _RECURRENT[mode].signature.explain(arguments, names=NAMES)
+        raise renamed(error, **NAMES) from None
     return results[0], results[1] if output_final_state else None
 
 
@@ -175,27 +179,49 @@ def _get_segment_length(mode: Mode, segment: Segment, v: Tensor) -> int:
     return AUTO_SEGMENT if mode == "det" and runs_gpu_code(v, current.emulator) else 0
 
 
-def get_gates(fused: bool, A_log: Any, dt_bias: Any) -> tuple[Any, Any]:
-    if fused:
+def _get_state_type(output_final_state: Any) -> torch.dtype | None:
+    if not hasattr(output_final_state, "__bool__"):
+        check_flags(output_final_state=output_final_state)
+    return torch.float32 if output_final_state else None
+
+
+def name_arguments(
+    q: Any,
+    k: Any,
+    v: Any,
+    g: Any,
+    beta: Any,
+    scale: Any = None,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    use_gate_in_kernel: bool = False,
+    A_log: Any = None,
+    dt_bias: Any = None,
+) -> dict[str, Any]:
+    """What all the rule's entries take, by the ops' names."""
+    if use_gate_in_kernel:
         if A_log is None:
             raise refuse("A_log", "is needed with 'use_gate_in_kernel'")
     elif A_log is not None or dt_bias is not None:
         name = "dt_bias" if A_log is None else "A_log"
         raise refuse(name, "would have no effect without 'use_gate_in_kernel'")
-    return A_log, dt_bias
-
-
-def get_options(
-    scale: Any, l2norm: bool, sigmoid: bool, negative: bool, v_first: bool
-) -> tuple[Any, ...]:
-    # A tensor would have to be waited for, and would get no gradient.
-    if scale is not None and not isinstance(scale, (float, int, torch.SymFloat)):
-        if isinstance(scale, Tensor) or not hasattr(scale, "__float__"):
-            raise TypeError(f"'scale' must be a number, but is {type(scale).__name__}")
-        scale = float(scale)
-    if negative and not sigmoid:
+    if allow_neg_eigval and not use_beta_sigmoid_in_kernel:
         raise refuse("allow_neg_eigval", "needs 'use_beta_sigmoid_in_kernel'")
-    return scale, l2norm, sigmoid, negative, v_first
+    q, k, v = agree(q, k, v)
+    return {
+        "q": q,
+        "k": k,
+        "v": v,
+        "g": g,
+        "beta": beta,
+        "scale": None if scale is None else to_number("scale", scale),
+        "A_log": A_log,
+        "dt_bias": dt_bias,
+        "qk_l2norm": use_qk_l2norm_in_kernel,
+        "beta_sigmoid": use_beta_sigmoid_in_kernel,
+        "allow_neg_eigval": allow_neg_eigval,
+    }
 
 
 def agree(q: Any, k: Any, v: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -210,33 +236,3 @@ def agree(q: Any, k: Any, v: Any) -> tuple[Tensor, Tensor, Tensor]:
     dtype = torch.get_autocast_dtype(v.device.type)
     q, k, v = (t.to(dtype) if t.is_floating_point() else t for t in (q, k, v))
     return q, k, v
-
-
-def explain(inputs: Any, options: Any, output_final_state: Any, indices: Any = None) -> None:
-    _, l2norm, sigmoid, negative, state_v_first = options
-    check_flags(
-        output_final_state=output_final_state,
-        use_qk_l2norm_in_kernel=l2norm,
-        use_beta_sigmoid_in_kernel=sigmoid,
-        allow_neg_eigval=negative,
-        state_v_first=state_v_first,
-    )
-    q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens = inputs
-    shapes = Shapes()
-    shapes.check("q", q, "B, T, H, K")
-    shapes.check("k", k, "B, T, H, K", (q.dtype,))
-    shapes.check("v", v, "B, T, HV, V", (q.dtype,))
-    for dim in ("K", "V"):
-        shapes.check_range(dim, 1, MAX_HEAD_SIZE)
-    if 0 in (shapes["H"], shapes["HV"]) or shapes["HV"] % shapes["H"] != 0:
-        raise refuse(
-            "v", f"has {shapes['HV']} heads, not a multiple of the {shapes['H']} of 'q' and 'k'"
-        )
-    shapes.check("g", g, "B, T, HV")
-    shapes.check("beta", beta, "B, T, HV")
-    shapes.check_optional("A_log", A_log, "HV")
-    shapes.check_optional("dt_bias", dt_bias, "HV")
-    shapes.check_sequences(cu_seqlens)
-    shapes.check_optional("ssm_state_indices", indices, "N", INTEGERS)
-    layout = ("N" if indices is None else "P") + (", HV, V, K" if state_v_first else ", HV, K, V")
-    shapes.check_optional("initial_state", initial_state, layout)

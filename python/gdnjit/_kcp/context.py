@@ -14,8 +14,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._checks import refuse
-from .._entries.conv import MAX_WIDTH, MIN_WIDTH
 from .._modes import Mode, check_mode
+from .._signatures import SIGNATURES
 from .partition import PARTITIONS, Partition, take_integer
 from .route import Place
 from .spans import Spans, get_offsets
@@ -256,8 +256,9 @@ def _find_fault(ctx: Context) -> tuple[str, str] | None:
         return "part", f"is for {ctx.world_size} ranks, but 'group' has {size}"
     if ctx.rank != rank:
         return "rank", f"must be {rank}, this process's rank in 'group', but is {ctx.rank}"
-    if (width := ctx.conv_kernel_size) is not None and not MIN_WIDTH <= width <= MAX_WIDTH:
-        limits = f"from {MIN_WIDTH} to {MAX_WIDTH}"
+    width, limit = ctx.conv_kernel_size, SIGNATURES["causal_conv1d"].limits["W"]
+    if width is not None and not limit.least <= width <= limit.most:
+        limits = f"from {limit.least} to {limit.most}"
         return "conv_kernel_size", f"must be None or {limits}, but is {width}"
     return None
 

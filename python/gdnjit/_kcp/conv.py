@@ -1,13 +1,12 @@
 """The convolution on one rank, forward and backward. Several convolutions share one exchange."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._modes import Mode
-from .._ops import conv as ops
+from .._entries.conv import CONV
 from .._ops.counting import show
 from .conv_plans import BackwardPlan, ForwardPlan, Section, get_reach
 from .parameters import ParameterSums
@@ -15,6 +14,8 @@ from .worker import Worker, split
 
 
 class Conv(NamedTuple):
+    """Its members have the names of the op's inputs."""
+
     #: [1, T, D].
     x: Tensor
     weight: Tensor
@@ -35,11 +36,11 @@ def forward(
     outputs = [worker.new(conv.x.shape, conv.x.dtype) for conv in convs]
     if ctx.num_tokens:
         for conv, received, y in zip(convs, split(message, shards), outputs, strict=True):
-            _show(worker, ops.forward, conv)
+            worker.do(show, CONV[ctx.mode], conv._asdict())
             with worker.frame():
                 state = _to_state(worker, worker.assemble(route, conv.x[0], received))
-                inputs = (conv.x, conv.weight, conv.bias, state, plan.cu_seqlens, conv.silu, 0)
-                worker.launch("causal_conv1d", inputs, [y])
+                more = {"initial_state": state, "cu_seqlens": plan.cu_seqlens, "y": y}
+                worker.launch("causal_conv1d", conv._asdict() | more)
     return outputs, message
 
 
@@ -60,10 +61,11 @@ def backward(
     gradients: list[Tensor | None] = [None] * len(inputs)
     for n, (conv, dy) in enumerate(zip(convs, d_outputs, strict=True)):
         dx = gradients[3 * n] = worker.new(dy.shape, dy.dtype) if wanted[3 * n] else None
-        d_filter = shares.get(3 * n + 1), shares.get(3 * n + 2)
+        d_filter = {"dweight": shares.get(3 * n + 1), "dbias": shares.get(3 * n + 2)}
         if not (ctx.num_tokens and any(wanted[3 * n : 3 * n + 3])):
             continue
-        _show(worker, ops.backward, conv, dy, None, [*wanted[3 * n : 3 * n + 3], *[False] * 3])
+        types = {name: dy.dtype for name, t in (d_filter | {"dx": dx}).items() if t is not None}
+        worker.do(show, CONV[ctx.mode].backward, conv._asdict() | {"dy": dy} | types)
         with worker.frame():
             conv = conv._replace(weight=sums.prepare(conv.weight), bias=sums.prepare(conv.bias))
             fetched = [
@@ -81,11 +83,6 @@ def _stamp(worker: Worker, convs: Sequence[Conv], *terms: object) -> None:
     worker.stamp(("conv", forms, *terms), [tensor for conv in convs for tensor in conv[1:3]])
 
 
-def _show(worker: Worker, operators: dict[Mode, Any], conv: Conv, *more: Any) -> None:
-    arguments = (*conv[:3], None, None, None, conv.silu, 0, *more)
-    worker.do(show, operators[worker.ctx.mode], *arguments, worker.emulator)
-
-
 def _differentiate(
     worker: Worker,
     plan: BackwardPlan,
@@ -93,32 +90,33 @@ def _differentiate(
     dy: Tensor,
     fetched: Sequence[Tensor],
     dx: Tensor | None,
-    d_filter: tuple[Tensor | None, Tensor | None],
+    d_filter: dict[str, Tensor | None],
 ) -> None:
     """`fetched` are the plan's rows of x and of dy."""
 
-    def launch(x: Tensor, dy: Tensor, halos: slice, edges: Tensor, *results: Tensor | None) -> None:
-        wants = [result is not None for result in results]
-        if not any(wants):
+    def launch(
+        x: Tensor, dy: Tensor, halos: slice, edges: Tensor, **results: Tensor | None
+    ) -> None:
+        wanted = {name for name, result in results.items() if result is not None}
+        if not wanted:
             return
-        limbs = worker.ctx.mode == "det" and any(wants[1:])
+        limbs = worker.ctx.mode == "det" and wanted != {"dx"}
         with worker.frame():
             state = _to_state(worker, fetched[0][halos])
-            inputs = (x, conv.weight, conv.bias, state, edges, conv.silu, 0, dy, None)
-            given = [result for result in results if result is not None]
-            worker.launch("causal_conv1d_backward", (*inputs, *wants, False, limbs), given)
+            inputs = {"x": x, "dy": dy, "initial_state": state, "cu_seqlens": edges, "limbs": limbs}
+            worker.launch("causal_conv1d_backward", conv._asdict() | inputs | results)
 
-    def launch_on(section: Section, *results: Tensor | None) -> None:
+    def launch_on(section: Section, **results: Tensor | None) -> None:
         x, dy = (rows[None, section.rows] for rows in fetched)
-        launch(x, dy, section.halos, section.cu_seqlens, *results)
+        launch(x, dy, section.halos, section.cu_seqlens, **results)
 
-    in_place = d_filter if plan.leaves is None else (None, None)
-    launch(conv.x, dy, plan.halos, worker.ctx.plan(ForwardPlan).cu_seqlens, dx, *in_place)
+    in_place = d_filter if plan.leaves is None else {}
+    launch(conv.x, dy, plan.halos, worker.ctx.plan(ForwardPlan).cu_seqlens, dx=dx, **in_place)
     if plan.leaves:
-        launch_on(plan.leaves, None, *d_filter)
+        launch_on(plan.leaves, **d_filter)
     if plan.patches and dx is not None:
         patched = worker.take(fetched[0][plan.patches.rows].shape, dx.dtype)
-        launch_on(plan.patches, patched[None], None, None)
+        launch_on(plan.patches, dx=patched[None])
         fresh = worker.take((len(plan.fresh_rows), dx.shape[2]), dx.dtype)
         worker.do(torch.index_select, patched, 0, plan.fresh_rows, out=fresh)
         worker.do(Tensor.index_copy_, dx[0], 0, plan.stale_rows, fresh)

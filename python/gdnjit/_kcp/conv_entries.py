@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._checks import Shapes, is_silu, refuse
-from .._entries.conv import explain_filter
+from .._entries.conv import CONV
 from .._launch import current
 from .._modes import Mode, check_allowed
 from .._ops.registration import differentiate_once, with_dense_rows
@@ -195,7 +195,7 @@ def _take_conv(ctx: Context, x: Any, weight: Any, bias: Any, activation: Any) ->
     shapes = Shapes()
     shapes.check("x", x, "B, T, D")
     ctx.check_shard("x", x)
-    explain_filter(shapes, weight, bias)
+    CONV[ctx.mode].signature.explain({"weight": weight, "bias": bias}, shapes)
     if shapes["W"] > (ctx.conv_kernel_size or 0):
         built = f"the context was built for a kernel size of {ctx.conv_kernel_size}"
         raise refuse("weight", f"has {shapes['W']} taps, but {built}")

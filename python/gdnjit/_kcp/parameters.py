@@ -47,7 +47,7 @@ class ParameterSums:
             if worker.ctx.rank != 0:
                 worker.do(Tensor.zero_, total)
             elif self.are_exact:
-                worker.launch("round_limbs", (share.flatten(1), total.dtype), [total.view(-1)])
+                worker.launch("round_limbs", {"limbs": share.flatten(1), "sum": total.view(-1)})
             else:
                 worker.do(Tensor.copy_, total, share)
         return totals

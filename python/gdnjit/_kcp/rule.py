@@ -14,21 +14,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._modes import Mode
-from .._ops import delta_rule as ops
+from .._entries.delta_rule import CHUNK
 from .._ops.counting import show
 from .parameters import ParameterSums
 from .rule_plans import FoldPlan, RowPlan, Run, Sweep
 from .worker import Worker, split
 
-
-class Rule(NamedTuple):
-    #: q, k, v, g and beta, each [1, T, ...].
-    tokens: tuple[Tensor, ...]
-    #: A_log and dt_bias.
-    gates: tuple[Tensor | None, ...]
-    #: The binding's, from `scale` to `state_v_first`.
-    options: tuple[Any, ...]
+#: The inputs that are [1, T, ...], and the parameters, by the ops' names.
+TOKENS, GATES = ("q", "k", "v", "g", "beta"), ("A_log", "dt_bias")
+#: Those and the options.
+Rule = dict[str, Any]
 
 
 class Received(NamedTuple):
@@ -49,18 +44,19 @@ def forward(
 
     `returned` is the message with the output's stray rows. It outlives the call only with `keep`.
     """
-    plan, v = worker.ctx.plan(RowPlan), rule.tokens[2]
+    plan, v = worker.ctx.plan(RowPlan), rule["v"]
     if returned is None:
         _stamp(worker, rule, "forward")
-    _show(worker, ops.chunk, rule)
+    # A FLOP counter sees the shard as one device would compute it, so the ranks' counts add up.
+    worker.do(show, CHUNK[worker.ctx.mode], rule)
     output = worker.new(v.shape, v.dtype)
     (walked,) = _take_results(worker, plan, [output])
     with worker.frame():
         pieces, received = _receive(worker, rule, received)
         if len(walked):
             states = _spread(worker, _get_folds(worker, rule).forward, received.states, v)
-            arguments = _get_arguments(worker, pieces, states, plan.cu_seqlens)
-            worker.launch("chunk_gated_delta_rule", arguments, [walked[None]])
+            arguments = _get_arguments(worker, pieces, states)
+            worker.launch("chunk_gated_delta_rule", arguments | {"o": walked[None]})
 
     if returned is None:
         returned = worker.exchange(plan.outward, [walked], keep)
@@ -69,14 +65,15 @@ def forward(
 
 
 def backward(
-    worker: Worker, rule: Rule, d_output: Tensor, received: Received | None, wanted: Sequence[bool]
-) -> list[Tensor | None]:
-    """The gradients of the tokens' five tensors, and of the gates' two where they are `wanted`."""
-    plan, folds, v = worker.ctx.plan(RowPlan), _get_folds(worker, rule), rule.tokens[2]
-    _stamp(worker, rule, "backward", received is None, wanted)
-    _show(worker, ops.backward, rule, d_output, None, [*[True] * 5, *wanted, False, False])
-    sums = ParameterSums(worker, [t for t, wants in zip(rule.gates, wanted, strict=True) if wants])
-    gradients = [worker.new(t.shape, t.dtype) for t in rule.tokens]
+    worker: Worker, rule: Rule, d_output: Tensor, received: Received | None, gates: Sequence[str]
+) -> dict[str, Tensor]:
+    """The gradients of the `TOKENS` and of these `gates`, by the names of the inputs."""
+    plan, folds, v = worker.ctx.plan(RowPlan), _get_folds(worker, rule), rule["v"]
+    _stamp(worker, rule, "backward", received is None, gates)
+    types = {f"d{name}": rule[name].dtype for name in (*TOKENS, *gates)}
+    worker.do(show, CHUNK[worker.ctx.mode].backward, rule | {"do": d_output} | types)
+    sums = ParameterSums(worker, [rule[name] for name in gates])
+    gradients = [worker.new(rule[name].shape, rule[name].dtype) for name in TOKENS]
     walked = _take_results(worker, plan, gradients)
     with worker.frame():
         pieces, received = _receive(worker, rule, received)
@@ -87,43 +84,29 @@ def backward(
         _fold_backward(worker, pieces, d_walked, received.transitions, d_states)
 
         if plan.inward.count:
-            if any(wanted):
-                pieces = pieces._replace(gates=tuple(map(sums.prepare, rule.gates)))
+            if gates:
+                pieces = pieces | {name: sums.prepare(rule[name]) for name in GATES}
             states = _spread(worker, folds.forward, received.states, v)
-            arguments = (
-                *_get_arguments(worker, pieces, states, plan.cu_seqlens),
-                d_walked,
-                _spread(worker, folds.backward, d_states, v),
-                *(True for _ in gradients),
-                *wanted,
-                False,
-                sums.are_exact and any(wanted),
-            )
-            results = [rows[None] for rows in walked] + sums.shares
-            worker.launch("gated_delta_rule_backward", arguments, results)
+            arguments = _get_arguments(worker, pieces, states)
+            arguments["dfinal_state"] = _spread(worker, folds.backward, d_states, v)
+            arguments |= {"do": d_walked, "limbs": sums.are_exact and bool(gates)}
+            arguments |= zip(types, [rows[None] for rows in walked] + sums.shares, strict=True)
+            worker.launch("gated_delta_rule_backward", arguments)
 
     _fill_results(worker, plan, gradients, walked, worker.exchange(plan.outward, walked))
-    totals = iter(sums.finish())
-    return [*gradients, *(next(totals) if wants else None for wants in wanted)]
+    return dict(zip((*TOKENS, *gates), gradients + sums.finish(), strict=True))
 
 
 def _stamp(worker: Worker, rule: Rule, *terms: object) -> None:
-    form = rule._replace(tokens=tuple(tensor[:, :0] for tensor in rule.tokens))
-    worker.stamp(("delta rule", form, *terms), rule.gates)
-
-
-def _show(worker: Worker, operators: dict[Mode, Any], rule: Rule, *more: Any) -> None:
-    """A FLOP counter sees the shard as one device would compute it, so the ranks' counts add up."""
-    arguments = (*rule.tokens, *rule.gates, None, None, *rule.options, False, 0, *more)
-    worker.do(show, operators[worker.ctx.mode], *arguments, worker.emulator)
+    worker.stamp(("delta rule", _slice(rule, slice(0)), *terms), [rule[name] for name in GATES])
 
 
 def _receive(worker: Worker, rule: Rule, received: Received | None) -> tuple[Rule, Received]:
     """The rule on this rank's row of pieces."""
-    route, shards = worker.ctx.plan(RowPlan).inward, [t[0] for t in rule.tokens]
+    route, shards = worker.ctx.plan(RowPlan).inward, [rule[name][0] for name in TOKENS]
     rows = worker.exchange(route, shards, keep=True) if received is None else received.rows
-    pairs = zip(shards, split(rows, shards), strict=True)
-    pieces = rule._replace(tokens=tuple(worker.assemble(route, *pair)[None] for pair in pairs))
+    parts = zip(TOKENS, shards, split(rows, shards), strict=True)
+    pieces = rule | {name: worker.assemble(route, own, strays)[None] for name, own, strays in parts}
     if received is None:
         received = Received(rows, *_fold_forward(worker, pieces))
     return pieces, received
@@ -132,15 +115,15 @@ def _receive(worker: Worker, rule: Rule, received: Received | None) -> tuple[Rul
 def _fold_forward(worker: Worker, pieces: Rule) -> tuple[Tensor, Tensor]:
     """The states and the transitions of a `Received`."""
     runs, folds = worker.ctx.plan(RowPlan).forward_runs, _get_folds(worker, pieces)
-    keys = pieces.tokens[1].shape[3]
+    keys = pieces["k"].shape[3]
     states = worker.keep(_get_state_shape(pieces, folds.forward.states.count), torch.float32)
     transitions = worker.keep((folds.transitions.count, keys, keys), torch.float32)
     with worker.frame():
         summaries = _take_summaries(worker, pieces, runs)
         maps = worker.take((*summaries.shape[:3], keys), torch.float32)
         for run in runs:
-            results = [maps[run.summaries], summaries[run.summaries]]
-            worker.launch("delta_rule_summary", (*_select(pieces, run), True), results)
+            results = {"transition": maps[run.summaries], "state": summaries[run.summaries]}
+            worker.launch("delta_rule_summary", _select(pieces, run) | results)
         worker.move(folds.transitions, maps.flatten(0, 1), transitions)
         _fold(worker, folds, summaries, transitions, states, reverse=False)
     return states, transitions
@@ -153,8 +136,8 @@ def _fold_backward(
     with worker.frame():
         summaries = _take_summaries(worker, pieces, runs)
         for run in runs:
-            arguments = (*_select(pieces, run), d_output[:, run.rows], None)
-            worker.launch("delta_rule_summary_backward", arguments, [summaries[run.summaries]])
+            gradients = {"do": d_output[:, run.rows], "dstate": summaries[run.summaries]}
+            worker.launch("delta_rule_summary_backward", _select(pieces, run) | gradients)
         _fold(worker, _get_folds(worker, pieces), summaries, transitions, d_states, reverse=True)
 
 
@@ -172,36 +155,39 @@ def _fold(
     chains, folded = (worker.take(shape, torch.float32) for _ in range(2))
     worker.move(sweep.summaries, summaries.flatten(0, 1), chains)
     if len(chains):
-        inputs = (chains[None, :, None], transitions[None, :, None], None, folds.cu_seqlens)
-        worker.launch("delta_rule_fold", (*inputs, reverse, False), [folded[None, :, None]])
+        tensors = {"summaries": chains, "transitions": transitions, "states": folded}
+        arguments = {name: tensor[None, :, None] for name, tensor in tensors.items()}
+        options = {"cu_seqlens": folds.cu_seqlens, "reverse": reverse}
+        worker.launch("delta_rule_fold", arguments | options)
     worker.move(sweep.states, folded, states)
 
 
 def _get_folds(worker: Worker, rule: Rule) -> FoldPlan:
-    return worker.ctx.plan(FoldPlan, rule.tokens[2].shape[2])
+    return worker.ctx.plan(FoldPlan, rule["v"].shape[2])
 
 
 def _get_state_shape(rule: Rule, *counts: int) -> tuple[int, ...]:
-    return (*counts, rule.tokens[1].shape[3], rule.tokens[2].shape[3])
+    return (*counts, rule["k"].shape[3], rule["v"].shape[3])
 
 
-def _get_arguments(
-    worker: Worker, rule: Rule, states: Tensor, cu_seqlens: Tensor
-) -> tuple[Any, ...]:
+def _get_arguments(worker: Worker, pieces: Rule, states: Tensor) -> Rule:
     """Those of the chunked form, which cuts a whole document into segments by itself."""
-    segment = worker.ctx.partition.segment
+    segment, edges = worker.ctx.partition.segment, worker.ctx.plan(RowPlan).cu_seqlens
     length = segment if isinstance(segment, int) else 0
-    return (*rule.tokens, *rule.gates, states, cu_seqlens, *rule.options, False, length)
+    return pieces | {"initial_state": states, "cu_seqlens": edges, "segment": length}
 
 
-def _select(pieces: Rule, run: Run) -> tuple[Any, ...]:
-    """The first arguments of a summary."""
-    tokens = (tensor[:, run.rows] for tensor in pieces.tokens)
-    return (*tokens, *pieces.gates, None, run.cu_seqlens, *pieces.options)
+def _slice(rule: Rule, rows: slice) -> Rule:
+    return rule | {name: rule[name][:, rows] for name in TOKENS}
+
+
+def _select(pieces: Rule, run: Run) -> Rule:
+    """The inputs of a summary."""
+    return _slice(pieces, run.rows) | {"cu_seqlens": run.cu_seqlens}
 
 
 def _take_summaries(worker: Worker, pieces: Rule, runs: Sequence[Run]) -> Tensor:
-    count, heads = runs[-1].summaries.stop if runs else 0, pieces.tokens[2].shape[2]
+    count, heads = runs[-1].summaries.stop if runs else 0, pieces["v"].shape[2]
     return worker.take(_get_state_shape(pieces, count, heads), torch.float32)
 
 

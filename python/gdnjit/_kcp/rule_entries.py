@@ -1,5 +1,6 @@
 """The entries of the delta rule across ranks."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._checks import Shapes, refuse
-from .._entries.delta_rule import agree, explain, get_gates, get_options
+from .._entries.delta_rule import CHUNK, NAMES, name_arguments
 from .._launch import current
 from .._modes import Mode, check_allowed, check_mode
 from .._ops.registration import differentiate_once, with_dense_rows
@@ -23,11 +24,14 @@ from .calls import (
 )
 from .context import Context, Turns
 from .handle import RecomputeHandle, Record
-from .rule import Received, Rule
+from .rule import GATES, TOKENS, Received, Rule
 from .sketch import check_sketches, make_sketches
 from .worker import Meter, Usage, Worker, Workspace, measure, perform
 
 _KIND = "delta rule"
+_INPUTS = (*TOKENS, *GATES)
+#: The parameters that are those of the entries on one device.
+_SHARED = tuple(inspect.signature(name_arguments).parameters)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,11 +99,11 @@ def chunk_gdn_kcp(
         workspace: Scratch memory for this call and its backward.
     """
     check_objects(mode, ctx, recompute_handle, workspace)
-    flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
-    rule = _take_rule(ctx, (q, k, v, g, beta), scale, *flags, use_gate_in_kernel, A_log, dt_bias)
+    rule = _take_rule(ctx, locals())
     check_has_data("q", q)
-    call = _Call(ctx, rule.options, recompute_handle, workspace, current.emulator)
-    return ChunkGdnKcp.apply(call, *rule.tokens, *rule.gates)
+    call = _Call(ctx, recompute_handle, workspace, current.emulator)
+    options = rule | dict.fromkeys(_INPUTS)
+    return ChunkGdnKcp.apply(call, options, *(rule[name] for name in _INPUTS))
 
 
 @outside_graphs
@@ -125,10 +129,9 @@ def chunk_gdn_fwd_kcp(
 ) -> tuple[Tensor, Saved]:
     """The forward without autograd. It gives the output, and the saved set for the backward."""
     check_objects(mode, ctx, recompute_handle, workspace)
-    flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
-    rule = _take_rule(ctx, (q, k, v, g, beta), scale, *flags, use_gate_in_kernel, A_log, dt_bias)
+    rule = _take_rule(ctx, locals())
     check_has_data("q", q)
-    call = _Call(ctx, rule.options, recompute_handle, workspace, current.emulator)
+    call = _Call(ctx, recompute_handle, workspace, current.emulator)
     output, record = call.forward(rule, is_explicit=True)
     return output, SAVED_SETS[mode](record, call.emulator, recompute_handle)
 
@@ -168,12 +171,11 @@ def chunk_gdn_bwd_kcp(
     check_objects(mode, ctx, None, workspace)
     if saved is not None:
         check_mode(mode, "saved", saved, SAVED_SETS)
-    flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
-    rule = _take_rule(ctx, (q, k, v, g, beta), scale, *flags, use_gate_in_kernel, A_log, dt_bias)
+    rule = _take_rule(ctx, locals())
     check_has_data("q", q)
     shapes = Shapes()
     shapes.check("v", v, "B, T, HV, V")
-    shapes.check("do", do, "B, T, HV, V", (rule.tokens[2].dtype,))
+    shapes.check("do", do, "B, T, HV, V", (rule["v"].dtype,))
     if saved is not None and saved._record.signature != sign(ctx, rule):
         raise refuse("saved", "comes from a forward with another context, shapes or options")
 
@@ -183,10 +185,11 @@ def chunk_gdn_bwd_kcp(
         _, turn, tensors, sketches = saved._record
         emulator, received = saved.emulator, Received(*tensors)
     call = (_differentiate, rule, with_dense_rows(do), received, sketches)
-    dq, dk, dv, dg, dbeta, *d_gates = perform(ctx, emulator, workspace, turn, *call)
+    gradients = perform(ctx, emulator, workspace, turn, *call)
     if saved and saved.handle:
         saved.handle._drop(_KIND)
-    return dq, dk, dv, dbeta, dg, *(d_gates if use_gate_in_kernel else ())
+    names = ("q", "k", "v", "beta", "g", *(("A_log", "dt_bias") if use_gate_in_kernel else ()))
+    return tuple(map(gradients.get, names))
 
 
 def gdn_workspace_bytes_kcp(
@@ -208,7 +211,7 @@ def gdn_workspace_bytes_kcp(
     `backward`, the answer includes a backward, with or without a saved set. Nothing is sent or
     launched, but the programs are compiled.
     """
-    rule = _take_query(mode, ctx, (q, k, v, g, beta), **options)
+    rule = _take_query(mode, ctx, q=q, k=k, v=v, g=g, beta=beta, **options)
     usages = [_measure_forward(ctx, rule, False)]
     if backward:
         usages += [_measure_backward(ctx, rule, saved) for saved in (True, False)]
@@ -232,7 +235,7 @@ def gdn_saved_bytes_kcp(
 
     The other arguments are the workspace query's.
     """
-    rule = _take_query(mode, ctx, (q, k, v, g, beta), **options)
+    rule = _take_query(mode, ctx, q=q, k=k, v=v, g=g, beta=beta, **options)
     sketches = measure(ctx, current.emulator, make_sketches, _list_inputs(rule))
     return _measure_forward(ctx, rule, bool(recompute_handle)).saved + sketches.saved
 
@@ -255,7 +258,7 @@ def gdn_comm_bytes_kcp(
 
     The other arguments are the workspace query's.
     """
-    rule = _take_query(mode, ctx, (q, k, v, g, beta), **options)
+    rule = _take_query(mode, ctx, q=q, k=k, v=v, g=g, beta=beta, **options)
     usages = [_measure_forward(ctx, rule, False)]
     if backward:
         usages.append(_measure_backward(ctx, rule, True))
@@ -265,7 +268,6 @@ def gdn_comm_bytes_kcp(
 @dataclass(frozen=True)
 class _Call:
     ctx: Context
-    options: tuple[Any, ...]
     handle: RecomputeHandle | None
     workspace: Workspace | None
     emulator: str
@@ -293,9 +295,9 @@ class _Call:
 
 class ChunkGdnKcp(torch.autograd.Function):
     @staticmethod
-    def forward(node: Any, call: _Call, *inputs: Any) -> Tensor:
-        output, record = call.forward(Rule(inputs[:5], inputs[5:], call.options))
-        node.call, node.turn = call, record.turn
+    def forward(node: Any, call: _Call, options: Rule, *inputs: Any) -> Tensor:
+        output, record = call.forward(options | dict(zip(_INPUTS, inputs, strict=True)))
+        node.call, node.options, node.turn = call, options, record.turn
         node.save_for_backward(*inputs, *record.received)
         if call.handle and not any(node.needs_input_grad) and is_last_backward():
             call.handle._drop(_KIND)  # A frozen call has no backward that would.
@@ -306,17 +308,21 @@ class ChunkGdnKcp(torch.autograd.Function):
         saved, do = node.saved_tensors, with_dense_rows(d_output)
         call = node.call
         check_allowed(call.ctx.mode, "chunk_gdn_kcp")
-        rule = Rule(saved[:5], saved[5:7], call.options)
-        arguments = (rule, do, Received(*saved[7:]), node.needs_input_grad[6:])
+        inputs, received = saved[: len(_INPUTS)], Received(*saved[len(_INPUTS) :])
+        rule = node.options | dict(zip(_INPUTS, inputs, strict=True))
+        needed = dict(zip(_INPUTS, node.needs_input_grad[2:], strict=True))
+        arguments = (rule, do, received, [name for name in GATES if needed[name]])
         gradients = differentiate_once(
-            lambda *_: call.perform(node.turn, steps.backward, *arguments), *saved[:7], do
+            lambda *_: [*map(call.perform(node.turn, steps.backward, *arguments).get, _INPUTS)],
+            *inputs,
+            do,
         )
         end_backward(node, _KIND)
-        return None, *gradients
+        return None, None, *gradients
 
 
 def _list_inputs(rule: Rule) -> list[Tensor]:
-    return [tensor for tensor in (*rule.tokens, *rule.gates) if tensor is not None]
+    return [rule[name] for name in _INPUTS if rule[name] is not None]
 
 
 def _differentiate(
@@ -325,39 +331,30 @@ def _differentiate(
     do: Tensor,
     received: Received | None,
     sketches: Sequence[Tensor] | None,
-) -> list[Tensor | None]:
+) -> dict[str, Tensor]:
     """The explicit backward, whose caller may have taken another layer's saved set."""
     if sketches is not None:
         problem = "comes from a forward with other inputs"
         check_sketches(worker, _list_inputs(rule), sketches, "saved", problem)
-    return steps.backward(worker, rule, do, received, [gate is not None for gate in rule.gates])
+    return steps.backward(worker, rule, do, received, [n for n in GATES if rule[n] is not None])
 
 
-def _take_rule(
-    ctx: Context,
-    tokens: tuple[Any, ...],
-    scale: Any = None,
-    use_qk_l2norm_in_kernel: bool = False,
-    use_beta_sigmoid_in_kernel: bool = False,
-    allow_neg_eigval: bool = False,
-    use_gate_in_kernel: bool = False,
-    A_log: Any = None,
-    dt_bias: Any = None,
-) -> Rule:
-    gates = get_gates(use_gate_in_kernel, A_log, dt_bias)
-    options = get_options(
-        scale, use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval, False
-    )
-    tokens = (*agree(*tokens[:3]), *tokens[3:])
-    explain((*tokens, *gates, None, None), options, False)
-    ctx.check_shard("q", tokens[0])
-    scale = None if options[0] is None else float(options[0])  # Ranks compare its text.
-    return Rule(tokens, gates, (scale, *map(bool, options[1:])))
+def _take_rule(ctx: Context, given: dict[str, Any]) -> Rule:
+    """`given` are an entry's arguments, by their names."""
+    signature = CHUNK[ctx.mode].signature
+    rule = name_arguments(**{name: given[name] for name in _SHARED if name in given})
+    signature.explain(rule, names=NAMES)
+    ctx.check_shard("q", rule["q"])
+    # Ranks compare the options' text.
+    rule |= {f.name: bool(rule.get(f.name)) for f in signature.inputs if f.kind == "flag"}
+    return rule | {"scale": None if rule["scale"] is None else float(rule["scale"])}
 
 
-def _take_query(mode: Mode, ctx: Context, tokens: tuple[Any, ...], **options: Any) -> Rule:
+def _take_query(mode: Mode, ctx: Context, **given: Any) -> Rule:
     check_objects(mode, ctx)
-    return _take_rule(ctx, tokens, **options)
+    for name in given.keys() - _SHARED:
+        raise TypeError(f"'{name}' is no option of the delta rule across ranks")
+    return _take_rule(ctx, given)
 
 
 def _measure_forward(ctx: Context, rule: Rule, keep: bool) -> Usage:

@@ -19,6 +19,7 @@ from .._checks import Shapes, refuse
 from .._launch import ask, parse_emulator
 from .._modes import Mode, check_mode
 from .._native import get_threads, kernels
+from .._signatures import SIGNATURES, Arguments
 from .context import Context, Turn, Turns
 from .route import Route
 from .stamp import STAMP_BYTES, check_stamps, make_stamp
@@ -131,19 +132,20 @@ class Worker:
         """For a function of torch that writes into a given tensor."""
         function(*arguments, **options)
 
-    def launch(self, name: str, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
-        """Runs one of the binding's operators. A misaligned result is written through a copy."""
+    def launch(self, name: str, arguments: Arguments) -> None:
+        """`arguments` has the op's results too. A misaligned one is written through a copy."""
+        inputs, results = SIGNATURES[name].arrange(arguments)
         with self.frame():
             aligned = [t if _is_aligned(t) else self.take(t.shape, t.dtype) for t in results]
-            self._run(getattr(kernels[self.ctx.mode], name), arguments, aligned)
+            self._run(getattr(kernels[self.ctx.mode], name), [*inputs, *aligned])
             for result, written in zip(results, aligned, strict=True):
                 if result is not written:
                     self.do(Tensor.copy_, result, written)
 
-    def _run(self, function: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
+    def _run(self, function: Any, arguments: Sequence[Any]) -> None:
         assert self._memory is not None
         place, scratch = parse_emulator(self.emulator), self._memory[self._used :]
-        if needed := function(*place, get_threads(), *arguments, scratch, *results):
+        if needed := function(*place, get_threads(), scratch, *arguments):
             raise RuntimeError(
                 f"a program needs {needed} bytes of workspace, more than it asked for"
             )
@@ -252,7 +254,7 @@ class Meter(Worker):
     def do(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         pass
 
-    def _run(self, function: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
+    def _run(self, function: Any, arguments: Sequence[Any]) -> None:
         needed = ask(function, self.emulator, [self._stand_in(a) for a in arguments])
         self.take((needed,), torch.uint8)
 
@@ -288,6 +290,8 @@ def describe(value: Any) -> Hashable:
     """Of a call's arguments, all that its memory and traffic depend on."""
     if isinstance(value, Tensor):
         return tuple(value.shape), value.dtype
+    if isinstance(value, dict):
+        value = list(value.items())
     return tuple(map(describe, value)) if isinstance(value, (list, tuple)) else value
 
 
@@ -326,8 +330,8 @@ def perform(
         return call(worker, *arguments)
 
 
-def _is_aligned(tensor: Tensor) -> bool:
-    return tensor.storage_offset() * tensor.itemsize % _BUFFER_ALIGNMENT == 0
+def _is_aligned(tensor: Tensor | None) -> bool:
+    return tensor is None or tensor.storage_offset() * tensor.itemsize % _BUFFER_ALIGNMENT == 0
 
 
 def _count_row_bytes(tensor: Tensor) -> int:

@@ -19,7 +19,7 @@ def merge_marks(
         return cu_seqlens, None
     shapes = Shapes()
     shapes.check(name, rows, None)
-    for dim, size in zip("BT", rows.shape, strict=False):
+    for dim, size in zip("BT"[: rows.dim()], rows.shape[:2], strict=True):
         shapes.bind(dim, size, name)
     shapes.check_optional("seq_idx", seq_idx, "B, T", INTEGERS)
     shapes.check_optional("cu_seqlens", cu_seqlens, "N + 1", INTEGERS)

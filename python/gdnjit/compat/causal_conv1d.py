@@ -9,10 +9,8 @@ import torch
 from torch import Tensor
 
 from .. import det
-from .._checks import Shapes, check_is_tensor, is_silu, refuse, renamed, require
-from .._entries.conv import UPDATE_NAMES, explain_filter, explain_update
-from .._launch import current
-from .._ops import conv as ops
+from .._checks import Shapes, is_silu, refuse, require
+from .._entries.conv import CONV, UPDATE, explain_update
 from ._keywords import check_keywords
 from ._samples import merge_marks
 
@@ -40,8 +38,9 @@ def causal_conv1d_fn(
     check_keywords(kwargs, seq_idx, cu_seq_lens_q)
     shapes = Shapes()
     shapes.check("x", x, "B, D, T")
-    explain_filter(shapes, weight, bias)
-    shapes.bind("W - 1", shapes["W"] - 1, "weight")
+    if initial_states is not None or final_states_out is not None:
+        CONV["det"].signature.explain({"weight": weight}, shapes)
+        shapes.bind("W - 1", shapes["W"] - 1, "weight")
     shapes.check_optional("initial_states", initial_states, "B, D, W - 1")
     shapes.check_optional("final_states_out", final_states_out, "B, D, W - 1")
     if final_states_out is not None:
@@ -79,20 +78,20 @@ def causal_conv1d_update(
     conv_state_indices: Tensor | None = None,
 ) -> Tensor:
     """`det.causal_conv1d_update_det`, for `x` of the shape [B, D] or [B, D, T]."""
-    silu = is_silu(activation)
-    slots, positions = conv_state_indices, cache_seqlens
+    arguments = {
+        "weight": weight,
+        "bias": bias,
+        "pool": conv_state,
+        "slots": conv_state_indices,
+        "positions": cache_seqlens,
+        "silu": is_silu(activation),
+    }
     try:
         is_flat = x.dim() == 2
-        rows = x.unsqueeze(1) if is_flat else x.mT
-        y = ops.update["det"](
-            rows, weight, bias, conv_state, None, silu, slots, positions, current.emulator
-        )
+        arguments["x"] = x.unsqueeze(1) if is_flat else x.mT
+        y = UPDATE["det"].call(arguments)
     except Exception as error:
-        check_is_tensor("x", x)
-        shapes = Shapes()
-        shapes.check("x", x, "B, D" if x.dim() == 2 else "B, D, T")
-        explain_update(shapes, "conv_state", conv_state, weight, bias, slots, positions)
-        raise renamed(error, pool="conv_state", **UPDATE_NAMES) from None
+        raise explain_update(error, arguments, x, "B, D, T", "conv_state") from None
     return y.squeeze(1) if is_flat else y.mT
 
 

@@ -5,7 +5,6 @@ FLA's hints for its own kernels (`backend`, `chunk_indices`, `chunk_size`, `disa
 `seq_idx` are transformers' marks of samples, and it passes them only to a function that names them.
 """
 
-from numbers import Real
 from typing import Any
 
 import torch
@@ -13,11 +12,10 @@ from torch import Tensor
 
 from .. import det
 from .._checks import FLOATS, Segment, Shapes, check_is_tensor, refuse, require
+from .._entries import norm
 from .._entries.conv import check_residual
 from .._entries.delta_rule import agree
 from .._kcp.context import join
-from .._launch import current
-from .._ops import l2norm as l2norm_ops
 from ._context import CpContext, check_context, upload_boundaries
 from ._keywords import check_keywords
 from ._samples import Tokens, merge_marks, pack_runs
@@ -259,14 +257,7 @@ def causal_conv1d_update(
 
 def l2norm(x: Tensor, eps: float = 1e-6, output_dtype: torch.dtype | None = None) -> Tensor:
     """x / sqrt(sum(x^2) + eps) along the last dimension, in float32 and rounded once."""
-    Shapes().check("x", x, None)
-    if x.dim() == 0:
-        raise refuse("x", "must have at least one dimension")
-    if output_dtype is not None and output_dtype not in FLOATS:
-        raise refuse("output_dtype", f"must be one of {FLOATS}, but is {output_dtype}")
-    if not isinstance(eps, (float, int, Real)):
-        raise TypeError(f"'eps' must be a number, but is {type(eps).__name__}")
-    return l2norm_ops.forward(x, float(eps), output_dtype or x.dtype, current.emulator)[0]
+    return norm.l2norm("det", x, eps, output_dtype)
 
 
 def _widen(q: Tensor, k: Tensor, v: Tensor, g: Any, beta: Any) -> Tokens:

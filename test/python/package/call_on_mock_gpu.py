@@ -50,12 +50,18 @@ log = Log.in_dll(driver, "gdnMockLog")
 blocking = log.blocking
 with tvm_ffi.use_raw_stream(x.device, STREAM):
     # An emulator is for tensors on the host, so these must not get it.
-    arguments = (x, weight, None, None, None, False, 0)
+    given = {"silu": False, "x": x, "weight": weight, "y": y}
+    fields = library["signatures"]["causal_conv1d"]["fields"]
+    arguments = (
+        None,
+        0,
+        *(given.get(field["name"]) for field in fields),
+    )  # No workspace or segment.
     convolve = library["det"]["causal_conv1d"]
-    assert convolve("emu:sm_80", "", 0, 1, *arguments, None, y) == 0
+    assert convolve("emu:sm_80", "", 0, 1, *arguments) == 0
 assert (log.stream, log.blocking) == (STREAM, blocking)
 try:
-    convolve("", "tensor", 0, 1, *arguments, None, y)
+    convolve("", "tensor", 0, 1, *arguments)
 except ValueError as error:
     assert "sm_86 has no schedule 'tensor'" in str(error)
 else:

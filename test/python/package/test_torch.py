@@ -119,11 +119,14 @@ def test_every_operator_passes_opcheck(backend):
     twins = [
         (getattr(torch.ops.gdnjit, name.removeprefix("gdnjit::")[:-3] + "nondet").default, args)
         for name, args in {operator.name(): args for operator, args in calls.ours}.items()
-        if "l2norm" not in name
     ]
     registered = {n for n in torch._C._dispatch_get_all_op_names() if n.startswith("gdnjit::")}
+<<<<<<< da9f835
     # It only carries a count of FLOPs.
     registered.discard("gdnjit::compiled_program")
+=======
+    registered.remove("gdnjit::compiled_program")  # It only tells a FLOP counter a number.
+>>>>>>> 8a7eb52
     assert {operator.name() for operator, _ in calls.ours + twins} == registered
     for operator, arguments in calls.ours + twins:
         arguments = [
@@ -219,7 +222,9 @@ def test_only_the_wanted_gradients_are_made(backend, form):
     some = {name: inputs[name] for name in ("k", "initial_state")}
     with Calls() as calls:
         got = differentiate(rule(form, **without(inputs, *some)), some)
-    assert calls.ours[-1][1][-2] == [name in some for name in (*"qkvgbAd", "initial_state", "cu")]
+    backward, arguments = calls.ours[-1]
+    pairs = zip(backward._schema.arguments, arguments, strict=True)
+    assert [a.name for a, value in pairs if value is F32] == ["dk", "dinitial_state"]
     assert_all_same_bits(got, {name: want[name] for name in got})
 
 

@@ -1,6 +1,6 @@
-// Verifiers of the linear layer, of attention and of its mask.
+// What attention requires beyond its signature, and its mask.
 
-#include "Verification.h"
+#include "gdn/Dialect/Gdn/IR/Gdn.h"
 
 using namespace mlir;
 using namespace gdn;
@@ -12,17 +12,6 @@ LogicalResult MaskAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   if (chunk < 0)
     return emitError() << "'chunk' cannot be negative, got " << chunk;
   return success();
-}
-
-LogicalResult LinearOp::verify() {
-  constexpr Dim in{"I"}, out{"O"};
-  ShapeChecker shapes(*this);
-  return failure(
-      failed(verifyOptions(*this)) ||
-      failed(shapes.check("input", getInput(), {kBatch, kTokens, in})) ||
-      failed(shapes.check("weight", getWeight(), {out, in})) ||
-      failed(shapes.check("bias", getBias(), out)) ||
-      failed(shapes.check("output", getOutput(), {kBatch, kTokens, out})));
 }
 
 /// The size that one of two tensors states for a dimension that they share.
@@ -50,8 +39,6 @@ static LogicalResult verifyLengths(AttentionOp op) {
 static LogicalResult verifySpans(AttentionOp op) {
   if (!op.getSpans())
     return success();
-  if (RankedTensorType type = op.getSpans().getType(); type.getDimSize(1) != 2)
-    return op.emitOpError("needs 'spans' as [M, 2], got ") << type;
   if (op.getMask().getKind() != MaskKind::Causal)
     return op.emitOpError("takes 'spans' only with a causal mask; for separate "
                           "bidirectional blocks, use 'cu_seqlens'");
@@ -62,18 +49,5 @@ static LogicalResult verifySpans(AttentionOp op) {
 }
 
 LogicalResult AttentionOp::verify() {
-  constexpr Dim s{"S", true}, h{"H"}, hk{"HK"}, k{"K"}, v{"V"};
-  ShapeChecker shapes(*this);
-  if (failed(verifyOptions(*this)) ||
-      failed(shapes.check("q", getQ(), {kBatch, kTokens, h, k})) ||
-      failed(shapes.check("k", getK(), {kBatch, s, hk, k})) ||
-      failed(shapes.check("v", getV(), {kBatch, s, hk, v})) ||
-      failed(shapes.check("output", getOutput(), {kBatch, kTokens, h, v})) ||
-      failed(shapes.checkSequences(getCuSeqlens())))
-    return failure();
-  if (getHeads() % getKeyHeads() != 0)
-    return emitOpError("needs the ")
-           << getHeads() << " heads of 'q' to be a multiple of the "
-           << getKeyHeads() << " heads of 'k' and 'v'";
   return failure(failed(verifyLengths(*this)) || failed(verifySpans(*this)));
 }

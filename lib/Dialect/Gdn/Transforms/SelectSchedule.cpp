@@ -4,8 +4,6 @@
 #include "gdn/Dialect/Gdn/Transforms/Passes.h"
 #include "gdn/Runtime/Target.h"
 
-#include "llvm/ADT/TypeSwitch.h"
-
 namespace gdn {
 #define GEN_PASS_DEF_SELECTSCHEDULE
 #include "gdn/Dialect/Gdn/Transforms/Passes.h.inc"
@@ -127,11 +125,13 @@ Sizes choose(AttentionOp op, const Target &target) {
           std::clamp<int64_t>(16384 / (row * bytes), 16, 64), 2};
 }
 
+Sizes choose(NormOperator op, const Target &target) {
+  int64_t size = getTileSize(getKind(target), op.getSize());
+  return {target.isCuda() ? 16 : 64, std::min<int64_t>(size, 256), 1};
+}
+
 Sizes lookUp(Operator op, const Target &target) {
-  return TypeSwitch<Operation *, Sizes>(op)
-      .Case<ConvOperator, RecurrentGatedDeltaRuleOp, DeltaRuleOperator,
-            DeltaRuleFoldOp, LinearOp, AttentionOp>(
-          [&](auto op) { return choose(op, target); });
+  return visitOperator(op, [&](auto typed) { return choose(typed, target); });
 }
 
 /// A group of four warps owns 64 rows of a product, and a block has registers

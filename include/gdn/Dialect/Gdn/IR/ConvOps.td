@@ -5,8 +5,18 @@
 
 include "gdn/Dialect/Gdn/IR/GdnBase.td"
 
-def Gdn_CausalConv1dOp : Gdn_Op<"causal_conv1d", [
-    Pure, Gdn_ConvInterface, AllTypesMatch<["input", "output"]>]> {
+class Gdn_ConvOp<string mnemonic, list<Trait> traits>
+    : Gdn_Op<mnemonic, traits # [Gdn_ConvInterface]> {
+  dag inputs = (ins
+    Gdn_DeterminismAttr:$determinism, Gdn_Variable<"B T D", "x">:$input,
+    Gdn_Parameter<"D W">:$weight);
+  let limits = [
+    Gdn_Limit<"W", 2, 8, "needs a filter width from {least} to {most}, got {W}">,
+    Gdn_Limit<"S", -1, 64, "needs '{source}' to hold from {least} to {most} tokens, got {S}", "W">
+  ];
+}
+
+def Gdn_CausalConv1dOp : Gdn_ConvOp<"causal_conv1d", [Pure, AllTypesMatch<["input", "output"]>]> {
   let summary = "Depthwise convolution over the current and earlier tokens";
   let description = [{
     With `input` of shape `[B, T, D]`, `weight` `[D, W]` for `W` from 2 to 8,
@@ -26,12 +36,12 @@ def Gdn_CausalConv1dOp : Gdn_Op<"causal_conv1d", [
             : tensor<1x?x512xbf16>, tensor<512x4xbf16>
             -> tensor<1x?x512xbf16>, tensor<?x512x3xbf16>
   }];
-  let arguments = (ins
-    Gdn_DeterminismAttr:$determinism, Gdn_Floats<3>:$input, Gdn_Floats<2>:$weight,
-    Optional<Gdn_Floats<1>>:$bias, Optional<Gdn_Floats<3>>:$initial_state,
+  let arguments = !con(inputs, (ins
+    Optional<Gdn_Parameter<"D">>:$bias, Optional<Gdn_Variable<"N D S">>:$initial_state,
     Optional<Gdn_Boundaries>:$cu_seqlens, UnitAttr:$silu,
-    OptionalAttr<Gdn_ScheduleAttr>:$schedule);
-  let results = (outs Gdn_Floats<3>:$output, Optional<Gdn_Floats<3>>:$final_state);
+    OptionalAttr<Gdn_ScheduleAttr>:$schedule));
+  let results = (outs Gdn_Output<"B T D", "y">:$output, Optional<Gdn_Output<"N D S">>:$final_state);
+  let backward = "causal_conv1d_backward";
   let assemblyFormat = [{
     qualified($determinism) $input `,` $weight
     oilist(`bias` `(` $bias `:` type($bias) `)`
@@ -42,8 +52,8 @@ def Gdn_CausalConv1dOp : Gdn_Op<"causal_conv1d", [
   }];
 }
 
-def Gdn_CausalConv1dBackwardOp : Gdn_Op<"causal_conv1d_backward", [
-    Pure, Gdn_ConvInterface, InferTypeOpAdaptor, AllTypesMatch<["input", "d_output"]>]> {
+def Gdn_CausalConv1dBackwardOp : Gdn_ConvOp<"causal_conv1d_backward",
+    Gdn_BackwardTraits # [AllTypesMatch<["input", "d_output"]>]> {
   let summary = "The gradients of `gdn.causal_conv1d`";
   let description = [{
     Gives the gradients of `input` and `weight`, and then of `bias` and
@@ -59,13 +69,13 @@ def Gdn_CausalConv1dBackwardOp : Gdn_Op<"causal_conv1d_backward", [
         %dx, %dw, %db = gdn.causal_conv1d_backward #gdn.determinism<det> %x, %w, %dy
             bias(%b : tensor<512xf32>) {silu} : tensor<?x?x512xbf16>, tensor<512x4xbf16>
   }];
-  let arguments = (ins
-    Gdn_DeterminismAttr:$determinism, Gdn_Floats<3>:$input, Gdn_Floats<2>:$weight,
-    Gdn_Floats<3>:$d_output, Optional<Gdn_Floats<1>>:$bias,
-    Optional<Gdn_Floats<3>>:$initial_state, Optional<Gdn_Floats<3>>:$d_final_state,
+  let arguments = !con(inputs, (ins
+    Gdn_Gradient<"B T D", "dy">:$d_output, Optional<Gdn_Parameter<"D">>:$bias,
+    Optional<Gdn_Variable<"N D S">>:$initial_state,
+    Optional<Gdn_Gradient<"N D S", "dfinal_state">>:$d_final_state,
     Optional<Gdn_Boundaries>:$cu_seqlens, UnitAttr:$silu,
-    OptionalAttr<Gdn_ScheduleAttr>:$schedule, UnitAttr:$limbs);
-  let results = (outs Variadic<AnyRankedTensor>:$gradients);
+    OptionalAttr<Gdn_ScheduleAttr>:$schedule, UnitAttr:$limbs));
+  let results = Gdn_Gradients;
   let assemblyFormat = [{
     qualified($determinism) $input `,` $weight `,` $d_output
     oilist(`bias` `(` $bias `:` type($bias) `)`
@@ -73,13 +83,6 @@ def Gdn_CausalConv1dBackwardOp : Gdn_Op<"causal_conv1d_backward", [
          | `d_final_state` `(` $d_final_state `:` type($d_final_state) `)`
          | `cu_seqlens` `(` $cu_seqlens `:` type($cu_seqlens) `)`)
     attr-dict `:` type($input) `,` type($weight)
-  }];
-  let extraClassDeclaration = [{
-    struct Gradients {
-      ::mlir::Value input, weight, bias, initialState;
-    };
-    /// The results; one that is absent or has no use is null.
-    Gradients getUsedGradients();
   }];
 }
 

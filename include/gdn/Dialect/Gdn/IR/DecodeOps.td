@@ -3,10 +3,8 @@
 #ifndef GDN_DIALECT_GDN_IR_DECODEOPS_TD
 #define GDN_DIALECT_GDN_IR_DECODEOPS_TD
 
+include "gdn/Dialect/Gdn/IR/ConvOps.td"
 include "gdn/Dialect/Gdn/IR/DeltaRuleOps.td"
-
-class Gdn_Pool<int rank> : MemRefRankOf<[BF16, F16, F32], [rank]>;
-def Gdn_Integers : 1DTensorOf<[I32, I64]>;
 
 def Gdn_RecurrentGatedDeltaRuleOp : Gdn_DeltaRuleOp<"recurrent_gated_delta_rule", [
     AllTypesMatch<["v", "output"]>]> {
@@ -20,9 +18,8 @@ def Gdn_RecurrentGatedDeltaRuleOp : Gdn_DeltaRuleOp<"recurrent_gated_delta_rule"
     state. Sequence `n` starts from the state `slots[n]`, or `n` without `slots`,
     and leaves its own there. The slot -1 is padding: it gives zeros and touches
     no state. The other slots are distinct and from 0 to `P - 1`. Slots that
-    break this rule are refused if the host can read them. Otherwise one outside
-    the pool gives NaN and touches no state, and a repeated one leaves its state
-    and the outputs of its sequences unspecified.
+    break this rule are refused if the host can read them. Otherwise a sequence
+    whose slot is outside the pool or repeated gives NaN and touches no state.
 
         %o = gdn.recurrent_gated_delta_rule #gdn.determinism<det> %q, %k, %v, %g, %beta
             pool(%states : memref<?x4x64x128xf32>) slots(%slots : tensor<?xi32>) {qk_l2norm}
@@ -31,16 +28,19 @@ def Gdn_RecurrentGatedDeltaRuleOp : Gdn_DeltaRuleOp<"recurrent_gated_delta_rule"
             -> tensor<?x?x4x128xbf16>
   }];
   let arguments = !con(inputs, options, (ins
-    Arg<Optional<Gdn_Pool<4>>, "", [MemRead, MemWrite]>:$pool, Optional<Gdn_Integers>:$slots));
-  let results = (outs Gdn_Floats<4>:$output, Optional<4DTensorOf<[F32]>>:$final_state);
+    Arg<Optional<Gdn_Pool<"P HV K V">>, "", [MemRead, MemWrite]>:$pool,
+    Optional<Gdn_Integers<"N">>:$slots));
+  let results = outputs;
+  let backward = "gated_delta_rule_backward";
+  let hasVerifier = 1;
   let assemblyFormat = inputsFormat # "oilist(" # optionsFormat # [{
     | `pool` `(` $pool `:` type($pool) `)`
     | `slots` `(` $slots `:` type($slots) `)`)
   }] # typesFormat # "`->` type($output) (`,` type($final_state)^)?";
 }
 
-def Gdn_CausalConv1dUpdateOp : Gdn_Op<"causal_conv1d_update", [
-    Gdn_ConvInterface, AllTypesMatch<["input", "output"]>]> {
+def Gdn_CausalConv1dUpdateOp : Gdn_ConvOp<"causal_conv1d_update", [
+    AllTypesMatch<["input", "output"]>]> {
   let summary = "The causal convolution, on states that are changed in place";
   let description = [{
     `output` has the bits of `gdn.causal_conv1d`. The tokens before sequence `n`
@@ -58,13 +58,12 @@ def Gdn_CausalConv1dUpdateOp : Gdn_Op<"causal_conv1d_update", [
             pool(%states : memref<?x512x3xbf16>) slots(%slots : tensor<?xi32>) {silu}
             : tensor<?x?x512xbf16>, tensor<512x4xbf16>
   }];
-  let arguments = (ins
-    Gdn_DeterminismAttr:$determinism, Gdn_Floats<3>:$input, Gdn_Floats<2>:$weight,
-    Arg<Gdn_Pool<3>, "", [MemRead, MemWrite]>:$pool, Optional<Gdn_Floats<1>>:$bias,
-    Optional<Gdn_Integers>:$slots, Optional<Gdn_Integers>:$positions,
+  let arguments = !con(inputs, (ins
+    Arg<Gdn_Pool<"P D S">, "", [MemRead, MemWrite]>:$pool, Optional<Gdn_Parameter<"D">>:$bias,
+    Optional<Gdn_Integers<"N">>:$slots, Optional<Gdn_Integers<"N">>:$positions,
     Optional<Gdn_Boundaries>:$cu_seqlens, UnitAttr:$silu,
-    OptionalAttr<Gdn_ScheduleAttr>:$schedule);
-  let results = (outs Gdn_Floats<3>:$output);
+    OptionalAttr<Gdn_ScheduleAttr>:$schedule));
+  let results = (outs Gdn_Output<"B T D", "y">:$output);
   let assemblyFormat = [{
     qualified($determinism) $input `,` $weight `pool` `(` $pool `:` type($pool) `)`
     oilist(`bias` `(` $bias `:` type($bias) `)`

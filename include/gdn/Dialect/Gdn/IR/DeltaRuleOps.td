@@ -5,16 +5,37 @@
 
 include "gdn/Dialect/Gdn/IR/GdnBase.td"
 
-class Gdn_DeltaRuleOp<string mnemonic, list<Trait> traits>
-    : Gdn_Op<mnemonic, traits # [Gdn_DeltaRuleInterface, AllElementTypesMatch<["q", "k", "v"]>]> {
+class Gdn_Gate<string kind, string dims, string alias = ""> : Gdn_Tensor<kind, dims, alias> {
+  let isGate = 1;
+}
+
+/// An op on the rule's states.
+class Gdn_StatesOp<string mnemonic, list<Trait> traits> : Gdn_Op<mnemonic, traits> {
+  list<Gdn_Limit> headLimits = !foreach(dim, ["K", "V"],
+      Gdn_Limit<dim, 1, 256, "takes heads of at most {most}, got K = {K} and V = {V}">);
+  let limits = headLimits;
+  let swappedDims = "K V";
+  let swapFlag = "state_v_first";
+}
+
+class Gdn_DeltaRuleOp<string mnemonic, list<Trait> traits> : Gdn_StatesOp<mnemonic,
+    traits # [Gdn_DeltaRuleInterface, AllElementTypesMatch<["q", "k", "v"]>]> {
   dag inputs = (ins
-    Gdn_DeterminismAttr:$determinism, Gdn_Floats<4>:$q, Gdn_Floats<4>:$k, Gdn_Floats<4>:$v,
-    Gdn_Floats<3>:$g, Gdn_Floats<3>:$beta);
+    Gdn_DeterminismAttr:$determinism, Gdn_Variable<"B T H K">:$q, Gdn_Variable<"B T H K">:$k,
+    Gdn_Variable<"B T HV V">:$v, Gdn_Gate<"Variable", "B T HV">:$g,
+    Gdn_Gate<"Variable", "B T HV">:$beta);
   dag options = (ins
-    Optional<F32>:$scale, Optional<Gdn_Floats<1>>:$a_log, Optional<Gdn_Floats<1>>:$dt_bias,
-    Optional<Gdn_Floats<4>>:$initial_state, Optional<Gdn_Boundaries>:$cu_seqlens,
+    Optional<Gdn_Scale>:$scale, Optional<Gdn_Gate<"Parameter", "HV", "A_log">>:$a_log,
+    Optional<Gdn_Gate<"Parameter", "HV">>:$dt_bias,
+    Optional<Gdn_Variable<"N HV K V">>:$initial_state, Optional<Gdn_Boundaries>:$cu_seqlens,
     UnitAttr:$qk_l2norm, UnitAttr:$beta_sigmoid, UnitAttr:$allow_neg_eigval,
     UnitAttr:$state_v_first, OptionalAttr<Gdn_ScheduleAttr>:$schedule);
+  dag outputs = (outs Gdn_Output<"B T HV V", "o">:$output,
+                      Optional<Gdn_Output<"N HV K V", "", [F32]>>:$final_state);
+  dag backwardInputs = !con(inputs, (ins Gdn_Gradient<"B T HV V", "do">:$d_output), options,
+      (ins Optional<Gdn_Gradient<"N HV K V", "dfinal_state", [F32]>>:$d_final_state));
+  let limits = headLimits # [Gdn_Multiple<"HV", "H",
+      "needs the {HV} heads of 'v' to be a multiple of the {H} heads of 'q' and 'k'">];
 
   string inputsFormat = "qualified($determinism) $q `,` $k `,` $v `,` $g `,` $beta ";
   string optionsFormat = [{
@@ -67,13 +88,15 @@ def Gdn_ChunkGatedDeltaRuleOp : Gdn_DeltaRuleOp<"chunk_gated_delta_rule", [
             -> tensor<?x?x4x128xbf16>, tensor<?x4x64x128xf32>
   }];
   let arguments = !con(inputs, options);
-  let results = (outs Gdn_Floats<4>:$output, Optional<4DTensorOf<[F32]>>:$final_state);
+  let results = outputs;
+  let hasSegments = 1;
+  let backward = "gated_delta_rule_backward";
   let assemblyFormat = inputsFormat # "oilist(" # optionsFormat # ")" # typesFormat
                      # "`->` type($output) (`,` type($final_state)^)?";
 }
 
-def Gdn_GatedDeltaRuleBackwardOp : Gdn_DeltaRuleOp<"gated_delta_rule_backward", [
-    Pure, InferTypeOpAdaptor, AllTypesMatch<["v", "d_output"]>]> {
+def Gdn_GatedDeltaRuleBackwardOp : Gdn_DeltaRuleOp<"gated_delta_rule_backward",
+    Gdn_BackwardTraits # [AllTypesMatch<["v", "d_output"]>]> {
   let summary = "The gradients of the gated delta rule, chunked or recurrent";
   let description = [{
     Gives the gradients of `q`, `k`, `v`, `g` and `beta`, as they were before any
@@ -83,9 +106,10 @@ def Gdn_GatedDeltaRuleBackwardOp : Gdn_DeltaRuleOp<"gated_delta_rule_backward", 
 
     Rows after the last boundary get zeros, and add nothing to any gradient. The
     gradients of `q` and `k` are summed over the value heads that share them in
-    f32, in order, and rounded once. With `det`, those of `a_log` and `dt_bias`
-    are exact sums of one f32 part for each chunk, so they depend only on the
-    set of sequences.
+    f32 and in order, and the sum is rounded to the result's type. The `wgmma`
+    schedule may first round each head's share to that type. With `det`, those of
+    `a_log` and `dt_bias` are exact sums of one f32 part for each chunk, so they
+    depend only on the set of sequences.
 
     With `limbs`, the gradients of parameters are left unrounded, as
     `gdn.round_limbs` takes them: i64, with a leading dimension of 11.
@@ -95,17 +119,10 @@ def Gdn_GatedDeltaRuleBackwardOp : Gdn_DeltaRuleOp<"gated_delta_rule_backward", 
             : tensor<?x?x2x64xbf16>, tensor<?x?x2x64xbf16>, tensor<?x?x4x128xbf16>,
               tensor<?x?x4xf32>, tensor<?x?x4xbf16>
   }];
-  let arguments = !con(inputs, (ins Gdn_Floats<4>:$d_output), options,
-                       (ins Optional<4DTensorOf<[F32]>>:$d_final_state, UnitAttr:$limbs));
-  let results = (outs Variadic<AnyRankedTensor>:$gradients);
+  let arguments = !con(backwardInputs, (ins UnitAttr:$limbs));
+  let results = Gdn_Gradients;
+  let hasSegments = 1;
   let assemblyFormat = backwardFormat;
-  let extraClassDeclaration = [{
-    struct Gradients {
-      ::mlir::Value q, k, v, g, beta, aLog, dtBias, initialState;
-    };
-    /// The results; one that is absent or has no use is null.
-    Gradients getUsedGradients();
-  }];
 }
 
 #endif // GDN_DIALECT_GDN_IR_DELTARULEOPS_TD

@@ -33,7 +33,7 @@ def Gdn_MaskAttr : AttrDef<Gdn_Dialect, "Mask"> {
   let genVerifyDecl = 1;
 }
 
-def Gdn_LinearOp : Op<Gdn_Dialect, "linear", [
+def Gdn_LinearOp : Gdn_BaseOp<"linear", [
     Pure, Gdn_OperatorInterface, AllElementTypesMatch<["input", "weight", "output"]>]> {
   let summary = "A dense layer";
   let description = [{
@@ -48,14 +48,14 @@ def Gdn_LinearOp : Op<Gdn_Dialect, "linear", [
             : tensor<1x?x1024xbf16>, tensor<6144x1024xbf16> -> tensor<1x?x6144xbf16>
   }];
   let arguments = (ins
-    Gdn_DeterminismAttr:$determinism, Gdn_Floats<3>:$input, Gdn_Floats<2>:$weight,
-    Optional<Gdn_Floats<1>>:$bias, OptionalAttr<Gdn_ScheduleAttr>:$schedule);
-  let results = (outs Gdn_Floats<3>:$output);
+    Gdn_DeterminismAttr:$determinism, Gdn_Variable<"B T I", "x">:$input,
+    Gdn_Parameter<"O I">:$weight, Optional<Gdn_Parameter<"O">>:$bias,
+    OptionalAttr<Gdn_ScheduleAttr>:$schedule);
+  let results = (outs Gdn_Output<"B T O", "y">:$output);
   let assemblyFormat = [{
     qualified($determinism) $input `,` $weight (`bias` `(` $bias^ `:` type($bias) `)`)?
     attr-dict `:` type($input) `,` type($weight) `->` type($output)
   }];
-  let hasVerifier = 1;
 }
 
 def Gdn_AttentionOp : Gdn_Op<"attention", [Pure, AllElementTypesMatch<["q", "k", "v", "output"]>]> {
@@ -89,10 +89,14 @@ def Gdn_AttentionOp : Gdn_Op<"attention", [Pure, AllElementTypesMatch<["q", "k",
   }];
   let arguments = (ins
     Gdn_DeterminismAttr:$determinism, Gdn_MaskAttr:$mask,
-    Gdn_Floats<4>:$q, Gdn_Floats<4>:$k, Gdn_Floats<4>:$v, Optional<F32>:$scale,
-    Optional<Gdn_Boundaries>:$cu_seqlens, Optional<2DTensorOf<[I32, I64]>>:$spans,
-    OptionalAttr<Gdn_ScheduleAttr>:$schedule);
-  let results = (outs Gdn_Floats<4>:$output);
+    Gdn_Variable<"B T H K">:$q, Gdn_Variable<"B S HK K">:$k, Gdn_Variable<"B S HK V">:$v,
+    Optional<Gdn_Scale>:$scale, Optional<Gdn_Boundaries>:$cu_seqlens,
+    Optional<Gdn_Integers<"M 2">>:$spans, OptionalAttr<Gdn_ScheduleAttr>:$schedule);
+  let results = (outs Gdn_Output<"B T H V", "o">:$output);
+  let dynamicDims = "B T S M N+1";
+  let limits = [Gdn_Multiple<"H", "HK",
+      "needs the {H} heads of 'q' to be a multiple of the {HK} heads of 'k' and 'v'">];
+  let hasVerifier = 1;
   let assemblyFormat = [{
     qualified($determinism) qualified($mask) $q `,` $k `,` $v
     oilist(`scale` `(` $scale `)`

@@ -3,6 +3,7 @@
 #ifndef GDN_DIALECT_GDN_IR_GDN_H
 #define GDN_DIALECT_GDN_IR_GDN_H
 
+#include "gdn/Dialect/Gdn/IR/Fields.h"
 #include "gdn/Dialect/Tile/IR/Tile.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -20,8 +21,15 @@
 
 namespace gdn {
 
-/// The integers that hold an exact sum; see `gdn.round_limbs`.
-inline constexpr int64_t kLimbCount = 11;
+/// Calls `visit` with `op` as its own type. So an op that `visit` does not take
+/// stops the build.
+decltype(auto) visitOperator(Operator op, auto visit) {
+#define GDN_OPERATOR(Op)                                                       \
+  if (auto typed = dyn_cast<Op>(*op))                                          \
+    return visit(typed);
+#include "gdn/Dialect/Gdn/IR/GdnSignatures.inc"
+  llvm_unreachable("the list has every operator");
+}
 
 /// The value columns that a program of a fold takes. They are few, since a fold
 /// is short of parallel work.

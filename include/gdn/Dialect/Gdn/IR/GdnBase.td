@@ -4,6 +4,7 @@
 #define GDN_DIALECT_GDN_IR_GDNBASE_TD
 
 include "gdn/Dialect/Gdn/IR/GdnInterfaces.td"
+include "gdn/Dialect/Gdn/IR/Signature.td"
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpBase.td"
@@ -21,8 +22,8 @@ def Gdn_Dialect : Dialect {
     Batch size, length and the number of sequences may be dynamic. A `memref`
     argument, of any strides, is a pool of states that an op changes in place.
 
-    Every op takes either a batch of `B` sequences of `T` tokens or, with
-    `cu_seqlens` of `N + 1` boundaries, `N` sequences packed into one row
+    An op that mixes tokens takes either a batch of `B` sequences of `T` tokens
+    or, with `cu_seqlens` of `N + 1` boundaries, `N` sequences packed into one row
     (`B = 1`). Boundaries start at 0, never decrease and end at `T` or before.
     A sequence may be empty, and rows after the last boundary give zeros.
     Boundaries that break these rules are refused if the host can read them,
@@ -110,12 +111,23 @@ def Gdn_ScheduleAttr : AttrDef<Gdn_Dialect, "Schedule"> {
 // Ops
 //===----------------------------------------------------------------------===//
 
-class Gdn_Floats<int rank> : TensorRankOf<[BF16, F16, F32], [rank]>;
-def Gdn_Boundaries : 1DTensorOf<[I32, I64]>;
+class Gdn_BaseOp<string mnemonic, list<Trait> traits>
+    : Op<Gdn_Dialect, mnemonic, traits # [Gdn_Trait<"HasSignature">]>, Gdn_Signature;
 
 class Gdn_Op<string mnemonic, list<Trait> traits = []>
-    : Op<Gdn_Dialect, mnemonic, traits # [Gdn_OperatorInterface, AttrSizedOperandSegments]> {
-  let hasVerifier = 1;
+    : Gdn_BaseOp<mnemonic, traits # [Gdn_OperatorInterface, AttrSizedOperandSegments]>;
+
+/// An op with these gives a gradient for each variable and parameter that it has.
+def Gdn_GivesGradients : Gdn_Trait<"GivesGradients"> {
+  let extraConcreteClassDefinition = [{
+    ::llvm::LogicalResult $cppClass::inferReturnTypes(
+        ::mlir::MLIRContext *, std::optional<::mlir::Location>, Adaptor operands,
+        ::llvm::SmallVectorImpl<::mlir::Type> &types) {
+      return inferGradientTypes(getOperationName(), operands, types);
+    }
+  }];
 }
+defvar Gdn_BackwardTraits = [Pure, InferTypeOpAdaptor, Gdn_GivesGradients];
+defvar Gdn_Gradients = (outs Variadic<AnyRankedTensor>:$gradients);
 
 #endif // GDN_DIALECT_GDN_IR_GDNBASE_TD

@@ -40,6 +40,7 @@ def Gdn_ConvInterface : OpInterface<"ConvOperator", [Gdn_OperatorInterface]> {
 def Gdn_DeltaRuleInterface : OpInterface<"DeltaRuleOperator", [Gdn_OperatorInterface]> {
   let cppNamespace = "::gdn";
   let description = "Either form of the gated delta rule, or its backward.";
+  let verify = "return ::gdn::verifyDeltaRule($_op);";
   let methods = !foreach(name, ["Q", "K", "V", "G", "Beta", "ALog", "DtBias", "InitialState"],
                          Gdn_TensorGetter<"get" # name>)
               # !foreach(name, ["QkL2norm", "BetaSigmoid", "AllowNegEigval", "StateVFirst"],
@@ -50,6 +51,19 @@ def Gdn_DeltaRuleInterface : OpInterface<"DeltaRuleOperator", [Gdn_OperatorInter
     int64_t getKeySize() { return $_op.getK().getType().getDimSize(3); }
     int64_t getValueHeads() { return $_op.getV().getType().getDimSize(2); }
     int64_t getValueSize() { return $_op.getV().getType().getDimSize(3); }
+  }];
+}
+
+def Gdn_NormInterface : OpInterface<"NormOperator", [Gdn_OperatorInterface]> {
+  let cppNamespace = "::gdn";
+  let description = "A norm along the last dimension of `[B, T, H, D]`, or its backward.";
+  let methods = [
+    Gdn_TensorGetter<"getInput">, Gdn_Getter<"::mlir::TypedValue<::mlir::FloatType>", "getEps">
+  ];
+  let extraSharedClassDeclaration = [{
+    static constexpr double kDefaultEps = 1e-6;
+    int64_t getHeads() { return $_op.getInput().getType().getDimSize(2); }
+    int64_t getSize() { return $_op.getInput().getType().getDimSize(3); }
   }];
 }
 

@@ -8,6 +8,7 @@ include "gdn/Dialect/Gdn/IR/DecodeOps.td"
 include "gdn/Dialect/Gdn/IR/DeltaRuleOps.td"
 include "gdn/Dialect/Gdn/IR/DenseOps.td"
 include "gdn/Dialect/Gdn/IR/LimbOps.td"
+include "gdn/Dialect/Gdn/IR/NormOps.td"
 include "gdn/Dialect/Gdn/IR/SegmentOps.td"
 
 #endif // GDN_DIALECT_GDN_IR_GDNOPS_TD

@@ -5,7 +5,7 @@
 
 include "gdn/Dialect/Gdn/IR/GdnBase.td"
 
-def Gdn_RoundLimbsOp : Op<Gdn_Dialect, "round_limbs", [Pure]> {
+def Gdn_RoundLimbsOp : Gdn_BaseOp<"round_limbs", [Pure]> {
   let summary = "Rounds exact sums";
   let description = [{
     `limbs` has the shape `[11, C]`, and holds `C` sums. Row `k` below 9 counts
@@ -16,10 +16,11 @@ def Gdn_RoundLimbsOp : Op<Gdn_Dialect, "round_limbs", [Pure]> {
 
         %dw = gdn.round_limbs %limbs : tensor<11x?xi64> -> tensor<?xbf16>
   }];
-  let arguments = (ins 2DTensorOf<[I64]>:$limbs);
-  let results = (outs Gdn_Floats<1>:$output);
+  let arguments = (ins Gdn_Tensor<"Integers", "L C", "", [I64]>:$limbs);
+  let results = (outs Gdn_Output<"C", "sum">:$output);
+  let dynamicDims = "C";
+  let limits = [Gdn_Limit<"L", 11, 11, "needs 'limbs' to have {most} rows, got {L}">];
   let assemblyFormat = "$limbs attr-dict `:` type($limbs) `->` type($output)";
-  let hasVerifier = 1;
 }
 
 #endif // GDN_DIALECT_GDN_IR_LIMBOPS_TD

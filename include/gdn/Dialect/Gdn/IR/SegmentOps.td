@@ -5,6 +5,12 @@
 
 include "gdn/Dialect/Gdn/IR/DeltaRuleOps.td"
 
+/// What passes from one stage to another says which mode made it.
+class Gdn_Staged<string kind, string dims, string alias = "">
+    : Gdn_Tensor<kind, dims, alias, [F32]> {
+  let carriesMode = 1;
+}
+
 def Gdn_DeltaRuleSummaryOp : Gdn_DeltaRuleOp<"delta_rule_summary", [Pure]> {
   let summary = "What a segment does to the state";
   let description = [{
@@ -30,7 +36,9 @@ def Gdn_DeltaRuleSummaryOp : Gdn_DeltaRuleOp<"delta_rule_summary", [Pure]> {
                tensor<?x4x64x128xf32, #gdn.determinism<det>>
   }];
   let arguments = !con(inputs, options);
-  let results = (outs 4DTensorOf<[F32]>:$transition, 4DTensorOf<[F32]>:$state);
+  let results = (outs Gdn_Staged<"Output", "N HV K K">:$transition,
+                      Gdn_Staged<"Output", "N HV K V">:$state);
+  let hasVerifier = 1;
   let assemblyFormat = inputsFormat # "oilist(" # optionsFormat # ")" # typesFormat
                      # "`->` type($transition) `,` type($state)";
 }
@@ -55,13 +63,13 @@ def Gdn_DeltaRuleSummaryBackwardOp : Gdn_DeltaRuleOp<"delta_rule_summary_backwar
               tensor<?x?x4xf32>, tensor<?x?x4xbf16>
             -> tensor<?x4x64x128xf32, #gdn.determinism<det>>
   }];
-  let arguments = !con(inputs, (ins Gdn_Floats<4>:$d_output), options,
-                       (ins Optional<4DTensorOf<[F32]>>:$d_final_state));
-  let results = (outs 4DTensorOf<[F32]>:$d_state);
+  let arguments = backwardInputs;
+  let results = (outs Gdn_Staged<"Gradient", "N HV K V", "dstate">:$d_state);
+  let hasVerifier = 1;
   let assemblyFormat = backwardFormat # "`->` type($d_state)";
 }
 
-def Gdn_DeltaRuleFoldOp : Gdn_Op<"delta_rule_fold", [
+def Gdn_DeltaRuleFoldOp : Gdn_StatesOp<"delta_rule_fold", [
     Pure, AllTypesMatch<["summaries", "states"]>]> {
   let summary = "The state with which each segment is entered";
   let description = [{
@@ -87,11 +95,11 @@ def Gdn_DeltaRuleFoldOp : Gdn_Op<"delta_rule_fold", [
               tensor<?x?x4x64x64xf32, #gdn.determinism<det>>
   }];
   let arguments = (ins
-    Gdn_DeterminismAttr:$determinism, TensorRankOf<[F32], [5]>:$summaries,
-    TensorRankOf<[F32], [5]>:$transitions, Optional<Gdn_Floats<4>>:$initial_state,
-    Optional<Gdn_Boundaries>:$cu_seqlens, UnitAttr:$reverse, UnitAttr:$state_v_first,
-    OptionalAttr<Gdn_ScheduleAttr>:$schedule);
-  let results = (outs TensorRankOf<[F32], [5]>:$states);
+    Gdn_DeterminismAttr:$determinism, Gdn_Staged<"Variable", "B T HV K V">:$summaries,
+    Gdn_Staged<"Variable", "B T HV K K">:$transitions,
+    Optional<Gdn_Variable<"N HV K V">>:$initial_state, Optional<Gdn_Boundaries>:$cu_seqlens,
+    UnitAttr:$reverse, UnitAttr:$state_v_first, OptionalAttr<Gdn_ScheduleAttr>:$schedule);
+  let results = (outs Gdn_Staged<"Output", "B T HV K V">:$states);
   let assemblyFormat = [{
     qualified($determinism) $summaries `,` $transitions
     oilist(`initial_state` `(` $initial_state `:` type($initial_state) `)`

@@ -278,8 +278,8 @@ def Tile_FindPieceOp : Tile_Op<"find_piece"> {
 def Tile_PoolSlotOp : Tile_Op<"pool_slot"> {
   let summary = "The row of a pool that belongs to one sequence";
   let description = [{
-    Gives `slots[index]`. No two entries may hold the same number, unless it is
-    negative. On that premise different sequences own different rows, which the
+    Gives `slots[index]`, or -2 if that is not negative and another entry holds
+    the same number. So different sequences own different rows, which the
     determinism verifier relies on. The kernel must keep a negative slot away
     from the pool.
 

@@ -72,6 +72,6 @@ def ExpandSpans : Pass<"tile-expand-spans", "::gdn::tile::KernelOp"> {
   let description = [{
     These ops exist to state premises to the determinism verifier and the FLOP
     analysis, so the back ends need not know them. `tile.find_piece` becomes a
-    bisection.
+    bisection, and `tile.pool_slot` a search for a second entry with its slot.
   }];
 }

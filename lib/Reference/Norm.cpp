@@ -1,0 +1,58 @@
+// The norms along the last dimension.
+
+#include "Operators.h"
+
+using namespace mlir;
+using namespace gdn;
+using namespace gdn::reference;
+
+namespace {
+/// The place of a row in any tensor of the shape [B, T, H, D].
+struct Row {
+  View operator[](Value tensor) const {
+    return values.getView(tensor)[b][t][h];
+  }
+
+  const Environment &values;
+  int64_t b, t, h;
+  double eps;
+};
+} // namespace
+
+static void forEachRow(NormOperator op, const Environment &values,
+                       function_ref<void(const Row &)> visit) {
+  View input = values.getView(op.getInput());
+  double eps =
+      op.getEps() ? values.getFloat(op.getEps()) : NormOperator::kDefaultEps;
+  int64_t tokens = input.getSize(1);
+  for (int64_t n = 0; n < input.getSize(0) * tokens; ++n)
+    for (int64_t h = 0; h < op.getHeads(); ++h)
+      visit({values, n / tokens, n % tokens, h, eps});
+}
+
+/// x / sqrt(share * sum(x^2) + eps)
+static Vector normalize(const Vector &x, double share, double eps) {
+  return times(1 / std::sqrt(share * dot(x, x) + eps), x);
+}
+
+/// The gradient of `x`, from that of what `normalize` gives.
+static Vector differentiate(const Vector &x, Vector d, double share,
+                            double eps) {
+  double squares = share * dot(x, x) + eps;
+  addScaled(d, -share * dot(x, d) / squares, x);
+  return times(1 / std::sqrt(squares), std::move(d));
+}
+
+void reference::compute(L2NormOp op, Environment &values) {
+  forEachRow(op, values, [&](const Row &row) {
+    row[op.getOutput()].write(normalize(row[op.getInput()].read(), 1, row.eps));
+  });
+}
+
+void reference::compute(L2NormBackwardOp op, Environment &values) {
+  Value dInput = op.getAllGradients().input;
+  forEachRow(op, values, [&](const Row &row) {
+    row[dInput].write(differentiate(row[op.getInput()].read(),
+                                    row[op.getDOutput()].read(), 1, row.eps));
+  });
+}

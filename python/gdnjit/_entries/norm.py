@@ -1,0 +1,44 @@
+"""The entries of the norms along the last dimension."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._checks import FLOATS, Shapes, refuse, to_number
+from .._modes import Mode
+from .._ops.registration import Operator
+
+_L2NORM = Operator.define("l2norm")
+
+
+def l2norm(mode: Mode, x: Tensor, eps: float, output_dtype: torch.dtype | None) -> Tensor:
+    _check_rows(x=x)
+    if output_dtype is not None and output_dtype not in FLOATS:
+        raise refuse("output_dtype", f"must be one of {FLOATS}, but is {output_dtype}")
+    eps, dtype = to_number("eps", eps), output_dtype or x.dtype
+    if x.shape[-1] == 0:
+        return x.to(dtype, copy=True)
+    return _L2NORM[mode].call({"x": _as_rows(x), "eps": eps, "y": dtype})[0].view(x.shape)
+
+
+def _check_rows(**tensors: Any) -> Shapes:
+    """They have one shape, of any rank."""
+    shapes, (first, model) = Shapes(), next(iter(tensors.items()))
+    for name, tensor in tensors.items():
+        shapes.check(name, tensor, None)
+        if tensor.dim() == 0:
+            raise refuse(name, "must have at least one dimension")
+        if tensor.shape != model.shape:
+            expected = f"the shape of '{first}', {list(model.shape)}"
+            raise refuse(name, f"must have {expected}, but has {list(tensor.shape)}")
+    return shapes
+
+
+def _as_rows(tensor: Tensor) -> Tensor:
+    """[B, T, 1, D], which a slice of a fused projection can be without a copy.
+
+    The ops compile for each H, so T takes the dimension before the last, which may be a length.
+    """
+    rows = tensor.flatten(0, -3) if tensor.dim() > 2 else tensor.reshape(1, -1, tensor.shape[-1])
+    return rows.unsqueeze(2)
