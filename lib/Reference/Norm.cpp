@@ -56,3 +56,35 @@ void reference::compute(L2NormBackwardOp op, Environment &values) {
                                     row[op.getDOutput()].read(), 1, row.eps));
   });
 }
+
+void reference::compute(GatedRmsNormOp op, Environment &values) {
+  Vector weight = values.getView(op.getWeight()).read();
+  forEachRow(op, values, [&](const Row &row) {
+    Vector z = row[op.getGate()].read();
+    Vector y = normalize(row[op.getInput()].read(), 1.0 / z.size(), row.eps);
+    for (size_t d = 0; d < y.size(); ++d)
+      y[d] *= weight[d] * sigmoid(z[d]) * (op.getSigmoid() ? 1 : z[d]);
+    row[op.getOutput()].write(y);
+  });
+}
+
+void reference::compute(GatedRmsNormBackwardOp op, Environment &values) {
+  auto gradients = op.getAllGradients();
+  Vector weight = values.getView(op.getWeight()).read();
+  double share = 1.0 / weight.size();
+  forEachRow(op, values, [&](const Row &row) {
+    Vector x = row[op.getInput()].read(), z = row[op.getGate()].read();
+    Vector dy = row[op.getDOutput()].read(), n = normalize(x, share, row.eps);
+    Vector dn = dy, dz = dy, dWeight = dy;
+    for (size_t d = 0; d < x.size(); ++d) {
+      double s = sigmoid(z[d]), ds = s * sigmoid(-z[d]);
+      double a = op.getSigmoid() ? s : z[d] * s;
+      dn[d] *= weight[d] * a;
+      dz[d] *= weight[d] * n[d] * (op.getSigmoid() ? ds : s + z[d] * ds);
+      dWeight[d] *= n[d] * a;
+    }
+    row[gradients.input].write(differentiate(x, dn, share, row.eps));
+    row[gradients.gate].write(dz);
+    values.getView(gradients.weight).add(dWeight);
+  });
+}

@@ -1,4 +1,4 @@
-"""What the convolution and decoding ask of a GPU's memory, from the emulator's counts and ptxas.
+"""What the convolution, the norm and decoding ask of a GPU, from the emulator's counts and ptxas.
 
 A count for some channels or heads holds for any number of them.
 """
@@ -43,6 +43,27 @@ def test_the_convolution_of_one_document(gdn, backward):
     assert moved <= 1.15 * gdn.report["least_bytes"]
     assert reads[16] >= inputs["x"].nbytes * (2 if backward else 1)
     assert writes[16] >= inputs["x"].nbytes
+    assert_no_spill(gdn, program)
+
+
+@pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
+def test_the_gated_norm(gdn, backward):
+    op, dy, types = ("_backward", ", %dy", "!x, !x, !w") if backward else ("", "", "!x")
+    results = "%dx, %dz, %dw" if backward else "%y"
+    program = f"""!x = tensor<?x?x1x128xbf16>
+        !w = tensor<128xbf16>
+        func.func @norm(%x: !x, %z: !x, %w: !w{dy and ", %dy: !x"}) -> ({types}) {{
+          {results} = gdn.gated_rms_norm{op} #gdn.determinism<det> %x, %z, %w{dy} : !x, !x, !w
+          return {results} : {types}
+        }}"""
+    # Like the heads of a token, each row of the batch is far shorter than a program's share.
+    inputs = ["--random", "--seq-lens", ",".join(["16"] * 128), "--check"]
+    report = gdn.json("run", gdn.write_program(program), "--device", HOPPER, *inputs)
+    assert report["model_flops"] == 0
+    assert report["least_bytes"] == 2 * 128 * (5 * 2048 + 2 if backward else 3 * 2048 + 1)
+    counts = report["emulator"]
+    moved = counts["global_bytes_read"] + counts["global_bytes_written"]
+    assert moved <= 1.15 * report["least_bytes"]
     assert_no_spill(gdn, program)
 
 

@@ -25,7 +25,7 @@ def main() -> None:
         function: Callable[..., int], emulator: str, inputs: Sequence[Any], results: Any
 =======
         function: Callable[..., int], emulator: str, inputs: Sequence[Any], results: Sequence[Any]
->>>>>>> 8a7eb52
+>>>>>>> ed9d6ef
     ) -> None:
         # A model is patched only after a trial on the CPU has given right results.
         if not any(isinstance(x, Tensor) and runs_gpu_code(x, emulator) for x in inputs):

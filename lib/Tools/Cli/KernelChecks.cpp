@@ -131,7 +131,8 @@ std::vector<KernelCheck> cli::getKernelChecks() {
         steps);
     add("linear", form, getLinear(form), prompts);
     add("attention", form, getAttention(form), prompts);
-    for (const char *norm : {"l2norm", "l2norm_backward"})
+    for (const char *norm : {"l2norm", "l2norm_backward", "gated_rms_norm",
+                             "gated_rms_norm_backward"})
       add(norm, {form.type, false}, getNorm(norm, form.type), {70, 70});
   }
 

@@ -9,7 +9,46 @@ from .._checks import FLOATS, Shapes, refuse, to_number
 from .._modes import Mode
 from .._ops.registration import Operator
 
+_GATED = Operator.define("gated_rms_norm")
 _L2NORM = Operator.define("l2norm")
+
+
+def gated_rms_norm(
+    mode: Mode,
+    /,
+    x: Tensor,
+    gate: Tensor,
+    weight: Tensor,
+    eps: float = 1e-6,
+    activation: str = "silu",
+) -> Tensor:
+    """The RMS norm over the last dimension, times a weight and an activated gate.
+
+        y = x / sqrt(mean(x ** 2) + eps) * weight * activation(gate)
+
+    It is computed in float32 and rounded once, and only the inputs are saved for the backward.
+    With `det`, a row's bits depend on that row alone. The gradient of `weight` is an exact sum over
+    the rows, so it depends on neither their order nor the shape that holds them.
+
+    Args:
+        x, gate: [..., D], of one shape. Their types and that of `weight` [D] may all differ.
+        activation: "silu", "swish" or "sigmoid".
+
+    Returns:
+        y, which is like x.
+    """
+    if not isinstance(activation, str) or activation not in ("silu", "swish", "sigmoid"):
+        raise refuse("activation", f"must be 'silu', 'swish' or 'sigmoid', but is {activation!r}")
+    shapes = _check_rows(x=x, gate=gate)
+    options = {"eps": to_number("eps", eps), "sigmoid": activation == "sigmoid"}
+    try:
+        arguments = {"x": _as_rows(x), "gate": _as_rows(gate), "weight": weight, **options}
+        return _GATED[mode].call(arguments)[0].view(x.shape)
+    except Exception:
+        shapes.bind("D", x.shape[-1], "x")
+        _GATED[mode].signature.check_limit(shapes, "D")
+        _GATED[mode].signature.explain({"weight": weight}, shapes)
+        raise
 
 
 def l2norm(mode: Mode, x: Tensor, eps: float, output_dtype: torch.dtype | None) -> Tensor:

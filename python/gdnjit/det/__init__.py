@@ -6,6 +6,7 @@ Layouts and argument names are FLA's.
 from .. import _kcp
 from .._entries import conv as _conv
 from .._entries import delta_rule as _delta_rule
+from .._entries import norm as _norm
 from .._kcp import (
     ContextDetKcp,
     PartitionDetKcp,
@@ -33,6 +34,7 @@ __all__ = [
     "chunk_gdn_det_bwd_kcp",
     "chunk_gdn_det_fwd_kcp",
     "chunk_gdn_det_kcp",
+    "gated_rms_norm_det",
     "gdn_det_comm_bytes_kcp",
     "gdn_det_saved_bytes_kcp",
     "gdn_det_workspace_bytes_kcp",
@@ -46,6 +48,7 @@ causal_conv1d_det_workspace_bytes = _bind(
 )
 causal_conv1d_update_det = _bind(_conv.causal_conv1d_update, "causal_conv1d_update_det")
 chunk_gated_delta_rule_det = _bind(_delta_rule.chunk_gated_delta_rule, "chunk_gated_delta_rule_det")
+gated_rms_norm_det = _bind(_norm.gated_rms_norm, "gated_rms_norm_det")
 recurrent_gated_delta_rule_det = _bind(
     _delta_rule.recurrent_gated_delta_rule, "recurrent_gated_delta_rule_det"
 )

@@ -7,6 +7,7 @@ An entry that computes requires `deterministic=False`, and raises RuntimeError u
 from .. import _kcp
 from .._entries import conv as _conv
 from .._entries import delta_rule as _delta_rule
+from .._entries import norm as _norm
 from .._kcp import ContextKcp, PartitionKcp, RecomputeHandleKcp, SavedKcp, WorkspaceKcp
 from .._modes import bind_nondet as _bind
 from .._modes import bind_nondet_query as _bind_query
@@ -29,6 +30,7 @@ __all__ = [
     "chunk_gdn_bwd_kcp",
     "chunk_gdn_fwd_kcp",
     "chunk_gdn_kcp",
+    "gated_rms_norm",
     "gdn_comm_bytes_kcp",
     "gdn_saved_bytes_kcp",
     "gdn_workspace_bytes_kcp",
@@ -40,6 +42,7 @@ causal_conv1d = _bind(_conv.causal_conv1d)
 causal_conv1d_workspace_bytes = _bind_query(_conv.causal_conv1d_workspace_bytes)
 causal_conv1d_update = _bind(_conv.causal_conv1d_update)
 chunk_gated_delta_rule = _bind(_delta_rule.chunk_gated_delta_rule)
+gated_rms_norm = _bind(_norm.gated_rms_norm)
 recurrent_gated_delta_rule = _bind(_delta_rule.recurrent_gated_delta_rule)
 
 build_context_kcp = _bind_query(_kcp.build_context_kcp)

@@ -116,6 +116,8 @@ def test_every_operator_passes_opcheck(backend):
         differentiate(rule(RECURRENT), delta_rule_inputs(F32, (3, 4)))
         det.causal_conv1d_det(**leaves(conv_inputs(F32, (3, 4))), output_final_state=True)
         decode(**decode_inputs(2, -1, 0))
+        norm = {"x": torch.randn(3, 16), "gate": torch.randn(3, 16), "weight": torch.randn(16)}
+        differentiate(lambda **inputs: [det.gated_rms_norm_det(**inputs)], norm)
     twins = [
         (getattr(torch.ops.gdnjit, name.removeprefix("gdnjit::")[:-3] + "nondet").default, args)
         for name, args in {operator.name(): args for operator, args in calls.ours}.items()
@@ -126,7 +128,7 @@ def test_every_operator_passes_opcheck(backend):
     registered.discard("gdnjit::compiled_program")
 =======
     registered.remove("gdnjit::compiled_program")  # It only tells a FLOP counter a number.
->>>>>>> 8a7eb52
+>>>>>>> ed9d6ef
     assert {operator.name() for operator, _ in calls.ours + twins} == registered
     for operator, arguments in calls.ours + twins:
         arguments = [

@@ -33,6 +33,14 @@ def test_limbs(gdn):
     assert sums.isfinite().all() and sums.all()
 
 
+def test_limbs_of_a_norm(gdn):
+    files = ["--outputs", "out.safetensors"]
+    gdn("run", FROZEN / "limbs_norm.mlir", "--device", "cpu", *RANDOM, *files)
+    rounded, direct = gdn.read_outputs().values()
+    assert rounded.all()
+    assert torch.equal(rounded, direct)
+
+
 def test_tile_math(gdn):
     torch.manual_seed(0)
     x, n = torch.randn(16, 16) / 4, torch.arange(16, dtype=torch.int32)

@@ -4,6 +4,7 @@
 // then finds its sums.
 
 #include "Algorithms.h"
+#include "Sums/RowSum.h"
 
 #include "llvm/ADT/StringMap.h"
 
@@ -45,6 +46,8 @@ struct Row {
   Memory knownSums;
   bool mayWrite = true;
   Tiles terms;
+  /// What the row adds to the gradient of the weight.
+  Tile dWeight;
 };
 
 using Formula = function_ref<void(Row &)>;
@@ -78,28 +81,46 @@ public:
             memref::CollapseShapeOp::create(builder, whole.getValue(), groups)};
   }
 
-  void launch(StringRef name, Formula formula) {
+  void launch(StringRef name, Formula formula, Memory dWeight = {}) {
     int64_t slices = llvm::divideCeilSigned(op.getSize(), slice);
     Memory sums = slices == 1 ? Memory() : findSums(name, formula);
-    int64_t chunk = Operator(op).getScheduleAttr().getChunk();
+    int64_t chunk =
+        dWeight ? RowSum::kRows : Operator(op).getScheduleAttr().getChunk();
     Index chunks = ceilDiv(tokens, chunk);
+    std::optional<RowSum> total;
+    if (dWeight)
+      total.emplace(host, getMode(), chunks * op.getHeads(), dWeight);
     int64_t ahead = std::min<int64_t>(
         llvm::bit_floor(uint64_t(kElementsAhead / slice)), kMostRowsAhead);
+    // The words of a wide slice leave no registers for a second row.
+    if (total && slice > kElementsAhead / kMostRowsAhead)
+      ahead = 1;
     auto program = [&] {
       Index first = host.getProgramId(2) * chunk;
       Index count = min(tokens - first, chunk);
       Row shared = startRow(slices == 1 ? index(builder, 0)
                                         : host.getProgramId(1) * slice);
       shared.knownSums = sums;
-      loop(count, ahead, [&](Index step) {
+      auto advance = [&](Index step, Tiles share) {
         SmallVector<Row, kMostRowsAhead> rows;
         for (int64_t u = 0; u < ahead; ++u)
           rows.push_back(loadRow(shared, first + step + u, step + u < count));
-        for (Row &row : rows)
+        for (Row &row : rows) {
           formula(row);
-      });
+          if (total)
+            share = total->add(share, select(row.exists, row.dWeight, 0.0));
+        }
+        return share;
+      };
+      Tiles share =
+          loop(count, ahead, total ? total->start(slice) : Tiles(), advance);
+      if (total)
+        total->store(share, host.getProgramId(2) * op.getHeads() + shared.head,
+                     shared.columns);
     };
     host.launch({name, getMode()}, {op.getHeads(), slices, chunks}, program);
+    if (total)
+      total->finish(name);
   }
 
 private:
@@ -181,6 +202,43 @@ void lower(Host &host, const Sequences &sequences, L2NormBackwardOp op) {
     Scalar squares = row.sum(x * x) + walker.getEps();
     row.write((dy - x * (row.sum(x * dy) / squares)) * rsqrt(squares), dInput);
   });
+}
+
+void lower(Host &host, const Sequences &sequences, GatedRmsNormOp op) {
+  RowWalker walker(host, sequences, op);
+  Memory output = walker.allocate(op.getOutput());
+  double size = NormOperator(op).getSize();
+  walker.launch("gated_norm", [&](Row &row) {
+    Tile x = row["x"], z = row["gate"];
+    Scalar r = rsqrt(row.sum(x * x) * (1 / size) + walker.getEps());
+    Tile a = op.getSigmoid() ? sigmoid(z) : silu(z);
+    row.write(x * r * row["weight"] * a, output);
+  });
+}
+
+/// With n = r x the normed row, and a the activated gate z:
+///
+///   dn = dy weight a        dx = r (dn - n mean(dn n))
+///   dz = dy weight n a'     dweight = sum over rows of dy n a
+void lower(Host &host, const Sequences &sequences, GatedRmsNormBackwardOp op) {
+  RowWalker walker(host, sequences, op);
+  auto used = op.getUsedGradients();
+  Memory dInput = walker.allocate(used.input);
+  Memory dGate = walker.allocate(used.gate);
+  double size = NormOperator(op).getSize();
+  auto differentiate = [&](Row &row) {
+    Tile x = row["x"], z = row["gate"], dy = row["dy"], s = sigmoid(z);
+    Tile a = op.getSigmoid() ? s : z * s;
+    Tile slope = op.getSigmoid() ? s * (1.0 - s) : fma(a, 1.0 - s, s);
+    Tile weighted = dy * row["weight"], dn = weighted * a;
+    Scalar r = rsqrt(row.sum(x * x) * (1 / size) + walker.getEps());
+    Tile n = x * r;
+    row.write((dn - n * (row.sum(dn * x) * r * (1 / size))) * r, dInput);
+    row.write(weighted * n * slope, dGate);
+    row.dWeight = dy * n * a;
+  };
+  walker.launch("gated_norm_backward", differentiate,
+                host.allocateResult(used.weight, {}));
 }
 
 } // namespace gdn::build

@@ -47,4 +47,51 @@ def Gdn_L2NormBackwardOp : Gdn_NormOp<"l2norm_backward", Gdn_BackwardTraits> {
                      # "`,` type($d_output)";
 }
 
+class Gdn_GatedNormOp<string mnemonic, list<Trait> traits> : Gdn_NormOp<mnemonic, traits> {
+  dag inputs = !con(input, (ins Gdn_Variable<"B T H D">:$gate, Gdn_Parameter<"D">:$weight,
+                                UnitAttr:$sigmoid));
+  string inputsFormat = "qualified($determinism) $input `,` $gate `,` $weight";
+  string typesFormat = optionsFormat # "`,` type($gate) `,` type($weight)";
+}
+
+def Gdn_GatedRmsNormOp : Gdn_GatedNormOp<"gated_rms_norm", [
+    Pure, AllTypesMatch<["input", "output"]>]> {
+  let summary = "RMS norm of each row, times a weight and an activated gate";
+  let description = [{
+    `input` and `gate` have the shape `[B, T, H, D]`, and `weight` `[D]`. For
+    each row `x` of `input`, and the same row `z` of `gate`:
+
+        output = x / sqrt(mean(x^2) + eps) * weight * z * sigmoid(z)
+
+    With `sigmoid`, the gate's factor is `sigmoid(z)` alone. `eps` defaults to
+    1e-6. The arithmetic is f32, and the result is rounded once. A row's bits
+    depend on that row alone, so packed rows need no boundaries.
+
+        %y = gdn.gated_rms_norm #gdn.determinism<det> %x, %z, %w
+            : tensor<?x?x4x128xbf16>, tensor<?x?x4x128xbf16>, tensor<128xf32>
+  }];
+  let arguments = !con(inputs, options);
+  let results = output;
+  let backward = "gated_rms_norm_backward";
+  let assemblyFormat = inputsFormat # typesFormat;
+}
+
+def Gdn_GatedRmsNormBackwardOp : Gdn_GatedNormOp<"gated_rms_norm_backward",
+    Gdn_BackwardTraits # [AllTypesMatch<["input", "d_output"]>]> {
+  let summary = "The gradients of `gdn.gated_rms_norm`";
+  let description = [{
+    Gives the gradients of `input`, `gate` and `weight`. The first two are
+    computed in f32 and rounded once. With `det`, that of `weight` is the exact
+    sum of one f32 term for each row, rounded once. So it depends only on the set
+    of rows: not on their order, nor on `B`, `T` and `H`. With `limbs` it is left
+    unrounded, as `gdn.round_limbs` takes it.
+
+        %dx, %dz, %dw = gdn.gated_rms_norm_backward #gdn.determinism<det> %x, %z, %w, %dy
+            {sigmoid} : tensor<?x?x4x128xbf16>, tensor<?x?x4x128xbf16>, tensor<128xf32>
+  }];
+  let arguments = !con(inputs, gradient, options, (ins UnitAttr:$limbs));
+  let results = Gdn_Gradients;
+  let assemblyFormat = inputsFormat # " `,` $d_output" # typesFormat;
+}
+
 #endif // GDN_DIALECT_GDN_IR_NORMOPS_TD
