@@ -21,11 +21,7 @@ def main() -> None:
     calls: list[Exception | None] = []
 
     def only_ask(
-<<<<<<< da9f835
         function: Callable[..., int], emulator: str, inputs: Sequence[Any], results: Any
-=======
-        function: Callable[..., int], emulator: str, inputs: Sequence[Any], results: Sequence[Any]
->>>>>>> ed9d6ef
     ) -> None:
         # A model is patched only after a trial on the CPU has given right results.
         if not any(isinstance(x, Tensor) and runs_gpu_code(x, emulator) for x in inputs):

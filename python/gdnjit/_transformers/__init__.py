@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 from torch import nn
 
+from . import norm
+
 Model = TypeVar("Model", bound=nn.Module)
 
 _OLDEST_TRANSFORMERS = (5, 17)
@@ -21,6 +23,7 @@ _FAMILIES = {
     "Qwen3_5MoeGatedDeltaNet": "Qwen3_5MoeTextModel",
     "Qwen3NextGatedDeltaNet": "Qwen3NextModel",
 }
+_NORMS = ("Qwen3_5RMSNormGated", "Qwen3_5MoeRMSNormGated", "Qwen3NextRMSNormGated")
 
 
 def patch_transformers(model: Model) -> Model:
@@ -46,6 +49,9 @@ def patch_transformers(model: Model) -> Model:
 def _patch(model: Model, get_class: Callable[[Any], type]) -> Model:
     changes = []
     for module in model.modules():
+        # Another library's norm, or its forward, stays. Unlike a layer, it cannot mix samples.
+        if _is_norm(type(module)) and _has_own_forward(module):
+            changes.append((module, _get_patched_norm(type(module))))
         known = _find_known_class(type(module))
         if known is None or isinstance(module, _Patched):
             continue
@@ -82,7 +88,7 @@ class _Patched:
 
 
 def _allocate_patched(stock: type) -> Any:
-    return object.__new__(_get_tried_class(stock))
+    return object.__new__((_get_patched_norm if _is_norm(stock) else _get_tried_class)(stock))
 
 
 def _get_tried_class(stock: type) -> type:
@@ -106,12 +112,25 @@ def _make_patched_class(stock: Any, code: tuple[Any, ...] = ()) -> type:
     from . import decoder, layer
 
     role = layer if _find_known_class(stock).__name__ in _FAMILIES else decoder
+    return _derive(stock, role.make_forward(stock.forward))
+
+
+def _get_patched_norm(stock: Any) -> type:
+    return _make_patched_norm(stock, stock.forward)
+
+
+@functools.cache
+def _make_patched_norm(stock: type, forward: Any) -> type:
+    return _derive(stock, norm.make_forward(stock))
+
+
+def _derive(stock: type, forward: Callable[..., Any]) -> type:
     members = {
         # transformers, accelerate and FSDP look modules up by these names.
         "__module__": stock.__module__,
         "__qualname__": stock.__qualname__,
         "_stock_class": stock,
-        "forward": role.make_forward(stock.forward),
+        "forward": forward,
         "extra_repr": lambda self: "patched by gdnjit",
     }
     return type(stock.__name__, (_Patched, stock), members)
@@ -123,6 +142,11 @@ def _find_known_class(cls: type) -> Any:
         if is_named and base.__module__.startswith("transformers."):
             return base
     return None
+
+
+def _is_norm(cls: type) -> bool:
+    is_stock = cls.__module__.startswith("transformers.") and not issubclass(cls, _Patched)
+    return is_stock and cls.__name__ in _NORMS
 
 
 def _is_layer(module: nn.Module) -> bool:
@@ -146,8 +170,8 @@ def _check_is_whole(model: nn.Module) -> None:
 def _change_classes(changes: list[tuple[Any, Any]]) -> None:
     """Changes all modules or none."""
     for module, _ in changes:
-        bound = getattr(module, _get_forward_name(module))
-        if getattr(bound, "__func__", None) is not type(module).forward:
+        if not _has_own_forward(module):
+            bound = getattr(module, _get_forward_name(module))
             raise ValueError(
                 f"'model' has a {type(module).__name__} whose forward was replaced by {bound!r}; "
                 "undo that first"
@@ -156,6 +180,11 @@ def _change_classes(changes: list[tuple[Any, Any]]) -> None:
         module.__class__ = new_class
         if (name := _get_forward_name(module)) in vars(module):
             setattr(module, name, MethodType(new_class.forward, module))
+
+
+def _has_own_forward(module: nn.Module) -> bool:
+    bound = getattr(module, _get_forward_name(module))
+    return getattr(bound, "__func__", None) is type(module).forward
 
 
 def _get_forward_name(module: nn.Module) -> str:

@@ -1,6 +1,6 @@
 """The forward of a patched linear-attention layer: stock's own code, which calls our kernels.
 
-So the projections, the gates, the norm and the upkeep of a cache are whatever the release has.
+So the projections, the gates and the upkeep of a cache are whatever the release has.
 """
 
 import functools

@@ -123,12 +123,8 @@ def test_every_operator_passes_opcheck(backend):
         for name, args in {operator.name(): args for operator, args in calls.ours}.items()
     ]
     registered = {n for n in torch._C._dispatch_get_all_op_names() if n.startswith("gdnjit::")}
-<<<<<<< da9f835
     # It only carries a count of FLOPs.
     registered.discard("gdnjit::compiled_program")
-=======
-    registered.remove("gdnjit::compiled_program")  # It only tells a FLOP counter a number.
->>>>>>> ed9d6ef
     assert {operator.name() for operator, _ in calls.ours + twins} == registered
     for operator, arguments in calls.ours + twins:
         arguments = [
