@@ -12,6 +12,7 @@ _IDLE = frozenset(
         *("use_cache", "cache_position", "past_key_values"),
         *("max_length_q", "max_length_k", "position_embeddings", "prev_topk_indices"),
         *("input_ids", "token_type_ids", "mm_token_type_ids"),
+        "deterministic",  # A drop-in always is.
     )
 )
 #: With these values, they ask for what is done anyway.

@@ -16,8 +16,8 @@ struct KeyFields {
   CacheKey getKey() const { return makeCacheKey(ir, options, toolchain); }
 
   std::string ir = "ir";
-  CompilerOptions options{{"sm_90a", 90, 1, "triple", "cpu", "+avx2", 256},
-                          "mma"};
+  CompilerOptions options{
+      {"sm_90a", 90, true, true, 1, "triple", "cpu", "+avx2", 256}, "mma"};
   Toolchain toolchain{"compiler", "nvrtc", {{"a.h", "text"}}};
 };
 } // namespace

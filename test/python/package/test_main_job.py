@@ -111,6 +111,21 @@ def test_blocks_take_many_short_sequences_in_turns(gpu, record_property):
     record_property("note", mixer.check(got))
 
 
+@pytest.mark.parametrize("beta", [0.99, 1.98])
+def test_a_repeated_token_stays_stable(gpu, beta, record_property):
+    tokens = 512 if gpu.target else 8192
+    vectors = torch.randn(3, 1, 1, 1, 128, generator=torch.Generator().manual_seed(0)).to(BF16)
+    inputs = dict(zip("qkv", vectors.repeat(1, 1, tokens, 1, 1), strict=True))
+    inputs |= {"g": torch.zeros(1, tokens, 1), "beta": torch.full((1, tokens, 1), beta)}
+    options = {"use_qk_l2norm_in_kernel": True, "output_final_state": True}
+    with gpu.use():
+        got = CHUNK(**on(gpu.device, inputs), **options)
+    want = CHUNK(**{name: tensor.float() for name, tensor in inputs.items()}, **options)
+    error = max(relative_error(a.cpu(), b) for a, b in zip(got, want, strict=True))
+    record_property("note", f"the error is {error:.4f}")
+    assert error <= 0.025
+
+
 def test_a_graph_replays_the_mixer_on_new_inputs(gpu):
     gpu.needs_hardware("it has no graphs")
     mixer, graph = make_qwen_mixer(gpu), torch.cuda.CUDAGraph()

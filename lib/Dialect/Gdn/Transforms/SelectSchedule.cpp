@@ -37,6 +37,26 @@ Sizes choose(ConvOperator op, const Target &target) {
   return {64, std::min(channels, row / getElementBytes(op.getInput())), 1};
 }
 
+/// Whether one direction of the delta rule fits a GPU's shared memory.
+bool fits(DeltaRuleOperator op, const Target &target, bool backward,
+          Sizes sizes) {
+  auto [chunk, slice, stages] = sizes;
+  int64_t keys = getTileSize(getKind(target), op.getKeySize());
+  int64_t bytes = getElementBytes(op.getK());
+  // The terms of T and P: the reverse walk takes fewer, and f32 one each.
+  int64_t terms = bytes == 4 ? 2 : backward ? 3 : 5;
+  // A walk holds stages of q, k, v, those and five vectors. O passes through on
+  // its way out, and in the backward so does the state.
+  int64_t state = backward ? keys * slice * bytes : 0;
+  int64_t stage = chunk * ((2 * keys + slice + terms * chunk) * bytes + 20);
+  int64_t walk = stages * stage + std::max(chunk * slice * bytes, state);
+  // The gradients hold q and k, and stages of thin slices of six matrices.
+  int64_t slices =
+      2 * std::max<int64_t>(16 * keys * bytes, 8192) + 4 * 32 * chunk * bytes;
+  int64_t gradients = backward ? 2 * chunk * keys * bytes + stages * slices : 0;
+  return std::max(walk, gradients) <= target.sharedBytes;
+}
+
 /// The delta rule in one direction, with chunks of at most `chunk` on a GPU.
 Sizes fit(DeltaRuleOperator op, const Target &target, bool backward,
           int64_t chunk) {
@@ -52,26 +72,15 @@ Sizes fit(DeltaRuleOperator op, const Target &target, bool backward,
   int64_t slice = std::min<int64_t>(values, keys * bytes > 256 ? 64 : 128);
   // The backward's slices of two states would not fit twice.
   int64_t stages = backward && keys * bytes > 512 ? 1 : 2;
-  // The terms of T and P: the reverse walk takes fewer, and f32 one each.
-  int64_t terms = bytes == 4 ? 2 : backward ? 3 : 5;
-  // A walk holds stages of q, k, v, those and five vectors. O passes through on
-  // its way out, and in the backward so does the state.
-  auto fits = [&](int64_t chunk) {
-    int64_t state = backward ? keys * slice * bytes : 0;
-    int64_t stage = chunk * ((2 * keys + slice + terms * chunk) * bytes + 20);
-    int64_t walk = stages * stage + std::max(chunk * slice * bytes, state);
-    // The gradients hold q and k, and stages of thin slices of six matrices.
-    int64_t slices =
-        2 * std::max<int64_t>(16 * keys * bytes, 8192) + 4 * 32 * chunk * bytes;
-    int64_t gradients =
-        backward ? 2 * chunk * keys * bytes + stages * slices : 0;
-    return std::max(walk, gradients) <= target.sharedBytes;
-  };
-  while (chunk > 16 && !fits(chunk))
+  while (chunk > 16 && !fits(op, target, backward, {chunk, slice, stages}))
     chunk /= 2;
-  while (slice > 16 && !fits(chunk))
+  while (slice > 16 && !fits(op, target, backward, {chunk, slice, stages}))
     slice /= 2;
   return {chunk, slice, stages};
+}
+
+bool isBackward(DeltaRuleOperator op) {
+  return isa<GatedDeltaRuleBackwardOp, DeltaRuleSummaryBackwardOp>(*op);
 }
 
 /// Whether walks start from given states, and also from those at cuts.
@@ -87,8 +96,7 @@ bool hasTwoStarts(DeltaRuleOperator op) {
 Sizes choose(DeltaRuleOperator op, const Target &target) {
   // An f32 product is three times the code, on operands of twice the registers.
   int64_t chunk = getElementBytes(op.getK()) == 4 ? 32 : 64;
-  bool backward =
-      isa<GatedDeltaRuleBackwardOp, DeltaRuleSummaryBackwardOp>(*op);
+  bool backward = isBackward(op);
   Sizes sizes =
       fit(op, target, backward, fit(op, target, !backward, chunk).chunk);
 
@@ -160,11 +168,28 @@ LogicalResult checkWgmma(Operator op, ScheduleAttr schedule) {
   return success();
 }
 
+/// The stages change no bit, so an author's schedule gets as many as fit.
+void limitStages(Operator op, const Target &target) {
+  auto rule = dyn_cast<DeltaRuleOperator>(*op);
+  ScheduleAttr given = op.getScheduleAttr();
+  if (!rule || isa<RecurrentGatedDeltaRuleOp>(*op) ||
+      given.getKind() != ScheduleKind::Mma || !target.isCuda())
+    return;
+  Sizes sizes{given.getChunk(), given.getSlice(), given.getStages()};
+  while (sizes.stages > 1 && !(fits(rule, target, false, sizes) &&
+                               fits(rule, target, isBackward(rule), sizes)))
+    --sizes.stages;
+  op.setScheduleAttr(ScheduleAttr::get(op.getContext(), given.getKind(),
+                                       sizes.chunk, sizes.slice, sizes.stages));
+}
+
 /// What `wgmma` does not suit gets the target's default.
 LogicalResult assignSchedule(Operator op, const Target &target,
                              bool wantsWgmma) {
   ScheduleKind kind = getKind(target);
-  if (!op.getScheduleAttr()) {
+  if (op.getScheduleAttr()) {
+    limitStages(op, target);
+  } else {
     std::optional<Sizes> found = wantsWgmma ? lookUpWgmma(op) : std::nullopt;
     auto [chunk, slice, stages] = found ? *found : lookUp(op, target);
     op.setScheduleAttr(ScheduleAttr::get(op.getContext(),

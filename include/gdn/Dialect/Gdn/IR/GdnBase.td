@@ -94,7 +94,8 @@ def Gdn_ScheduleAttr : AttrDef<Gdn_Dialect, "Schedule"> {
   let description = [{
     `simd` is for CPUs, `mma` for tensor cores, and `wgmma` for those of Hopper.
     A program works on `chunk` tokens of `slice` columns at a time, and fetches
-    `stages - 1` chunks ahead. The columns are values for the delta rule,
+    `stages - 1` chunks ahead, or for the delta rule under `mma` as many of
+    those as fit in shared memory. The columns are values for the delta rule,
     channels for the convolution, output features for `gdn.linear`, and the keys
     of a step for `gdn.attention`.
     `gdn-select-schedule` fills this in where the author has not.
