@@ -147,20 +147,29 @@ static Description describe(const RoundLimbs &op) {
   return described.with("limbs", DType::I64).with("sum", op.dtype);
 }
 
-#define GDN_FRONT(Struct)                                                      \
-  std::string gdn::toIR(const Struct &op) { return describe(op).toIR(); }      \
+// The list of a struct's members stops the build when it gains one, which
+// `describe` must then pass on.
+#define GDN_FRONT(Struct, ...)                                                 \
+  std::string gdn::toIR(const Struct &op) {                                    \
+    [[maybe_unused]] const auto &[__VA_ARGS__] = op;                           \
+    return describe(op).toIR();                                                \
+  }                                                                            \
   Program Jit::compile(const Struct &op, const CompileOptions &options)        \
       const {                                                                  \
     return signature::compile(*this, describe(op), options);                   \
   }
 
-GDN_FRONT(CausalConv1d)
-GDN_FRONT(CausalConv1dBackward)
-GDN_FRONT(CausalConv1dUpdate)
-GDN_FRONT(ChunkGatedDeltaRule)
-GDN_FRONT(DeltaRuleFold)
-GDN_FRONT(DeltaRuleSummary)
-GDN_FRONT(DeltaRuleSummaryBackward)
-GDN_FRONT(GatedDeltaRuleBackward)
-GDN_FRONT(RecurrentGatedDeltaRule)
-GDN_FRONT(RoundLimbs)
+GDN_FRONT(CausalConv1d, d, w, x, weight, bias, first, last, edges, s, silu, det,
+          tiling)
+GDN_FRONT(CausalConv1dBackward, forward, x, weight, bias, first, tiling, limbs)
+GDN_FRONT(CausalConv1dUpdate, conv, pool, slots, positions)
+GDN_FRONT(ChunkGatedDeltaRule, h, hv, k, v, q, g, beta, scale, aLog, dtBias,
+          first, edges, last, norm, sigmoid, negative, layout, det, tiling,
+          segment)
+GDN_FRONT(DeltaRuleFold, hv, k, v, first, edges, reverse, layout, det)
+GDN_FRONT(DeltaRuleSummary, rule, transition)
+GDN_FRONT(DeltaRuleSummaryBackward, forward, tiling)
+GDN_FRONT(GatedDeltaRuleBackward, forward, q, k, v, g, beta, aLog, dtBias,
+          first, tiling, limbs)
+GDN_FRONT(RecurrentGatedDeltaRule, rule, pool, slots)
+GDN_FRONT(RoundLimbs, dtype)

@@ -96,7 +96,7 @@ static Extents getSourceShape(tensor::CastOp, ArrayRef<int64_t> result) {
 
 /// Such a layer needs no boundaries to take sequences of any lengths.
 static bool isTokenwiseOnOneRow(Operator op) {
-  return isa<LinearOp, NormOperator>(*op) &&
+  return !getSignature(op).find("cu_seqlens") &&
          getDeclaredShape(op->getOperand(0)).front() == 1;
 }
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import BUILD, ROOT
+from sweeps import sweep
 
 pytestmark = pytest.mark.skipif(
     not (BUILD / "cmake_install.cmake").exists(), reason="needs the checkout's configured build"
@@ -97,19 +98,22 @@ def having(stages, status):
     return [name for name, stage in stages.items() if stage["status"] == status]
 
 
-def test_a_rehearsal_passes_the_main_job_and_finds_a_wrong_result(kit):
+@sweep(schedule=["mma"])
+@pytest.mark.parametrize("schedule", ["mma", "wgmma"])
+def test_a_rehearsal_passes_the_main_job_and_finds_a_wrong_result(kit, schedule):
+    job = f"main job {schedule}"
     assert having(kit.run(device=None, status=1), "failed") == ["set-up"]
     assert "sees no GPU" in kit.process.stderr
 
-    stages = kit.run("--minutes=60", "--only", "main job", "tensor maps", status=0)
-    assert having(stages, "passed") == ["compile", "main job mma", "main job wgmma", "tensor maps"]
-    assert stages["main job wgmma"]["reason"] == "3 passed"
+    stages = kit.run("--minutes=60", "--only", job, "tensor maps", status=0)
+    assert having(stages, "passed") == ["compile", job, "tensor maps"]
+    assert stages[job]["reason"] == "3 passed"
     assert {"ncu", "time FLA"} <= set(having(stages, "skipped"))
     assert "doctor mma" in having(stages, "pending")
 
     kit.append(".venv/gdnjit/gdnjit/_launch.py", WRONG_RESULT)
-    later = kit.run("--minutes=60", "--only", "main job", "time gdnjit wgmma$", status=1)
-    assert later["main job mma"] == stages["main job mma"]
+    later = kit.run("--minutes=60", "--only", job, "time gdnjit wgmma$", status=1)
+    assert later[job] == stages[job]
     assert having(later, "failed") == ["time gdnjit wgmma"]
     summary = (kit.out / "summary.md").read_text()
     assert "Nothing here ran on a GPU" in summary and "wrong: its error is" in summary

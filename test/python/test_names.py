@@ -42,7 +42,9 @@ def rename(text, name):
     text = text.replace(quote(name + "load"), '"load"')
     text = re.sub(r"@(\w+)", lambda match: "@" + quote(name + match[1]), text)
     noted = f"{{my.note = {quote(name)}}} "
-    text = re.sub(r"(arith\.(addf|mulf|muli) .*?): ", lambda match: f"{match[1]}{noted}: ", text)
+    text = re.sub(
+        r"(arith\.(addf|mulf|muli) [^{\n]*?): ", lambda match: f"{match[1]}{noted}: ", text
+    )
     place = f" loc({quote(name)}({quote(name)}:1:1))"
     return re.sub(r"(?m)^ +(%|tile\.[^k]).*[^{]$(?<!\))", lambda match: match[0] + place, text)
 

@@ -24,6 +24,19 @@ from test_conv_backward import check as check_conv_backward
 FLOAT_ATOMIC = re.compile(r"\b(?:atom|red)\.\S*\.b?f\d\d")
 
 
+NORMS = """
+!x = tensor<?x?x1x32xbf16>
+!w = tensor<32xf32>
+func.func @norms(%x: !x, %w: !w) -> (!x, !x, !w) {
+  %0 = gdn.l2norm #gdn.determinism<det> %x : !x -> !x
+  %1 = gdn.l2norm_backward #gdn.determinism<det> %x, %0 : !x, !x
+  %2 = gdn.gated_rms_norm #gdn.determinism<det> %x, %1, %w : !x, !x, !w
+  %3:3 = gdn.gated_rms_norm_backward #gdn.determinism<det> %x, %x, %w, %2 : !x, !x, !w
+  return %3#0, %3#1, %3#2 : !x, !x, !w
+}
+"""
+
+
 def emit(program, target, stage):
     command = [BUILD / "bin/gdn-opt", f"--target={target}", f"--emit={stage}"]
     return subprocess.check_output(command, input=program, text=True)
@@ -44,6 +57,7 @@ def write_programs(mode):
         "summary-backward": summary_ir(rule),
         "fold": fold_ir(saved),
         "round": round_limbs_ir(F32),
+        "norms": NORMS,
     }
     for name in ("qwen35_mixer", "qwen35_decode", "attention"):
         programs[name] = (EXAMPLES / f"{name}.mlir").read_text()

@@ -180,7 +180,7 @@ def _get_segment_length(mode: Mode, segment: Segment, v: Tensor) -> int:
 
 
 def _get_state_type(output_final_state: Any) -> torch.dtype | None:
-    if not hasattr(output_final_state, "__bool__"):
+    if isinstance(output_final_state, Tensor) or not hasattr(output_final_state, "__bool__"):
         check_flags(output_final_state=output_final_state)
     return torch.float32 if output_final_state else None
 

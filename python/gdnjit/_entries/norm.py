@@ -11,6 +11,8 @@ from .._ops.registration import Operator
 
 _GATED = Operator.define("gated_rms_norm")
 _L2NORM = Operator.define("l2norm")
+#: For a result that nothing else holds. Autograd would forbid some changes in place to a view.
+_with_shape = torch.ops.aten._unsafe_view.default
 
 
 def gated_rms_norm(
@@ -43,7 +45,7 @@ def gated_rms_norm(
     options = {"eps": to_number("eps", eps), "sigmoid": activation == "sigmoid"}
     try:
         arguments = {"x": _as_rows(x), "gate": _as_rows(gate), "weight": weight, **options}
-        return _GATED[mode].call(arguments)[0].view(x.shape)
+        return _with_shape(_GATED[mode].call(arguments)[0], x.shape)
     except Exception:
         shapes.bind("D", x.shape[-1], "x")
         _GATED[mode].signature.check_limit(shapes, "D")
@@ -58,7 +60,7 @@ def l2norm(mode: Mode, x: Tensor, eps: float, output_dtype: torch.dtype | None) 
     eps, dtype = to_number("eps", eps), output_dtype or x.dtype
     if x.shape[-1] == 0:
         return x.to(dtype, copy=True)
-    return _L2NORM[mode].call({"x": _as_rows(x), "eps": eps, "y": dtype})[0].view(x.shape)
+    return _with_shape(_L2NORM[mode].call({"x": _as_rows(x), "eps": eps, "y": dtype})[0], x.shape)
 
 
 def _check_rows(**tensors: Any) -> Shapes:

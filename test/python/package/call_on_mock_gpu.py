@@ -68,6 +68,8 @@ else:
     sys.exit("the schedule did not reach the GPU")
 
 result = numpy.zeros((5, 8), "float32")
-copy = (c_void_p(result.ctypes.data), c_void_p(y.data_ptr()), c_size_t(result.nbytes))
+capsule = y.__dlpack__()
+address = c_void_p.from_address(get_pointer(capsule, b"dltensor"))
+copy = (c_void_p(result.ctypes.data), address, c_size_t(result.nbytes))
 assert driver.cuCtxPushCurrent_v2(context) == driver.cuMemcpyDtoH_v2(*copy) == 0
 print(result[:, 0].tolist())

@@ -12,6 +12,7 @@ from test_refusals import refuses
 
 import gdnjit
 from gdnjit import det, nondet
+from gdnjit.compat import fla
 
 ACTIVATIONS = {"silu": torch.nn.functional.silu, "sigmoid": torch.sigmoid}
 
@@ -192,3 +193,11 @@ def test_bad_input():
         ValueError, match=r"'weight' .* \[D\] with D = 128 as in 'x', but has \[64\]"
     ):
         norm(**inputs | {"weight": torch.ones(64)})
+
+
+def test_a_result_is_no_view_and_may_be_changed_in_place():
+    inputs, factor = make_inputs(2, 3, 32), torch.ones(32, dtype=BF16, requires_grad=True)
+    with torch.no_grad():
+        results = det.gated_rms_norm_det(**inputs), fla.l2norm(inputs["x"])
+    for y in results:
+        assert y.detach_().mul_(factor).requires_grad

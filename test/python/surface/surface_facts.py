@@ -189,7 +189,7 @@ def list_syntax():
         source = ROOT / f"include/gdn/Dialect/{dialect}/IR/{dialect}Ops.td"
         yield from list_definitions(json.loads(read_output(*tblgen, source)), dialect)
     # Those that no description names are the passes' notes to each other, as these are.
-    generated = ("tile.idle", "tile.blocks")
+    generated = ("tile.idle", "tile.blocks", "tile.distinct", "tile.fuse")
     headers, descriptions = ("".join(read_sources("include", suffixes=[s])) for s in (".h", ".td"))
     for name in re.findall(r'Attr = "((?:gdn|tile)\.\w+)"', headers):
         if f"`{name}" in descriptions and name not in generated:
