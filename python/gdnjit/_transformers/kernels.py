@@ -142,8 +142,9 @@ def _mix_samples(
     boundaries = make_boundaries(numbers, most)
     if wants_state and (most - len(numbers)) * TOKENS_PER_STATE <= numbers.numel():
         o, states = rule(*joined, cu_seqlens=boundaries, output_final_state=True, **options)
-        return o[0].unflatten(0, numbers.shape), states[numbers[:, -1] - 1]
-    o = rule(*joined, cu_seqlens=boundaries, **options)[0][0].unflatten(0, numbers.shape)
+        return torch.unflatten(o[0], 0, numbers.shape), states[numbers[:, -1] - 1]
+    # torch.compile 2.11 cannot trace the method `unflatten` while a default device is set.
+    o = torch.unflatten(rule(*joined, cu_seqlens=boundaries, **options)[0][0], 0, numbers.shape)
     if not wants_state:
         return o, None
     # A second pass, in which all samples but a row's last count as one.

@@ -66,7 +66,7 @@ class Calls(TorchDispatchMode):
 def mixer(x, weight, g, beta, A_log, dt_bias, cu_seqlens):
     """A layer, whose q, k and v are views of the convolution's output."""
     y, _ = fla.causal_conv1d(x, weight, activation="silu", cu_seqlens=cu_seqlens)
-    q, k, v = (t.unflatten(2, (-1, 16)) for t in y.split([16, 16, 32], 2))
+    q, k, v = (torch.unflatten(t, 2, (-1, 16)) for t in y.split([16, 16, 32], 2))
     gates = {"A_log": A_log, "dt_bias": dt_bias}
     return CHUNK(q, k, v, g, beta, cu_seqlens=cu_seqlens, **gates, **FUSED, output_final_state=True)
 
@@ -79,7 +79,7 @@ def mixer_inputs(*lengths, dtype=F32):
 
 def decode(x, weight, g, beta, window, pool, slots):
     y = causal_conv1d.causal_conv1d_update(x, window, weight, None, "silu", None, slots)
-    q, k, v = (t.unflatten(2, (-1, 16)) for t in y[:, None].split([16, 16, 32], 2))
+    q, k, v = (torch.unflatten(t, 2, (-1, 16)) for t in y[:, None].split([16, 16, 32], 2))
     options = {"ssm_state_indices": slots, "use_qk_l2norm_in_kernel": True}
     return RECURRENT(q, k, v, g=g, beta=beta, initial_state=pool, **options)[0]
 
