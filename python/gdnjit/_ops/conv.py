@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .._launch import launch, runs_gpu_code
+from .._runs import find_runs
 from .registration import Operator
 
 
@@ -14,18 +14,11 @@ class _Samples:
     """The runs of equal values in `seq_idx` [B, T], as the sequences of one packed row."""
 
     def __init__(self, seq_idx: Tensor, emulator: str) -> None:
-        starts = torch.ones_like(seq_idx, dtype=torch.bool, memory_format=torch.contiguous_format)
-        starts[:, 1:] = seq_idx[:, 1:] != seq_idx[:, :-1]
-        numbers = starts.flatten().cumsum(0)
-        self.padding: Tensor | None = (seq_idx < 0).reshape(1, -1, 1)
-        count = len(numbers)
-        # To count the runs a GPU would have to be waited for, so it gets room for one a token,
-        # and so does the emulator that stands in for it. Those left over are empty.
-        if not runs_gpu_code(seq_idx, emulator):
-            count = int(starts.sum())
-            self.padding = self.padding if self.padding.any() else None
-        firsts = torch.arange(1, count + 2, device=seq_idx.device)
-        self.cu_seqlens = torch.searchsorted(numbers, firsts)
+        # The emulator stands in for a GPU, whose values the host does not read.
+        reads = not runs_gpu_code(seq_idx, emulator)
+        self.cu_seqlens = find_runs(seq_idx, may_count=reads)
+        padding = (seq_idx < 0).reshape(1, -1, 1)
+        self.padding = None if reads and not padding.any() else padding
 
     @staticmethod
     def pack(tokens: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .._checks import INTEGERS, Shapes, can_read, check_is_tensor, refuse, require
+from .._runs import find_runs
 
 #: q, k, v, g and beta.
 Tokens = tuple[Any, Any, Any, Any, Any]
@@ -56,10 +57,4 @@ def pack_runs(
             is_padding = (seq_idx < 0).view(*seq_idx.shape, *[1] * (tensor.dim() - 2))
             tensor = tensor.masked_fill(is_padding, 0).flatten(0, 1)[None]
         packed.append(tensor)
-
-    starts = torch.ones(seq_idx.shape, dtype=torch.bool, device=seq_idx.device)
-    starts[:, 1:] = seq_idx.diff() != 0
-    # Where the runs cannot be counted there is room for one a token. Those left over are empty.
-    count = int(starts.sum()) if can_read(starts) else starts.numel()
-    firsts = torch.arange(1, count + 2, device=seq_idx.device)
-    return cast(Tokens, tuple(packed)), torch.searchsorted(starts.flatten().cumsum(0), firsts)
+    return cast(Tokens, tuple(packed)), find_runs(seq_idx, may_count=can_read(seq_idx))
