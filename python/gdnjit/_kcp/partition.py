@@ -52,7 +52,7 @@ class Partition:
 
     @property
     def loads(self) -> list[int]:
-        """For how many tokens each rank computes the delta rule."""
+        """For how many tokens each rank computes the delta rule, unless heads are shared out."""
         with torch.device("cpu"):
             return self.segments.count_items(self.world_size).tolist()
 
@@ -137,8 +137,8 @@ def partition_kcp(
         cu_seqlens: The boundaries of the whole batch's documents: a list, or a tensor on the CPU.
         layout: For W ranks, "contiguous" is W near-equal intervals. "zigzag" is 2 W of them, and
             rank r holds parts r and 2 W - 1 - r. "zigzag_per_document" does so in each document.
-        segment: The tokens of a segment, a multiple of 64, or None for whole documents. "auto" is
-            4096 in the deterministic mode, and otherwise follows the cuts.
+        segment: The tokens of a segment, a multiple of 64. "auto" is 4096 in the deterministic
+            mode, and otherwise follows the cuts. With None, the ranks share out the heads.
         fragments: In place of a layout, rows of (rank, start, end) that cover each token once. A
             rank holds its fragments in the order of their rows.
         align: Moves each cut to the nearest edge of a segment, so that no row has to travel.

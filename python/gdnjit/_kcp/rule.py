@@ -16,6 +16,7 @@ from torch import Tensor
 
 from .._entries.delta_rule import CHUNK
 from .._ops.counting import show
+from .heads import Heads
 from .parameters import ParameterSums
 from .rule_plans import FoldPlan, RowPlan, Run, Sweep
 from .worker import Worker, split
@@ -44,12 +45,26 @@ def forward(
 
     `returned` is the message with the output's stray rows. It outlives the call only with `keep`.
     """
-    plan, v = worker.ctx.plan(RowPlan), rule["v"]
     if returned is None:
         _stamp(worker, rule, "forward")
     # A FLOP counter sees the shard as one device would compute it, so the ranks' counts add up.
     worker.do(show, CHUNK[worker.ctx.mode], rule)
-    output = worker.new(v.shape, v.dtype)
+    output = worker.new(rule["v"].shape, rule["v"].dtype)
+    heads, rule = _share_heads(worker, rule)
+    stacked = heads.stack(output, is_result=True)
+    with heads.in_use():
+        return output, *_walk_forward(worker, rule, stacked, received, returned, keep)
+
+
+def _walk_forward(
+    worker: Worker,
+    rule: Rule,
+    output: Tensor,
+    received: Received | None,
+    returned: Tensor | None,
+    keep: bool,
+) -> tuple[Received, Tensor]:
+    plan, v = worker.ctx.plan(RowPlan), rule["v"]
     (walked,) = _take_results(worker, plan, [output])
     with worker.frame():
         pieces, received = _receive(worker, rule, received)
@@ -61,19 +76,39 @@ def forward(
     if returned is None:
         returned = worker.exchange(plan.outward, [walked], keep)
     _fill_results(worker, plan, [output], [walked], returned)
-    return output, received, returned
+    return received, returned
 
 
 def backward(
     worker: Worker, rule: Rule, d_output: Tensor, received: Received | None, gates: Sequence[str]
 ) -> dict[str, Tensor]:
     """The gradients of the `TOKENS` and of these `gates`, by the names of the inputs."""
-    plan, folds, v = worker.ctx.plan(RowPlan), _get_folds(worker, rule), rule["v"]
     _stamp(worker, rule, "backward", received is None, gates)
     types = {f"d{name}": rule[name].dtype for name in (*TOKENS, *gates)}
     worker.do(show, CHUNK[worker.ctx.mode].backward, rule | {"do": d_output} | types)
     sums = ParameterSums(worker, [rule[name] for name in gates])
     gradients = [worker.new(rule[name].shape, rule[name].dtype) for name in TOKENS]
+    heads, rule = _share_heads(worker, rule)
+    if gates:
+        rule |= {name: sums.prepare(rule[name]) for name in GATES}
+    stacked, d_output = [heads.stack(t, is_result=True) for t in gradients], heads.stack(d_output)
+    shares = [heads.narrow_share(share, int(sums.are_exact)) for share in sums.shares]
+    summed = dict(zip(gates, shares, strict=True))
+    with heads.in_use():
+        _walk_backward(worker, rule, d_output, received, stacked, summed)
+    return dict(zip((*TOKENS, *gates), gradients + sums.finish(), strict=True))
+
+
+def _walk_backward(
+    worker: Worker,
+    rule: Rule,
+    d_output: Tensor,
+    received: Received | None,
+    gradients: Sequence[Tensor],
+    shares: dict[str, Tensor],
+) -> None:
+    """`shares` are this rank's of the gates' gradients."""
+    plan, folds, v = worker.ctx.plan(RowPlan), _get_folds(worker, rule), rule["v"]
     walked = _take_results(worker, plan, gradients)
     with worker.frame():
         pieces, received = _receive(worker, rule, received)
@@ -84,17 +119,21 @@ def backward(
         _fold_backward(worker, pieces, d_walked, received.transitions, d_states)
 
         if plan.inward.count:
-            if gates:
-                pieces = pieces | {name: sums.prepare(rule[name]) for name in GATES}
             states = _spread(worker, folds.forward, received.states, v)
             arguments = _get_arguments(worker, pieces, states)
             arguments["dfinal_state"] = _spread(worker, folds.backward, d_states, v)
-            arguments |= {"do": d_walked, "limbs": sums.are_exact and bool(gates)}
-            arguments |= zip(types, [rows[None] for rows in walked] + sums.shares, strict=True)
+            arguments |= {"do": d_walked, "limbs": worker.ctx.mode == "det" and bool(shares)}
+            results = dict(zip(TOKENS, (rows[None] for rows in walked), strict=True)) | shares
+            arguments |= {f"d{name}": result for name, result in results.items()}
             worker.launch("gated_delta_rule_backward", arguments)
 
     _fill_results(worker, plan, gradients, walked, worker.exchange(plan.outward, walked))
-    return dict(zip((*TOKENS, *gates), gradients + sums.finish(), strict=True))
+
+
+def _share_heads(worker: Worker, rule: Rule) -> tuple[Heads, Rule]:
+    heads = Heads(worker, rule["k"].shape[2])
+    stacked = {name: heads.stack(rule[name]) for name in TOKENS}
+    return heads, rule | stacked | {name: heads.narrow(rule[name]) for name in GATES}
 
 
 def _stamp(worker: Worker, rule: Rule, *terms: object) -> None:

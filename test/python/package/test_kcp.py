@@ -9,6 +9,7 @@ import runpy
 import sys
 from dataclasses import fields, replace
 from itertools import accumulate
+from unittest import mock
 
 import pytest
 import torch
@@ -24,6 +25,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from gdnjit import det
+from gdnjit._kcp.worker import Worker
 from gdnjit.compat import fla
 
 LAYOUTS = ("contiguous", "zigzag", "zigzag_per_document", "explicit")
@@ -56,6 +58,40 @@ def test_aligned_cuts(ranks, size, layout):
 @pytest.mark.parametrize("segment", [None, "auto"])
 def test_other_segments(ranks, segment):
     check(ranks, 3, Case("zigzag", lengths=(9000, 50), segment=segment), in_float64=False)
+
+
+def count_walked_heads(group, case):
+    """The tokens times the key heads of this rank's forward launches."""
+    ctx, counts, launch = case.join(group), [], Worker.launch
+
+    def watch(worker, name, arguments):
+        if name == "chunk_gated_delta_rule" and not arguments["k"].is_meta:
+            counts.append(arguments["k"].shape[1] * arguments["k"].shape[2])
+        launch(worker, name, arguments)
+
+    with mock.patch.object(Worker, "launch", watch):
+        case.call("rule", ctx)(**case.shard("rule", ctx)[0])
+    return sum(counts)
+
+
+@pytest.mark.parametrize(
+    ("size", "layout", "heads", "lengths", "walked"),
+    [
+        (2, "zigzag", 2, (300, 0, 9), [309, 309]),
+        (2, "contiguous", 3, (300,), [600, 600]),  # Both have the middle head.
+        (3, "explicit", 2, (300, 9), [309, 309, 0]),
+        (4, "zigzag_per_document", 2, (300, 280), [300, 300, 280, 280]),
+        (2, "contiguous", 2, (150, 5, 152), [310, 304]),  # Whole documents are as fair.
+    ],
+)
+def test_without_segments_the_ranks_share_out_heads(ranks, size, layout, heads, lengths, walked):
+    case = Case(layout, lengths=lengths, segment=None, shape=(24, (heads, 2 * heads), (32, 16)))
+    check(ranks, size, case, operators=["rule"])
+    assert ranks.run(size, count_walked_heads, case) == walked
+    ranks.run(size, compare_explicit_calls, case)
+    if heads == 3:
+        ranks.run(size, compare_rule_queries, case)
+        check(ranks, size, replace(case, mode="nondet"), operators=["rule"])
 
 
 def test_f16_and_odd_sizes(ranks):
