@@ -22,7 +22,7 @@ import gdnjit
 
 Batches = dict[str, list[int]]
 
-#: The first two are what `segment="auto"` gives on a CPU and on a GPU.
+#: The first two are what `segment="auto"` gives on one device and across ranks.
 SERIAL, SEGMENTS, NONDET = "det", "det, segment = 4096", "nondet"
 COUNTERS = ("warp_instructions", "tensor_core_flops", "global_bytes_written", "launches")
 

@@ -17,7 +17,7 @@ FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 INTEGERS = (torch.int32, torch.int64)
 
 Segment = int | Literal["auto"] | None
-#: What "auto" means on a GPU and across ranks. Bits depend on it.
+#: What "auto" means across ranks. Bits depend on it.
 AUTO_SEGMENT = 4096
 SEGMENT_MULTIPLE, MAX_SEGMENT = 64, 2**24
 #: torch refuses a longer one even if the condition holds.

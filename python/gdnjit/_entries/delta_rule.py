@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from .._checks import (
-    AUTO_SEGMENT,
     Segment,
     check_flags,
     check_host_boundaries,
@@ -16,7 +15,6 @@ from .._checks import (
     renamed,
     to_number,
 )
-from .._launch import current, runs_gpu_code
 from .._modes import Mode
 from .._ops.registration import Operator
 
@@ -78,9 +76,8 @@ def chunk_gated_delta_rule(
         use_gate_in_kernel: Replaces g by -exp(A_log) * softplus(g + dt_bias). Both are [HV].
         segment: Each sequence is cut, from its first token, into segments of this many tokens, a
             multiple of 64, which are computed in parallel. With `det`, the bits of a sequence
-            of more than two segments depend on it; None is no cut, and "auto" is 4096 on a GPU
-            or the emulator and None on a CPU. `nondet` chooses a length for each call, as a
-            multiple of this one if it is a number.
+            of more than two segments depend on it, and None and "auto" make no cut. `nondet`
+            chooses a length for each call, as a multiple of this one if it is a number.
 
     Returns:
         o, which is like v, and the final state in float32 if `output_final_state`, else None.
@@ -94,7 +91,7 @@ def chunk_gated_delta_rule(
     try:
         if cu_seqlens_cpu is not None:
             check_host_boundaries(cu_seqlens_cpu, cu_seqlens, v)
-        arguments["segment"] = _get_segment_length(mode, segment, v)
+        arguments["segment"] = _get_segment_length(segment)
         results = CHUNK[mode].call(arguments)
     except Exception:
         CHUNK[mode].signature.explain(arguments, names=NAMES)
@@ -164,7 +161,7 @@ def recurrent_gated_delta_rule(
             return _UPDATE[mode].call(arguments), initial_state
         arguments["initial_state"] = initial_state
         arguments["final_state"] = _get_state_type(output_final_state)
-        arguments["segment"] = _get_segment_length(mode, segment, v)
+        arguments["segment"] = _get_segment_length(segment)
         results = _RECURRENT[mode].call(arguments)
     except Exception as error:
         _RECURRENT[mode].signature.explain(arguments, names=NAMES)
@@ -172,11 +169,9 @@ def recurrent_gated_delta_rule(
     return results[0], results[1] if output_final_state else None
 
 
-def _get_segment_length(mode: Mode, segment: Segment, v: Tensor) -> int:
+def _get_segment_length(segment: Segment) -> int:
     """Zero is none for `det`, and leaves `nondet` a free choice."""
-    if not isinstance(segment, str):
-        return segment or 0
-    return AUTO_SEGMENT if mode == "det" and runs_gpu_code(v, current.emulator) else 0
+    return 0 if isinstance(segment, str) else segment or 0
 
 
 def _get_state_type(output_final_state: Any) -> torch.dtype | None:

@@ -18,7 +18,7 @@ from programs import BF16, F16, boundaries
 import gdnjit
 from gdnjit.compat import fla
 
-#: 32768 tokens. The longest document is cut into segments.
+#: 32768 tokens.
 RAGGED = [11000, 350, 6100, 37, 0, 2900, 4097, 800, 1, 1500, 129, 3300, 64, 2490]
 
 

@@ -201,17 +201,16 @@ def test_a_segment_length_reaches_the_kernels(backend, name):
     assert_all_same_bits(differentiate(rule(entry, segment=192), inputs), whole)
 
 
-def test_auto_is_4096_on_a_gpu_and_none_on_a_cpu(backend):
+def test_auto_makes_no_cut(backend):
     inputs = delta_rule_inputs(BF16, [2 * 4096 + 64], heads=(1, 1), sizes=(16, 16))
     # A state that outlives a segment, so that a cut shows.
     inputs["g"] /= 1000
     inputs["beta"] /= 1000
     entry = det.chunk_gated_delta_rule_det
-    same, other = (None, 4096) if backend == "cpu" else (4096, None)
-    want = rule(entry, segment=same)(**inputs)[1]
+    want = rule(entry, segment=None)(**inputs)[1]
     assert_same_bits(rule(entry)(**inputs)[1], want)
     assert_same_bits(rule(CHUNK)(**inputs)[1], want)
-    assert not torch.equal(rule(entry, segment=other)(**inputs)[1], want)
+    assert not torch.equal(rule(entry, segment=4096)(**inputs)[1], want)
 
 
 @pytest.mark.parametrize("segment", [0, -64, 96, 2**24 + 64, 64.0, True, "64", "Auto"])
