@@ -8,26 +8,20 @@ import functools
 import sys
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from torch import nn
 
 from . import norm
+from .families import FAMILIES, Family, get_family, get_part
 
 Model = TypeVar("Model", bound=nn.Module)
 
 _OLDEST_TRANSFORMERS = (5, 17)
-#: Each family's linear-attention layer, and the stack of layers that holds it.
-_FAMILIES = {
-    "Qwen3_5GatedDeltaNet": "Qwen3_5TextModel",
-    "Qwen3_5MoeGatedDeltaNet": "Qwen3_5MoeTextModel",
-    "Qwen3NextGatedDeltaNet": "Qwen3NextModel",
-}
-_NORMS = ("Qwen3_5RMSNormGated", "Qwen3_5MoeRMSNormGated", "Qwen3NextRMSNormGated")
 
 
 def patch_transformers(model: Model) -> Model:
-    """Makes a Qwen3.5 or Qwen3-Next model use `gdnjit.det`, and keeps packed samples apart.
+    """Makes a model with GDN or KDA layers use `gdnjit.det`, and keeps packed samples apart.
 
     `model` is changed in place and returned. It may be any module that holds such a model. Its
     parameters, its checkpoints and all other models stay as they are. A second call does nothing.
@@ -38,8 +32,8 @@ def patch_transformers(model: Model) -> Model:
     _check_is_module(model)
     if not any(_is_layer(module) for module in model.modules()):
         raise ValueError(
-            f"'model' is a {type(model).__name__} with no linear-attention layer of Qwen3.5 or "
-            "Qwen3-Next, so there is nothing to patch"
+            f"'model' is a {type(model).__name__} with no linear-attention layer of a known "
+            f"family, so there is nothing to patch. The families are {', '.join(FAMILIES)}"
         )
     _check_version()
     _check_is_whole(model)
@@ -92,10 +86,11 @@ def _allocate_patched(stock: type) -> Any:
 
 
 def _get_tried_class(stock: type) -> type:
-    scope = vars(sys.modules[_find_known_class(stock).__module__])
+    known = _find_known_class(stock)
+    scope, family = vars(sys.modules[known.__module__]), cast(Family, get_family(known))
     # Other libraries replace classes, forwards and functions of transformers at any time.
     code = tuple(getattr(value, "forward", value) for value in scope.values() if callable(value))
-    _try_family(next(scope[name] for name in _FAMILIES.values() if name in scope), code)
+    _try_family(scope[family.decoder], code)
     return _make_patched_class(stock, code)
 
 
@@ -109,10 +104,16 @@ def _try_family(decoder: type, code: tuple[Any, ...]) -> None:
 @functools.cache
 def _make_patched_class(stock: Any, code: tuple[Any, ...] = ()) -> type:
     # These import transformers, which gdnjit does not depend on.
-    from . import decoder, layer
+    from . import decoder, indexer, layer, ngrams
 
-    role = layer if _find_known_class(stock).__name__ in _FAMILIES else decoder
-    return _derive(stock, role.make_forward(stock.forward))
+    method, make = {
+        "decoder": ("forward", decoder.make_forward),
+        "layer": ("forward", layer.make_forward),
+        "indexer": ("forward", indexer.make_forward),
+        "ngrams": ("forward", ngrams.make_forward),
+        "ngram_layer": ("_short_conv", ngrams.make_convolution),
+    }[str(get_part(_find_known_class(stock)))]
+    return _derive(stock, **{method: make(getattr(stock, method))})
 
 
 def _get_patched_norm(stock: Any) -> type:
@@ -121,37 +122,34 @@ def _get_patched_norm(stock: Any) -> type:
 
 @functools.cache
 def _make_patched_norm(stock: type, forward: Any) -> type:
-    return _derive(stock, norm.make_forward(stock))
+    return _derive(stock, forward=norm.make_forward(stock))
 
 
-def _derive(stock: type, forward: Callable[..., Any]) -> type:
+def _derive(stock: type, **methods: Callable[..., Any]) -> type:
     members = {
         # transformers, accelerate and FSDP look modules up by these names.
         "__module__": stock.__module__,
         "__qualname__": stock.__qualname__,
         "_stock_class": stock,
-        "forward": forward,
+        **methods,
         "extra_repr": lambda self: "patched by gdnjit",
     }
     return type(stock.__name__, (_Patched, stock), members)
 
 
 def _find_known_class(cls: type) -> Any:
-    for base in reversed(cls.__mro__):
-        is_named = base.__name__ in _FAMILIES or base.__name__ in _FAMILIES.values()
-        if is_named and base.__module__.startswith("transformers."):
-            return base
-    return None
+    """The base in transformers that mixes tokens, if there is one."""
+    known = (base for base in reversed(cls.__mro__) if get_part(base) not in (None, "norm"))
+    return next(known, None)
 
 
 def _is_norm(cls: type) -> bool:
-    is_stock = cls.__module__.startswith("transformers.") and not issubclass(cls, _Patched)
-    return is_stock and cls.__name__ in _NORMS
+    return get_part(cls) == "norm" and not issubclass(cls, _Patched)
 
 
 def _is_layer(module: nn.Module) -> bool:
     known = _find_known_class(type(module))
-    return known is not None and known.__name__ in _FAMILIES
+    return known is not None and get_part(known) == "layer"
 
 
 def _check_is_whole(model: nn.Module) -> None:

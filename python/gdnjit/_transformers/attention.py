@@ -1,4 +1,4 @@
-"""Keeps samples apart in the layers of full attention."""
+"""Keeps samples apart in the layers of full and sliding attention."""
 
 import copy
 from collections.abc import Callable
@@ -6,7 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS, create_causal_mask
+from transformers.masking_utils import (
+    ALL_MASK_ATTENTION_FUNCTIONS,
+    LAYER_PATTERN_TO_MASK_FUNCTION_MAPPING,
+)
 from transformers.utils.generic import is_flash_attention_requested
 
 from .._checks import refuse
@@ -16,14 +19,21 @@ from .samples import Samples, make_boundaries, number_runs
 
 
 def make_mask(
-    config: Any, samples: Samples | None, embeds: Tensor, flags: Any, cache: Any, is_causal: Any
+    kind: str,
+    config: Any,
+    samples: Samples | None,
+    embeds: Tensor,
+    flags: Any,
+    cache: Any,
+    is_causal: Any,
 ) -> Any:
     """What transformers makes of a 2D mask, but with our samples in place of those it finds."""
     if is_causal is not None:
         config = copy.copy(config)
         config.is_causal = is_causal
     within = None if samples is None else _keep_apart(samples)
-    mask = create_causal_mask(config, embeds, flags, cache, and_mask_function=within)
+    create = LAYER_PATTERN_TO_MASK_FUNCTION_MAPPING[kind]
+    mask = create(config, embeds, flags, cache, and_mask_function=within)
     if mask is None and samples is not None:
         raise refuse("attn_implementation", "takes no mask, so it needs 'cu_seq_lens_q'")
     return mask

@@ -22,6 +22,11 @@ def find_cache(values: dict[Any, Any]) -> tuple[Any, Any]:
     return None, None
 
 
+def has_states(cache: Any, index: int) -> bool:
+    """Of the layer `index`. A cache may have room for more states than that layer fills."""
+    return cache is not None and bool(cache.has_previous_state(index, state_idx=0))
+
+
 def count_history(states: Any) -> int:
     """The earlier states that a layer of a cache keeps for `crop`. Some releases keep none."""
     history = getattr(states, "recurrent_states_history", None)

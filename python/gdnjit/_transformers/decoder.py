@@ -10,7 +10,8 @@ from torch import Tensor
 from transformers.utils.generic import is_flash_attention_requested
 from transformers.utils.import_utils import is_tracing
 
-from . import attention, caches
+from .._checks import refuse
+from . import attention, caches, indexer
 from .host import Host, is_free_to_read
 from .masks import Reading, is_2d, read_mask
 from .samples import (
@@ -25,6 +26,7 @@ from .samples import (
 )
 
 LINEAR, FULL = "linear_attention", "full_attention"
+SLIDING, INDEXED = "sliding_attention", "indexed_attention"
 
 
 def make_forward(stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -39,6 +41,8 @@ def make_forward(stock: Callable[..., Any]) -> Callable[..., Any]:
             return stock(self, *positional, **keywords)
         if embeds is None:
             embeds = self.get_input_embeddings()(ids)
+            if "ple_input_ids" in names and arguments.get("ple_input_ids") is None:
+                arguments["ple_input_ids"] = ids
         return _run(stock, self, embeds, arguments)
 
     return forward
@@ -52,7 +56,8 @@ def _run(stock: Callable[..., Any], model: Any, embeds: Tensor, arguments: dict[
     cuts_at_skips = cache is None and _cuts_at_skips(model, arguments)
     host = Host(is_free_to_read(embeds) or _waits_anyway(config, embeds, arguments, cuts_at_skips))
 
-    reading = _read_masks(arguments.get("attention_mask"), embeds, past, host)
+    _check_mask_fits(config, arguments.get("attention_mask"))
+    reading = _read_masks(arguments.get("attention_mask"), embeds, past, continues, host)
     samples = find_samples(
         embeds,
         arguments,
@@ -66,7 +71,7 @@ def _run(stock: Callable[..., Any], model: Any, embeds: Tensor, arguments: dict[
     if hidden is None:
         hidden = embeds.new_zeros((len(embeds), 1), dtype=torch.bool)
     hidden_past, history = caches.hash_places(hidden), 0
-    if cache is not None and cache.has_previous_state(first):
+    if caches.has_states(cache, first):
         check_goes_on(embeds, arguments, reading, hidden.sum(1) < past, cache_name, host)
         caches.check_record(cache.layers[first], cache_name, past, hidden_past, host)
         history = caches.count_history(cache.layers[first])
@@ -83,7 +88,7 @@ def _run(stock: Callable[..., Any], model: Any, embeds: Tensor, arguments: dict[
             output if isinstance(output, dict) else dict(enumerate(output))
         )
     # Checkpointing keeps a cache from the layers.
-    if cache is not None and cache.has_previous_state(first):
+    if caches.has_states(cache, first):
         states = cache.layers[first]
         history = caches.count_history(states) - history
         caches.write_record(cache, states, past, hidden_past, embeds.shape[1], samples, history)
@@ -93,16 +98,20 @@ def _run(stock: Callable[..., Any], model: Any, embeds: Tensor, arguments: dict[
 def _count_past(config: Any, cache: Any, first: int, device: torch.device) -> Any:
     if cache is None:
         return 0
-    past = cache.get_seq_length(config.layer_types.index(FULL) if FULL in config.layer_types else 0)
+    kinds = config.layer_types
+    counter = next((kinds.index(kind) for kind in (FULL, INDEXED, SLIDING) if kind in kinds), 0)
+    past = cache.get_seq_length(counter)
     if not isinstance(past, Tensor):
         return past
     # A static cache counts in place.
-    return past.to(device, copy=True) if cache.has_previous_state(first) else 0
+    return past.to(device, copy=True) if caches.has_states(cache, first) else 0
 
 
 def _cuts_at_skips(model: Any, arguments: dict[str, Any]) -> bool:
     """Whether transformers starts a sample wherever a position is not one more than the last."""
     if arguments.get("attention_mask") is not None or is_flash_attention_requested(model.config):
+        return False
+    if INDEXED in model.config.layer_types:
         return False
     positions, use_cache = arguments.get("position_ids"), arguments.get("use_cache")
     if not isinstance(positions, Tensor) or is_described(arguments):
@@ -121,6 +130,7 @@ def _waits_anyway(config: Any, embeds: Tensor, arguments: dict[str, Any], cuts: 
     mask, cache = arguments.get("attention_mask"), caches.find_cache(arguments)[1]
     if embeds.shape[1] == 1:
         skips_masks = config._attn_implementation != "eager" and not is_tracing(embeds)
+        skips_masks = skips_masks and INDEXED not in config.layer_types
         return skips_masks and is_2d(mask) and not (cache is not None and cache.is_compileable)
     is_marked = arguments.get("position_ids") is not None or is_described(arguments) or is_2d(mask)
     if is_marked and is_flash_attention_requested(config) and not get_boundaries(arguments):
@@ -128,13 +138,28 @@ def _waits_anyway(config: Any, embeds: Tensor, arguments: dict[str, Any], cuts: 
     return (cuts or is_2d(mask) or isinstance(mask, dict)) and not is_tracing(embeds)
 
 
-def _read_masks(mask: Any, embeds: Tensor, past: Any, host: Host) -> Reading:
+def _check_mask_fits(config: Any, mask: Any) -> None:
+    for kind in (SLIDING, INDEXED):
+        if kind not in config.layer_types or mask is None or is_2d(mask):
+            continue
+        # One 4D mask would take the place of the window, or of the indexer's choice.
+        if not isinstance(mask, dict) or kind not in mask:
+            raise refuse("attention_mask", f"must be 2D, or a dict with a mask for '{kind}'")
+
+
+def _read_masks(mask: Any, embeds: Tensor, past: Any, continues: bool, host: Host) -> Reading:
     if not isinstance(mask, dict):
         return read_mask(mask, embeds, past, host)
-    full, linear = read_mask(mask.get(FULL), embeds, past, host), mask.get(LINEAR)
-    if linear is None:
-        return full
-    own = read_mask(linear[..., -embeds.shape[1] :], embeds, 0, host)
+    whole = indexer.read_counts(mask[INDEXED]) if INDEXED in mask else mask.get(FULL)
+    reading, linear = read_mask(whole, embeds, past, host), mask.get(LINEAR)
+    if linear is not None:
+        reading = _merge(reading, read_mask(linear[..., -embeds.shape[1] :], embeds, 0, host))
+    if mask.get(SLIDING) is not None and not continues:
+        reading = _merge(reading, read_mask(mask[SLIDING], embeds, 0, host))
+    return reading
+
+
+def _merge(full: Reading, own: Any) -> Reading:
     real = own.real if full.real is None else full.real & own.real
     if full.labels is None or own.labels is None:
         return full._replace(real=real, labels=own.labels if full.labels is None else full.labels)
@@ -169,11 +194,33 @@ def _direct_attention(
     continues: bool,
     host: Host,
 ) -> dict[str, Any]:
-    """The arguments with which full attention sees the samples that the other layers see."""
+    """The arguments with which all attention sees the samples that the other layers see."""
+    if INDEXED in config.layer_types:
+        new, cache = None if continues else samples, caches.find_cache(arguments)[1]
+        mask = indexer.make_mask(config, new, embeds, reading.flags, cache)
+        return {"attention_mask": {INDEXED: mask, LINEAR: None}}
+    call = (config, embeds, arguments, reading, samples, continues, host)
+    changes = _direct_layers(FULL, *call)
+    if SLIDING in config.layer_types and isinstance(changes["attention_mask"], dict):
+        changes["attention_mask"] |= _direct_layers(SLIDING, *call)["attention_mask"]
+    return changes
+
+
+def _direct_layers(
+    kind: str,
+    config: Any,
+    embeds: Tensor,
+    arguments: dict[str, Any],
+    reading: Reading,
+    samples: Samples | None,
+    continues: bool,
+    host: Host,
+) -> dict[str, Any]:
     given, cache = arguments.get("attention_mask"), caches.find_cache(arguments)[1]
-    mask: Any = given.get(FULL) if isinstance(given, dict) else given
+    mask: Any = given.get(kind) if isinstance(given, dict) else given
     is_4d = mask is not None and not is_2d(mask)
-    mask = mask if is_4d else reading.flags
+    # A sliding layer's cache has dropped keys, and so has its mask.
+    mask = mask if is_4d or (kind == SLIDING and continues) else reading.flags
     # With a dict, transformers makes no masks of its own.
     is_final = is_4d or isinstance(given, dict)
     changes: dict[str, Any] = {}
@@ -182,15 +229,17 @@ def _direct_attention(
     may_cut = mask is None and cache is None and arguments.get("position_ids") is not None
     if not continues and embeds.shape[1] > 1 and (is_packed or may_cut or is_described(arguments)):
         if is_4d:
+            if isinstance(given, dict) and not isinstance(mask, Tensor):
+                reading = read_mask(mask, embeds, 0, host)  # What this BlockMask alone marks.
             mask = mask if samples is None else attention.narrow_mask(mask, reading, samples, host)
         elif attention.takes_boundaries(config, arguments):
             longest = arguments.get("max_length_q") if get_boundaries(arguments) else None
             mask, changes = None, attention.describe_to_flash(samples, embeds, cache, longest, host)
         else:
             is_causal = arguments.get("is_causal")
-            mask = attention.make_mask(config, samples, embeds, mask, cache, is_causal)
+            mask = attention.make_mask(kind, config, samples, embeds, mask, cache, is_causal)
             is_final = True
     if is_4d and config._attn_implementation == "eager" and mask.dtype == torch.bool:
         # Eager attention would add the flags to its scores.
         mask = embeds.new_zeros(mask.shape).masked_fill(~mask, torch.finfo(embeds.dtype).min)
-    return changes | {"attention_mask": {FULL: mask, LINEAR: None} if is_final else mask}
+    return changes | {"attention_mask": {kind: mask, LINEAR: None} if is_final else mask}

@@ -20,51 +20,86 @@ TOKENS_PER_STATE = 64
 class Call:
     """Of a layer. Its forward hands this on to the kernels, as it does all keywords."""
 
-    def __init__(self, samples: Samples | None, states: Any, is_step: bool) -> None:
+    def __init__(
+        self, samples: Samples | None, states: Any, is_step: bool, window: int = 0
+    ) -> None:
         self.samples = samples
         #: The layer's part of the cache, or None.
         self.states = states
         #: Whether one token goes on from states that need not be kept.
         self.is_step = is_step
+        #: Which of the states' windows is the convolution's.
+        self.window = window
         #: The tokens that the delta rule has had. For `crop`, the last ones come one by one.
         self.done = 0
 
 
 def convolve(
-    x: Tensor, weight: Tensor, bias: Any = None, activation: Any = None, *, call: Call
+    x: Tensor,
+    weight: Tensor,
+    bias: Any = None,
+    activation: Any = None,
+    dilation: int = 1,
+    *,
+    call: Call,
 ) -> Tensor:
     """`x` is [B, D, L]: a cache's window, if there is one, and then the new tokens."""
     rows, samples = x.mT.contiguous(), call.samples
     if samples is None:
-        return _filter(det.causal_conv1d_det, rows, weight, bias, activation)[0].mT
+        return _filter_rows(rows, None, dilation, weight, bias, activation).mT
 
-    numbers, real = samples.numbers, samples.real
-    earlier = numbers[:, :1].expand(-1, rows.shape[1] - numbers.shape[1])
-    labels = torch.cat([earlier, numbers if real is None else numbers.masked_fill(~real, -1)], 1)
+    labels = label_tokens(samples, rows.shape[1])
     order: Any = None
     if samples.has_gaps or call.states is not None:
-        # With the padding moved to the front, a sample's tokens are neighbours.
-        order = (labels >= 0).to(torch.uint8).argsort(dim=1, stable=True)
+        order = put_padding_first(labels)
     if call.states is not None:
-        _mend_window(call.states, rows, labels != numbers[:, -1:], order)
+        # The cache has taken each row's last tokens. It needs the last sample's.
+        tail = order[:, -call.states.conv_states[call.window].shape[2] :]
+        is_foreign = labels.gather(1, tail) != samples.numbers[:, -1:]
+        window = take(rows, tail).masked_fill(is_foreign[..., None], 0)
+        set_window(call.states, call.window, window.mT)
     if samples.has_gaps:
-        rows, labels = _take(rows, order), labels.gather(1, order)
-    y, _ = _filter(det.causal_conv1d_det, rows, weight, bias, activation, seq_idx=labels)
-    return (_take(y, order.argsort(dim=1)) if samples.has_gaps else y).mT
+        rows, labels = take(rows, order), labels.gather(1, order)
+    y = _filter_rows(rows, labels, dilation, weight, bias, activation)
+    return (take(y, order.argsort(dim=1)) if samples.has_gaps else y).mT
 
 
-def _mend_window(states: Any, rows: Tensor, is_foreign: Tensor, order: Tensor) -> None:
-    """The cache has taken each row's last tokens. It needs the last sample's."""
-    tail = order[:, -states.conv_states[0].shape[2] :]
-    window = _take(rows, tail).masked_fill(is_foreign.gather(1, tail)[..., None], 0).mT
+def label_tokens(samples: Samples, length: int) -> Tensor:
+    """The samples' numbers, or -1 for padding, for rows of `length` that start with a window."""
+    numbers, real = samples.numbers, samples.real
+    earlier = numbers[:, :1].expand(-1, length - numbers.shape[1])
+    return torch.cat([earlier, numbers if real is None else numbers.masked_fill(~real, -1)], 1)
+
+
+def put_padding_first(labels: Tensor) -> Tensor:
+    """An order of each row in which a sample's tokens are neighbours."""
+    return (labels >= 0).to(torch.uint8).argsort(dim=1, stable=True)
+
+
+def set_window(states: Any, index: int, window: Tensor) -> None:
     if states.record_past:
-        states.conv_states[0] = window
+        states.conv_states[index] = window
     else:
-        states.conv_states[0].copy_(window)
+        states.conv_states[index].copy_(window)
 
 
-def _take(rows: Tensor, places: Tensor) -> Tensor:
+def take(rows: Tensor, places: Tensor) -> Tensor:
     return rows.gather(1, places[..., None].expand(-1, -1, rows.shape[2]))
+
+
+def _filter_rows(rows: Tensor, labels: Any, dilation: int, *filters: Any) -> Tensor:
+    if dilation == 1:
+        return _filter(det.causal_conv1d_det, rows, *filters, seq_idx=labels)[0]
+    batch, length, channels = rows.shape
+
+    def deal(tokens: Tensor) -> Tensor:
+        """Tokens that lie `dilation` apart form a row of their own."""
+        tokens = torch.nn.functional.pad(tokens, (0, 0, 0, -length % dilation))
+        return torch.unflatten(tokens, 1, (-1, dilation)).transpose(1, 2).flatten(0, 1)
+
+    labels = None if labels is None else deal(labels[..., None])[..., 0]
+    y = _filter_rows(deal(rows), labels, 1, *filters)
+    return y.view(batch, dilation, -1, channels).transpose(1, 2).flatten(1, 2)[:, :length]
 
 
 def convolve_step(
@@ -110,7 +145,8 @@ def _make_rule(is_chunked: bool) -> Callable[..., Any]:
         if samples is not None and samples.real is not None:
             # Without a decay and a write, a state passes a token unchanged.
             is_padding = ~samples.real[:, start:end, None]
-            g, beta = g.masked_fill(is_padding, 0), beta.masked_fill(is_padding, 0)
+            g = g.masked_fill(is_padding if g.dim() == 3 else is_padding[..., None], 0)
+            beta = beta.masked_fill(is_padding, 0)
         inputs = (query, key, value, g, beta)
         options: dict[str, Any] = {"use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel}
         if samples is not None and samples.most is not None:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from transformers.integrations.accelerate import force_accelerate_hooks
 
-from .caches import find_cache
+from .caches import find_cache, has_states
 from .host import Host, is_free_to_read
 from .kernels import KERNELS, Call
 from .masks import is_2d, read_mask
@@ -31,7 +31,7 @@ def make_forward(stock: Callable[..., Any]) -> Callable[..., Any]:
         arguments = dict(zip(names, positional), **keywords)  # noqa: B905
         hidden = arguments[names[0]]
         cache_name, cache = find_cache(arguments)
-        continues = cache is not None and cache.has_previous_state(self.layer_idx)
+        continues = has_states(cache, self.layer_idx)
         states: Any = None if cache is None else cache.layers[self.layer_idx]
         if KEYWORD in arguments:
             samples = arguments[KEYWORD]

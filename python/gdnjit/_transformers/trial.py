@@ -12,11 +12,16 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from . import indexer
+from .families import get_family, get_part
 from .kernels import KERNELS
 from .rebinding import find_function
 
 MINIATURE = {
     "vocab_size": 8,
+    "pad_token_id": None,
+    "bos_token_id": None,
+    "eos_token_id": None,
     "hidden_size": 32,
     "intermediate_size": 8,
     "num_hidden_layers": 2,
@@ -41,8 +46,13 @@ def try_patch(decoder: Any, patch: Callable[[Any], Any]) -> None:
     """Raises `RuntimeError` unless a patched `decoder` gives what the stock one does."""
     module = sys.modules[decoder.__module__]
     try:
+        parts = {get_part(value) for value in vars(module).values() if isinstance(value, type)}
+        if "indexer" in parts and not indexer.KERNELS.keys() <= vars(module).keys():
+            raise AttributeError("its indexer is of another kind than that of transformers 5.27")
         # Stock would log a warning, or pick GPU kernels if those were installed.
-        fallbacks = {name: find_function(getattr(module, name)) for name in KERNELS}
+        fallbacks = {
+            name: find_function(getattr(module, name)) for name in KERNELS if hasattr(module, name)
+        }
         # A new thread has none of the caller's modes: no autocast, default device or emulator.
         with mock.patch.multiple(module, **fallbacks), ThreadPoolExecutor(1) as pool:
             pool.submit(_compare, decoder, patch).result()
@@ -59,7 +69,8 @@ class _Skip(nn.Module):
 
 
 def _make_miniature(decoder: Any, generator: torch.Generator) -> Any:
-    config = decoder.config_class(**copy.deepcopy(MINIATURE))
+    family: Any = get_family(decoder)
+    config = decoder.config_class(**copy.deepcopy(MINIATURE | family.miniature))
     with torch.random.fork_rng(devices=[]):
         model = decoder(config)
     for module in list(model.modules()):
@@ -82,8 +93,14 @@ def _compare(decoder: Any, patch: Callable[[Any], Any]) -> None:
     stock = _make_miniature(decoder, generator)
     patched = patch(copy.deepcopy(stock))
     x = torch.randn(2, 12, 32, generator=generator, dtype=torch.float32, device="cpu")
-    want = stock(inputs_embeds=x, use_cache=False)[0]
-    cache_name = list(inspect.signature(stock.forward).parameters)[3]
+    ids = torch.randint(7, (2, 12), generator=generator, device="cpu")
+    names = list(inspect.signature(stock.forward).parameters)
+    cache_name = names[3]
+
+    def take_ids(index: Any) -> dict[str, Tensor]:
+        return {"ple_input_ids": ids[:, index]} if "ple_input_ids" in names else {}
+
+    want = stock(inputs_embeds=x, use_cache=False, **take_ids(slice(None)))[0]
     # torch may have been told to multiply in bf16.
     rows = x.flatten(0, 1)
     exact = rows.double() @ rows.double().T
@@ -93,7 +110,8 @@ def _compare(decoder: Any, patch: Callable[[Any], Any]) -> None:
         """Feeds the tokens at `places`, and NaN for -1."""
         index = torch.tensor(places, device="cpu")
         tokens = x[:, index].masked_fill(index[:, None] < 0, torch.nan)
-        got = model(inputs_embeds=tokens, **{cache_name: cache}, **marks)[0][:, index >= 0]
+        marks |= {cache_name: cache, **take_ids(index)}
+        got = model(inputs_embeds=tokens, **marks)[0][:, index >= 0]
         error = float((got - want[:, index[index >= 0]]).norm() / got.norm())
         if not error <= limit:
             raise AssertionError(f"{what} is off by {error:.2g}")
@@ -110,9 +128,9 @@ def _compare(decoder: Any, patch: Callable[[Any], Any]) -> None:
         check("a step after a crop", patched, cache, [10])
 
     cache = transformers.DynamicCache(config=stock.config)
-    places = torch.tensor([[0, 1, 2, 0, -1, 1, -1, 2]] * 2, device="cpu")
-    marks = {"attention_mask": places[:, :7] >= 0, "position_ids": places[:, :7]}
-    check("a packed row", patched, cache, places[0, :7].tolist(), **marks)
-    marks = {"attention_mask": places >= 0, "position_ids": places[:, 7:]}
-    marks["attention_mask"][:, :3] = False
-    check("a step after a packed row", patched, cache, [2], **marks)
+    places = torch.tensor([[0, 1, 2, 3, 4, 0, -1, 1, 2, 3, 4, -1, 5]] * 2, device="cpu")
+    marks = {"attention_mask": places[:, :-1] >= 0, "position_ids": places[:, :-1]}
+    check("a packed row", patched, cache, places[0, :-1].tolist(), **marks)
+    marks = {"attention_mask": places >= 0, "position_ids": places[:, -1:]}
+    marks["attention_mask"][:, :5] = False
+    check("a step after a packed row", patched, cache, [5], **marks)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import importlib
 import inspect
 from unittest import mock
 
@@ -10,8 +11,6 @@ import torch
 import transformers
 from harness import relative_error
 from transformers.models.qwen3_5 import modeling_qwen3_5
-from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe
-from transformers.models.qwen3_next import modeling_qwen3_next
 
 import gdnjit
 from gdnjit._transformers import decoder
@@ -67,10 +66,11 @@ def torch_fallback(monkeypatch):
     use_torch_fallback(monkeypatch)
 
 
-def use_torch_fallback(monkeypatch):
+def use_torch_fallback(monkeypatch, folders=("qwen3_5", "qwen3_5_moe", "qwen3_next")):
     """Stock transformers would pick GPU kernels if those were installed."""
-    for module in (modeling_qwen3_5, modeling_qwen3_5_moe, modeling_qwen3_next):
-        for name in KERNELS:
+    for folder in folders:
+        module = importlib.import_module(f"transformers.models.{folder}.modeling_{folder}")
+        for name in KERNELS.keys() & vars(module):
             monkeypatch.setattr(module, name, find_function(getattr(module, name)))
 
 

@@ -22,10 +22,11 @@ CALLS = (24, 1, 5, 1)
 ROOM = sum(CALLS) + 2
 
 
-def draw_row(rng, is_packed, is_padded):
+def draw_row(rng, is_packed, is_padded, has_holes):
     """Each token's sample, counted from 1, or 0 for padding. Only the first call starts any."""
     rate, holes = is_packed * rng.choice([0, 0.1, 0.6]), is_padded * rng.choice([0, 0.1, 0.4])
     left, right = (is_padded * rng.choice([0, 0, 2, 7]) for _ in range(2))
+    holes, right = holes * has_holes, right * has_holes
     row, number = [], 1
     for place in range(sum(CALLS)):
         number += 8 < place < CALLS[0] and rng.random() < rate
@@ -65,9 +66,9 @@ def mark(labels, start, end, form, room):
     return marks | {"attention_mask": flags}
 
 
-def check(stock, patched, run, rng, form, kind, rows):
+def check(stock, patched, run, rng, form, kind, rows, has_holes=True):
     is_packed, is_padded = rng.random() < 0.8, rng.random() < 0.8
-    labels = torch.tensor([draw_row(rng, is_packed, is_padded) for _ in range(rows)])
+    labels = torch.tensor([draw_row(rng, is_packed, is_padded, has_holes) for _ in range(rows)])
     calls = CALLS if kind else CALLS[:1]
     labels = labels[:, : sum(calls)]
     x = torch.randn(*labels.shape, 32, generator=torch.Generator().manual_seed(rng.getrandbits(31)))
