@@ -24,6 +24,9 @@ readonly OLDEST_NVRTC_WHEEL=nvidia-cuda-nvrtc-cu12==12.0.76
 # The tests compare with FLA, but stock transformers fails on a CPU if it can import that. So it
 # has a folder of its own, which only those tests put on the path.
 readonly PEER_PACKAGES=(einops==0.8.2 fla-core==0.6.2)
+# Its layers are the model code on which `compat.install` is tested. Beside fla-core, every import
+# of `fla` would load all its models.
+readonly FLA_LAYERS=flash-linear-attention==0.6.2
 # vLLM and SGLang pin this one. The binding is built with the newest, and tested under both.
 readonly OLDEST_TVM_FFI_WHEEL=apache-tvm-ffi==0.1.11
 # The oldest transformers that the patch accepts, and what it needs but the newest does not bring.
@@ -148,6 +151,7 @@ ensure_packages_apart() {
 
 ensure_test_packages() {
   ensure_packages_apart peers "${PEER_PACKAGES[@]}"
+  ensure_packages_apart fla-layers $FLA_LAYERS
   ensure_packages_apart oldest-tvm-ffi $OLDEST_TVM_FFI_WHEEL
   ensure_packages_apart oldest-transformers "${OLDEST_TRANSFORMERS[@]}"
   ensure_packages_apart oldest-nvrtc $OLDEST_NVRTC_WHEEL

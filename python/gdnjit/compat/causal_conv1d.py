@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from .. import det
-from .._checks import Shapes, is_silu, refuse, require
+from .._checks import INTEGERS, Shapes, is_silu, refuse, require
 from .._entries.conv import CONV, UPDATE, explain_update
 from ._keywords import check_keywords
 from ._samples import merge_marks
 
-__all__ = ["causal_conv1d_fn", "causal_conv1d_update"]
+__all__ = ["causal_conv1d_fn", "causal_conv1d_update", "causal_conv1d_varlen_states"]
 
 
 def causal_conv1d_fn(
@@ -93,6 +93,22 @@ def causal_conv1d_update(
     except Exception as error:
         raise explain_update(error, arguments, x, "B, D, T", "conv_state") from None
     return y.squeeze(1) if is_flat else y.mT
+
+
+def causal_conv1d_varlen_states(x: Tensor, cu_seqlens: Tensor, state_len: int) -> Tensor:
+    """[N, D, state_len]: the last tokens of each sequence in `x` [T, D], after zeros if too few."""
+    shapes = Shapes()
+    shapes.check("x", x, "T, D")
+    shapes.check("cu_seqlens", cu_seqlens, "N + 1", INTEGERS)
+    if not isinstance(state_len, int) or state_len < 0:
+        raise refuse("state_len", f"must be an integer from 0, but is {state_len!r}")
+    is_valid = (cu_seqlens.diff() >= 0).all() & ((cu_seqlens >= 0) & (cu_seqlens <= len(x))).all()
+    require(is_valid, "cu_seqlens", "must never decrease, and lie within the tokens")
+    places = cu_seqlens[1:, None] + torch.arange(-state_len, 0, device=x.device)
+    if len(x) == 0:
+        return x.new_zeros(*places.shape, x.shape[1]).mT
+    is_earlier = places < cu_seqlens[:-1, None]
+    return x[places.clamp(0, len(x) - 1)].masked_fill(is_earlier[..., None], 0).mT
 
 
 def _check_boundaries(edges: Tensor, x: Tensor, has_states: bool) -> None:

@@ -8,25 +8,33 @@ FLA's hints for its own kernels (`backend`, `chunk_indices`, `chunk_size`, `disa
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .. import det
-from .._checks import FLOATS, Segment, Shapes, check_is_tensor, refuse, require
+from .._checks import FLOATS, Segment, Shapes, check_is_tensor, is_silu, refuse, require
 from .._entries import norm
 from .._entries.conv import check_residual
 from .._entries.delta_rule import agree
 from .._kcp.context import join
 from ._context import CpContext, check_context, upload_boundaries
+from ._gates import fused_beta_sigmoid, fused_gdn_gate, fused_kda_gate
 from ._keywords import check_keywords
+from ._norm import FusedRMSNormGated, rms_norm_gated
 from ._samples import Tokens, merge_marks, pack_runs
 
 __all__ = [
+    "FusedRMSNormGated",
+    "ShortConvolution",
     "build_cp_context",
     "causal_conv1d",
     "causal_conv1d_update",
     "chunk_gated_delta_rule",
+    "fused_beta_sigmoid",
+    "fused_gdn_gate",
+    "fused_kda_gate",
     "fused_recurrent_gated_delta_rule",
     "l2norm",
+    "rms_norm_gated",
 ]
 
 
@@ -253,6 +261,84 @@ def causal_conv1d_update(
         residual = residual.flatten(2)
     y, _ = det.causal_conv1d_update_det(x.flatten(2), cache, residual, weight, bias, activation)
     return y.view(x.shape), cache
+
+
+class ShortConvolution(nn.Conv1d):
+    """`causal_conv1d` with its weight [D, 1, W] and its bias."""
+
+    def __init__(
+        self,
+        hidden_size: int,
+        kernel_size: int,
+        bias: bool = False,
+        activation: str | None = "silu",
+        backend: str | None = "triton",
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        **kwargs: Any,  # FLA ignores these too.
+    ) -> None:
+        is_silu(activation)
+        options = {"groups": hidden_size, "bias": bias, "device": device, "dtype": dtype}
+        super().__init__(hidden_size, hidden_size, kernel_size, padding=kernel_size - 1, **options)
+        self.hidden_size, self.activation, self.backend = hidden_size, activation, backend
+
+    @property
+    def state_size(self) -> int:
+        return int(self.hidden_size * self.kernel_size[0])
+
+    def forward(
+        self,
+        x: Tensor,
+        residual: Tensor | None = None,
+        mask: Tensor | None = None,
+        cache: Tensor | None = None,
+        output_final_state: bool = False,
+        cu_seqlens: Tensor | None = None,
+        chunk_indices: Tensor | None = None,
+        **kwargs: Any,
+    ) -> tuple[Tensor, Tensor | None]:
+        """With as many tokens as sequences and no gradients, `cache` is changed in place."""
+        shapes = Shapes()
+        shapes.check("x", x, "B, T, D")
+        if mask is not None:
+            if cu_seqlens is not None:
+                raise refuse("mask", "cannot be given together with 'cu_seqlens'")
+            check_is_tensor("mask", mask)
+            shapes.check("mask", mask, "B, T", (mask.dtype,))
+            x = x * mask[..., None].to(x.dtype)
+        shapes.check_optional("cache", cache, "N, D, W")
+        is_step = cache is not None and not torch.is_grad_enabled()
+        is_step = is_step and len(cache) == x.shape[0] * x.shape[1]  # type: ignore[arg-type]
+        if is_step and cu_seqlens is None and x.shape[1] == 1 and not kwargs:
+            return self.step(x, residual, cache, output_final_state)
+        y, state = causal_conv1d(
+            *(x, self.weight[:, 0], self.bias, residual, cache, output_final_state or is_step),
+            activation=self.activation,
+            cu_seqlens=cu_seqlens,
+            **kwargs,
+        )
+        if is_step and cache is not None:
+            state = cache.copy_(state)
+        return y, state if output_final_state else None
+
+    def step(
+        self,
+        x: Tensor,
+        residual: Tensor | None,
+        cache: Tensor | None,
+        output_final_state: bool = False,
+        cu_seqlens: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor | None]:
+        """One token of each sequence. `cache` is changed in place."""
+        weight = self.weight[:, 0]
+        if cache is None:
+            cache = x.new_zeros(
+                len(x) if cu_seqlens is None else len(cu_seqlens) - 1, *weight.shape
+            )
+        y, _ = det.causal_conv1d_update_det(
+            x, cache, residual, weight, self.bias, self.activation, cu_seqlens=cu_seqlens
+        )
+        return y, cache if output_final_state else None
 
 
 def l2norm(x: Tensor, eps: float = 1e-6, output_dtype: torch.dtype | None = None) -> Tensor:

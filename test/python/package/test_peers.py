@@ -29,9 +29,13 @@ BATCHES = [([0, 24], 3), ([0, 5, 5, 6, 12, 23, 24], 2), ([0, 1, 19, 24], 4), ([0
 
 DESCRIBE_FLA = """
 import dataclasses, inspect, json, sys, torch
-from fla.modules.causal_conv1d import causal_conv1d, causal_conv1d_update
+from fla.modules.causal_conv1d import ShortConvolution, causal_conv1d, causal_conv1d_update
+from fla.modules.norm.fused_norm_gate import FusedRMSNormGated, rms_norm_gated
 from fla.modules.norm.l2norm import l2norm
+from fla.ops.common.gate import fused_beta_sigmoid
 from fla.ops.cp import build_cp_context
+from fla.ops.gated_delta_rule.gate import fused_gdn_gate
+from fla.ops.kda.gate import fused_kda_gate
 from fla.ops.gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 signatures = {
     name: [[p.name, p.kind.name, repr(p.default)] for p in inspect.signature(f).parameters.values()]
