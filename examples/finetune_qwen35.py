@@ -3,14 +3,16 @@
     python examples/finetune_qwen35.py                # a small new model, on Python's own manual
     python examples/finetune_qwen35.py --compare      # beside stock transformers
     python examples/finetune_qwen35.py --model Qwen/Qwen3.5-0.8B --text notes.txt --output tuned
+    torchrun --standalone --nproc-per-node 2 examples/finetune_qwen35.py  # rows split over ranks
 
-gdnjit appears twice: `patch_transformers` in `main`, and `flops` in `train`.
+gdnjit appears as `patch_transformers` in `run`, `flops` in `train`, and `shard_batch` in `step`.
 """
 
 import argparse
 import copy
 import hashlib
 import inspect
+import itertools
 import json
 import math
 import os
@@ -23,10 +25,15 @@ from pydoc_data.topics import topics
 from typing import Any
 
 import torch
+import torch.distributed as dist
 import transformers
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor
 from tqdm import tqdm  # type: ignore[import-untyped]
 
 import gdnjit
+from gdnjit.training import shard_batch
 
 #: The token ids of each sample in a row.
 Row = list[list[int]]
@@ -64,12 +71,20 @@ def parse_options() -> argparse.Namespace:
     add("--device", type=device, default="cuda" if torch.cuda.is_available() else "cpu")
     add("--dtype", choices=DTYPES, help="for autocast (default: bf16 on a GPU, else f32)")
     add("--checkpointing", action="store_true", help="recompute activations to save memory")
+    add("--split", type=positive, metavar="RANKS", help="that share a row (default: all)")
+    add("--fsdp", action="store_true", help="under torchrun, shard the weights over all ranks")
     add("--compare", action="store_true", help="also train a stock copy, sample by sample")
     add("--log", type=Path, metavar="FILE", help="gets a line of JSON for each step")
     add("--output", type=Path, metavar="FOLDER", help="gets the trained model")
     options = parser.parse_args()
     if options.tokens < 2:
         parser.error("--tokens must be at least 2")
+    options.ranks = int(os.environ.get("WORLD_SIZE", 1))
+    options.split = options.split or options.ranks
+    if options.ranks % options.split:
+        parser.error(f"--split must divide the number of ranks, which is {options.ranks}")
+    if options.fsdp and options.ranks == 1:
+        parser.error("--fsdp needs several ranks; start the script with torchrun")
     if options.learning_rate is None:
         options.learning_rate = 1e-5 if options.model else 1e-3
     if not 0 < options.learning_rate < math.inf:
@@ -157,12 +172,21 @@ def make_rows(samples: list[list[int]], tokens: int, seed: int) -> Iterator[Row]
 
 
 class Learner:
-    def __init__(self, model: Any, options: argparse.Namespace) -> None:
-        self.model, self.device, self.dtype = model, options.device, options.dtype
+    def __init__(self, model: Any, options: argparse.Namespace, mesh: Any = None) -> None:
+        """Along the mesh's "data" the ranks have different rows, and along "context" share one."""
+        self.model, self.device, self.dtype, self.mesh = model, options.device, options.dtype, mesh
         model.to(self.device).train()
         if options.checkpointing:
             # Newer releases of transformers have renamed it.
             getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)()
+        # Both average the gradients over the whole mesh.
+        self.call = model
+        if mesh is not None and options.fsdp:
+            everyone = init_device_mesh(self.device.type, (mesh.size(),))
+            for module in (*model.model.layers, model):
+                fully_shard(module, mesh=everyone)
+        elif mesh is not None:
+            self.call = torch.nn.parallel.DistributedDataParallel(model)
         self.optimizer = torch.optim.AdamW(model.parameters(), options.learning_rate, (0.9, 0.95))
         self.schedule = transformers.get_cosine_schedule_with_warmup(
             self.optimizer, options.steps // 20, options.steps
@@ -171,36 +195,46 @@ class Learner:
     def step(self, rows: list[Row]) -> float:
         """One update, with a call for each row. Returns the loss per predicted token."""
         collate = transformers.DataCollatorWithFlattening()
-        predicted = sum(len(sample) - 1 for row in rows for sample in row)
+        predicted: float = sum(len(sample) - 1 for row in rows for sample in row)
+        if self.mesh is not None:
+            rows, predicted = [rows[self.mesh.get_local_rank("data")]], predicted / len(rows)
         losses = []
         for row in rows:
             batch = collate([{"input_ids": sample} for sample in row])
             batch = {name: tensor.to(self.device) for name, tensor in batch.items()}
+            batch |= {"use_cache": False, "num_items_in_batch": predicted}
+            if self.mesh is not None:
+                batch = shard_batch(batch, self.mesh.get_group("context"))
             with torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32):
-                loss = self.model(**batch, use_cache=False, num_items_in_batch=predicted).loss
+                loss = self.call(**batch).loss
             loss.backward()
             losses.append(loss.detach())
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
         self.optimizer.step()
         self.schedule.step()
         self.optimizer.zero_grad()
+        loss = torch.stack(losses).sum()
+        if self.mesh is not None:
+            dist.all_reduce(loss := loss / self.mesh.size())
         # This waits for the device, so a clock around the step sees all of it.
-        return float(torch.stack(losses).sum())
+        return float(loss)
 
 
 def train(learner: Learner, stock: Learner | None, rows: Iterator[Row]) -> Iterator[dict[str, Any]]:
     """A record for each step."""
-    for step, row in enumerate(rows, 1):
+    replicas, ranks = (learner.mesh.size(0), learner.mesh.size()) if learner.mesh else (1, 1)
+    for step in itertools.count(1):
+        batch = list(itertools.islice(rows, replicas))
         start = time.perf_counter()
-        loss = learner.step([row])
+        loss = learner.step(batch)
         seconds = time.perf_counter() - start
         # Attention is counted within each sample, and not over the whole row.
-        lengths = [len(sample) for sample in row]
-        work = gdnjit.flops(learner.model.config, lengths, step_time=seconds)
+        lengths = [len(sample) for row in batch for sample in row]
+        work = gdnjit.flops(learner.model.config, lengths, step_time=seconds, gpus=ranks)
         record = {"step": step, "loss": loss, "seq_lens": lengths, "seconds": seconds}
         record |= {"flops": work["training_total"], "tflops": work["tflops_per_gpu"]}
         if stock:
-            record["stock_loss"] = stock.step([[sample] for sample in row])
+            record["stock_loss"] = stock.step([[sample] for row in batch for sample in row])
         yield record
 
 
@@ -212,10 +246,18 @@ def copy_as_stock(model: Any) -> Any:
     return gdnjit.unpatch_transformers(copy.deepcopy(model))
 
 
-def hash_weights(model: Any) -> str:
+def gather_weights(model: Any) -> dict[str, torch.Tensor]:
+    """Tied ones appear once. Under FSDP, all ranks must take part."""
+    return {
+        name: (weight.full_tensor() if isinstance(weight, DTensor) else weight).detach().cpu()
+        for name, weight in model.named_parameters()
+    }
+
+
+def hash_weights(weights: dict[str, torch.Tensor]) -> str:
     digest = hashlib.sha256()
-    for parameter in model.parameters():
-        digest.update(parameter.detach().cpu().numpy().tobytes())
+    for weight in weights.values():
+        digest.update(weight.numpy().tobytes())
     return digest.hexdigest()
 
 
@@ -233,8 +275,8 @@ def summarize(records: list[dict[str, Any]]) -> None:
     print(f"speed: {tokens / seconds:.0f} tokens/s, {flops / seconds / 1e12:.3g} TFLOP/s")
 
 
-def main() -> None:
-    options = parse_options()
+def run(options: argparse.Namespace, mesh: Any) -> None:
+    is_first = mesh is None or dist.get_rank() == 0
     # gdnjit's kernels always give the same bits. The other layers have to be asked.
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(True)
@@ -247,15 +289,19 @@ def main() -> None:
         # A bad path should show before the training, not after it.
         if options.output:
             options.output.mkdir(parents=True, exist_ok=True)
-        log = open(options.log or os.devnull, "w")  # noqa: SIM115
+        log = open((is_first and options.log) or os.devnull, "w")  # noqa: SIM115
     except (OSError, ValueError) as error:
         sys.exit(f"error: {error}")
-    print(f"{model.num_parameters():,} parameters, {len(samples):,} samples, on {options.device}")
+    if is_first:
+        print(
+            f"{model.num_parameters():,} parameters, {len(samples):,} samples, on {options.device}"
+        )
 
-    stock = Learner(copy_as_stock(model), options) if options.compare else None
-    steps = train(Learner(model, options), stock, make_rows(samples, options.tokens, options.seed))
+    stock = Learner(copy_as_stock(model), options) if options.compare and is_first else None
+    rows = make_rows(samples, options.tokens, options.seed)
+    steps = train(Learner(model, options, mesh), stock, rows)
     records = []
-    with log, tqdm(range(options.steps), unit="step") as bar:
+    with log, tqdm(range(options.steps), unit="step", disable=not is_first) as bar:
         for _, record in zip(bar, steps, strict=False):
             if not math.isfinite(record["loss"]):
                 sys.exit(f"error: the loss of step {record['step']} is {record['loss']}")
@@ -263,11 +309,31 @@ def main() -> None:
             print(json.dumps(record), file=log, flush=True)
             shown = {name: f"{record[name]:.4f}" for name in record if name.endswith("loss")}
             bar.set_postfix(shown | {"TFLOP/s": f"{record['tflops']:.3g}"}, refresh=False)
-    summarize(records)
-    print(f"weights: sha256 {hash_weights(model)}")
+    weights = gather_weights(model)
+    if is_first:
+        summarize(records)
+        print(f"weights: sha256 {hash_weights(weights)}")
     if options.output:
-        model.save_pretrained(options.output)
+        model.save_pretrained(options.output, state_dict=weights if options.fsdp else None)
+    if options.output and is_first:
         tokenizer.save_pretrained(options.output)
+
+
+def make_mesh(options: argparse.Namespace) -> Any:
+    shape = (options.ranks // options.split, options.split)
+    return init_device_mesh(options.device.type, shape, mesh_dim_names=("data", "context"))
+
+
+def main() -> None:
+    options = parse_options()
+    if options.ranks == 1:
+        return run(options, None)
+    if options.device.type == "cuda":
+        options.device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(options.device)
+    dist.init_process_group("nccl" if options.device.type == "cuda" else "gloo")
+    run(options, make_mesh(options))
+    dist.destroy_process_group()
 
 
 if __name__ == "__main__":

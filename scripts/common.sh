@@ -32,6 +32,9 @@ readonly OLDEST_TVM_FFI_WHEEL=apache-tvm-ffi==0.1.11
 # The oldest transformers that the patch accepts, and what it needs but the newest does not bring.
 readonly OLDEST_TRANSFORMERS=(transformers==5.17.0 huggingface_hub==1.33.0 httpx==0.29.0
   httpcore==1.0.9 certifi)
+# TRL, and what it needs beyond requirements-dev.txt. transformers changes course if it finds them.
+readonly TRL_PACKAGES=(trl==1.21.0 datasets==5.2.0 dill==0.4.1 multiprocess==0.70.19 pandas==3.1.2
+  pyarrow==27.0.0 xxhash==4.1.0)
 
 say() { printf '\n==> %s\n' "$*"; }
 
@@ -154,6 +157,7 @@ ensure_test_packages() {
   ensure_packages_apart fla-layers $FLA_LAYERS
   ensure_packages_apart oldest-tvm-ffi $OLDEST_TVM_FFI_WHEEL
   ensure_packages_apart oldest-transformers "${OLDEST_TRANSFORMERS[@]}"
+  ensure_packages_apart trl "${TRL_PACKAGES[@]}"
   ensure_packages_apart oldest-nvrtc $OLDEST_NVRTC_WHEEL
   ensure_packages_apart extra-nvrtc $NVRTC_WHEEL_FOR_CUDA_12
 }

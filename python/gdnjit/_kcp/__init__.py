@@ -9,6 +9,7 @@ It is written once for both modes, and docs/context-parallel.md describes the me
     stamp, sketch        whether a message, or what was kept of one, belongs to this call
     conv, rule           a rank's part in a forward and a backward
     heads                the rule's way for documents that are not cut into segments
+    fetch, attention     rows with autograd, and a hybrid model's softmax attention on them
     *_entries, handle    arguments, autograd and checkpointing
 """
 

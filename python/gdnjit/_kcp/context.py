@@ -219,7 +219,7 @@ def join(
     ctx = kind(part, group, rank, device, conv_kernel_size)
     # A rank that has found a fault still joins the comparison, so that the others do not wait.
     fault = _find_fault(ctx)
-    views = _gather(ctx, [next(_builds), fault is not None, *ctx.digest])
+    views = gather(ctx, [next(_builds), fault is not None, *ctx.digest])
     if fault is not None:
         raise refuse(*fault)
     for other, (_, failed, *digest) in enumerate(views):
@@ -263,7 +263,7 @@ def _find_fault(ctx: Context) -> tuple[str, str] | None:
     return None
 
 
-def _gather(ctx: Context, numbers: list[int]) -> list[list[int]]:
+def gather(ctx: Context, numbers: list[int]) -> list[list[int]]:
     """Each rank's `numbers`."""
     if ctx.group is None or (size := dist.get_world_size(ctx.group)) == 1:
         return [numbers]

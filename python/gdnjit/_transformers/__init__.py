@@ -1,7 +1,7 @@
 """Runs the linear-attention layers of transformers' models on gdnjit's operators.
 
-A patched module is an instance of a subclass of its own class. So the patch holds no state, and
-goes wherever the module goes: into copies, pickles, replicas and compiled graphs' guards.
+A patched module is an instance of a subclass of its own class, or has a hook. So the patch holds no
+state, and goes wherever the module goes: into copies, pickles, replicas and compiled graphs.
 """
 
 import functools
@@ -18,6 +18,8 @@ from .families import FAMILIES, Family, get_family, get_part
 Model = TypeVar("Model", bound=nn.Module)
 
 _OLDEST_TRANSFORMERS = (5, 17)
+#: Another library's version of these parts stays. Unlike a layer, it cannot mix samples.
+_OPTIONAL = ("norm", "attention")
 
 
 def patch_transformers(model: Model) -> Model:
@@ -41,11 +43,12 @@ def patch_transformers(model: Model) -> Model:
 
 
 def _patch(model: Model, get_class: Callable[[Any], type]) -> Model:
+    from .hooks import add_hooks
+
     changes = []
     for module in model.modules():
-        # Another library's norm, or its forward, stays. Unlike a layer, it cannot mix samples.
-        if _is_norm(type(module)) and _has_own_forward(module):
-            changes.append((module, _get_patched_norm(type(module))))
+        if _is_optional(type(module)) and _has_own_forward(module):
+            changes.append((module, _get_patched_optional(type(module))))
         known = _find_known_class(type(module))
         if known is None or isinstance(module, _Patched):
             continue
@@ -56,6 +59,7 @@ def _patch(model: Model, get_class: Callable[[Any], type]) -> Model:
             )
         changes.append((module, get_class(type(module))))
     _change_classes(changes)
+    add_hooks(model)
     return model
 
 
@@ -70,6 +74,10 @@ def unpatch_transformers(model: Model) -> Model:
                 "patched; undo that first"
             )
     _change_classes([(module, module._stock_class) for module in patched])
+    if patched:
+        from .hooks import remove_hooks
+
+        remove_hooks(model)
     return model
 
 
@@ -82,7 +90,9 @@ class _Patched:
 
 
 def _allocate_patched(stock: type) -> Any:
-    return object.__new__((_get_patched_norm if _is_norm(stock) else _get_tried_class)(stock))
+    return object.__new__(
+        (_get_patched_optional if _is_optional(stock) else _get_tried_class)(stock)
+    )
 
 
 def _get_tried_class(stock: type) -> type:
@@ -102,6 +112,15 @@ def _try_family(decoder: type, code: tuple[Any, ...]) -> None:
 
 
 @functools.cache
+def try_shards(patched: type) -> None:
+    """Apart from the first trial, so that it neither slows nor fails a model on one device."""
+    from .trial import compare_shards, try_patch
+
+    stock = _find_known_class(patched)
+    try_patch(stock, lambda model: _patch(model, _make_patched_class.__wrapped__), compare_shards)
+
+
+@functools.cache
 def _make_patched_class(stock: Any, code: tuple[Any, ...] = ()) -> type:
     # These import transformers, which gdnjit does not depend on.
     from . import decoder, indexer, layer, ngrams
@@ -116,13 +135,16 @@ def _make_patched_class(stock: Any, code: tuple[Any, ...] = ()) -> type:
     return _derive(stock, **{method: make(getattr(stock, method))})
 
 
-def _get_patched_norm(stock: Any) -> type:
-    return _make_patched_norm(stock, stock.forward)
+def _get_patched_optional(stock: Any) -> type:
+    return _make_patched_optional(stock, stock.forward)
 
 
 @functools.cache
-def _make_patched_norm(stock: type, forward: Any) -> type:
-    return _derive(stock, forward=norm.make_forward(stock))
+def _make_patched_optional(stock: type, forward: Any) -> type:
+    from .shard import make_attention
+
+    make = norm.make_forward if get_part(stock) == "norm" else make_attention
+    return _derive(stock, forward=make(stock))
 
 
 def _derive(stock: type, **methods: Callable[..., Any]) -> type:
@@ -139,12 +161,12 @@ def _derive(stock: type, **methods: Callable[..., Any]) -> type:
 
 def _find_known_class(cls: type) -> Any:
     """The base in transformers that mixes tokens, if there is one."""
-    known = (base for base in reversed(cls.__mro__) if get_part(base) not in (None, "norm"))
+    known = (base for base in reversed(cls.__mro__) if get_part(base) not in (None, *_OPTIONAL))
     return next(known, None)
 
 
-def _is_norm(cls: type) -> bool:
-    return get_part(cls) == "norm" and not issubclass(cls, _Patched)
+def _is_optional(cls: type) -> bool:
+    return get_part(cls) in _OPTIONAL and not issubclass(cls, _Patched)
 
 
 def _is_layer(module: nn.Module) -> bool:

@@ -24,6 +24,7 @@ from .samples import (
     get_positions,
     is_described,
 )
+from .shard import find_shard, run_decoder
 
 LINEAR, FULL = "linear_attention", "full_attention"
 SLIDING, INDEXED = "sliding_attention", "indexed_attention"
@@ -37,12 +38,15 @@ def make_forward(stock: Callable[..., Any]) -> Callable[..., Any]:
         arguments = dict(zip(names, positional), **keywords)  # noqa: B905
         check_keywords(arguments)
         ids, embeds = arguments.get("input_ids"), arguments.get("inputs_embeds")
-        if (ids is None) == (embeds is None) or LINEAR not in self.config.layer_types:
+        is_plain = LINEAR not in self.config.layer_types and arguments.get("cp_context") is None
+        if (ids is None) == (embeds is None) or is_plain:
             return stock(self, *positional, **keywords)
         if embeds is None:
             embeds = self.get_input_embeddings()(ids)
             if "ple_input_ids" in names and arguments.get("ple_input_ids") is None:
                 arguments["ple_input_ids"] = ids
+        if (shard := find_shard(embeds, arguments)) is not None:
+            return run_decoder(stock, self, embeds, arguments, shard)
         return _run(stock, self, embeds, arguments)
 
     return forward
@@ -200,13 +204,13 @@ def _direct_attention(
         mask = indexer.make_mask(config, new, embeds, reading.flags, cache)
         return {"attention_mask": {INDEXED: mask, LINEAR: None}}
     call = (config, embeds, arguments, reading, samples, continues, host)
-    changes = _direct_layers(FULL, *call)
+    changes = direct_layers(FULL, *call)
     if SLIDING in config.layer_types and isinstance(changes["attention_mask"], dict):
-        changes["attention_mask"] |= _direct_layers(SLIDING, *call)["attention_mask"]
+        changes["attention_mask"] |= direct_layers(SLIDING, *call)["attention_mask"]
     return changes
 
 
-def _direct_layers(
+def direct_layers(
     kind: str,
     config: Any,
     embeds: Tensor,

@@ -42,6 +42,7 @@ FAMILIES = {
 _PARTS = {
     "layer": ("GatedDeltaNet", "DeltaAttention", "LinearAttention"),
     "norm": ("RMSNormGated",),
+    "attention": ("Attention",),
     "indexer": ("Indexer",),
     "ngrams": ("NGramEmbedding",),
     "ngram_layer": ("PLELayer",),
@@ -56,7 +57,7 @@ def get_family(cls: type) -> Family | None:
 
 def get_part(cls: type) -> str | None:
     """For a class which transformers defines: "decoder", a key of `_PARTS`, or None."""
-    if (family := get_family(cls)) is None:
+    if (family := get_family(cls)) is None or "Vision" in cls.__name__:
         return None
     if cls.__name__ == family.decoder:
         return "decoder"

@@ -21,7 +21,12 @@ class Call:
     """Of a layer. Its forward hands this on to the kernels, as it does all keywords."""
 
     def __init__(
-        self, samples: Samples | None, states: Any, is_step: bool, window: int = 0
+        self,
+        samples: Samples | None,
+        states: Any,
+        is_step: bool,
+        window: int = 0,
+        shard: Any = None,
     ) -> None:
         self.samples = samples
         #: The layer's part of the cache, or None.
@@ -30,6 +35,8 @@ class Call:
         self.is_step = is_step
         #: Which of the states' windows is the convolution's.
         self.window = window
+        #: This rank's `Shard`, if the row is split over ranks.
+        self.shard = shard
         #: The tokens that the delta rule has had. For `crop`, the last ones come one by one.
         self.done = 0
 
@@ -45,6 +52,8 @@ def convolve(
 ) -> Tensor:
     """`x` is [B, D, L]: a cache's window, if there is one, and then the new tokens."""
     rows, samples = x.mT.contiguous(), call.samples
+    if call.shard is not None:
+        return _filter(call.shard.convolve, rows, weight, bias, activation)[0].mT
     if samples is None:
         return _filter_rows(rows, None, dilation, weight, bias, activation).mT
 
@@ -149,6 +158,8 @@ def _make_rule(is_chunked: bool) -> Callable[..., Any]:
             beta = beta.masked_fill(is_padding, 0)
         inputs = (query, key, value, g, beta)
         options: dict[str, Any] = {"use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel}
+        if call.shard is not None:
+            return call.shard.apply_rule(inputs, options)
         if samples is not None and samples.most is not None:
             numbers = samples.numbers
             if is_chunked:

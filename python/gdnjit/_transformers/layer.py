@@ -18,6 +18,7 @@ from .kernels import KERNELS, Call
 from .masks import is_2d, read_mask
 from .rebinding import rebind
 from .samples import KEYWORD, Samples, check_goes_on, check_keywords, find_samples
+from .shard import find_shard
 
 
 def make_forward(stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,10 +34,11 @@ def make_forward(stock: Callable[..., Any]) -> Callable[..., Any]:
         cache_name, cache = find_cache(arguments)
         continues = has_states(cache, self.layer_idx)
         states: Any = None if cache is None else cache.layers[self.layer_idx]
-        if KEYWORD in arguments:
-            samples = arguments[KEYWORD]
+        shard = find_shard(hidden, arguments)
+        if KEYWORD in arguments or shard is not None:
+            samples = arguments.get(KEYWORD)
         else:
-            samples = _find(hidden, arguments, cache_name if continues else None)
+            samples = find_alone(hidden, arguments, cache_name if continues else None)
         samples = None if samples is None else samples.to(hidden.device)
         is_step = continues and hidden.shape[1] == 1 and not states.record_past
 
@@ -47,7 +49,11 @@ def make_forward(stock: Callable[..., Any]) -> Callable[..., Any]:
             window = states.conv_states[0].clone() if is_step else None
         named = {name: arguments[name] for name in names if name in arguments}
         named |= {names[0]: hidden, names[1]: cache, "attention_mask": None}
-        output = inner(self, **named, call=Call(samples, states, is_step))
+        call = Call(samples, states, is_step, shard=shard)
+        if shard is not None:
+            named[names[0]] = shard.pad(shard.cut(hidden))
+            return inner(self, **named, call=call)[:, : hidden.shape[1]]
+        output = inner(self, **named, call=call)
         if window is not None:
             moved = states.conv_states[0]
             moved.copy_(torch.where(samples.real[..., None], moved, window))
@@ -56,7 +62,7 @@ def make_forward(stock: Callable[..., Any]) -> Callable[..., Any]:
     return forward
 
 
-def _find(hidden: Tensor, arguments: dict[str, Any], cache_name: str | None) -> Samples | None:
+def find_alone(hidden: Tensor, arguments: dict[str, Any], cache_name: str | None) -> Samples | None:
     """For a layer that is called without its decoder."""
     check_keywords(arguments)
     host = Host(is_free_to_read(hidden))

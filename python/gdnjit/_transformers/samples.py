@@ -75,8 +75,6 @@ def check_keywords(arguments: dict[str, Any]) -> None:
     for name, value in arguments.items():
         if value is None or name in BOUNDARIES + KEY_BOUNDARIES:
             continue
-        if name == "cp_context":
-            raise refuse(name, "is not supported by a patched model")
         if name in ("cache", "cache_params", "past_key_values") and not isinstance(value, Cache):
             raise refuse(name, f"must be a transformers.Cache, but is {type(value).__name__}")
         if name.startswith(("cu_", "cum_seq", "cumulative_seq")) or name in FOREIGN_MARKS:

@@ -12,10 +12,12 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from .. import det
 from . import indexer
 from .families import get_family, get_part
 from .kernels import KERNELS
 from .rebinding import find_function
+from .shard import SHARD, Shard
 
 MINIATURE = {
     "vocab_size": 8,
@@ -42,7 +44,7 @@ MINIATURE = {
 LIMIT = 1e-4
 
 
-def try_patch(decoder: Any, patch: Callable[[Any], Any]) -> None:
+def try_patch(decoder: Any, patch: Callable[[Any], Any], compare: Any = None) -> None:
     """Raises `RuntimeError` unless a patched `decoder` gives what the stock one does."""
     module = sys.modules[decoder.__module__]
     try:
@@ -55,7 +57,7 @@ def try_patch(decoder: Any, patch: Callable[[Any], Any]) -> None:
         }
         # A new thread has none of the caller's modes: no autocast, default device or emulator.
         with mock.patch.multiple(module, **fallbacks), ThreadPoolExecutor(1) as pool:
-            pool.submit(_compare, decoder, patch).result()
+            pool.submit(compare or _compare, decoder, patch).result()
     except Exception as error:
         raise RuntimeError(
             f"the patch does not fit {decoder.__name__} of transformers "
@@ -101,10 +103,6 @@ def _compare(decoder: Any, patch: Callable[[Any], Any]) -> None:
         return {"ple_input_ids": ids[:, index]} if "ple_input_ids" in names else {}
 
     want = stock(inputs_embeds=x, use_cache=False, **take_ids(slice(None)))[0]
-    # torch may have been told to multiply in bf16.
-    rows = x.flatten(0, 1)
-    exact = rows.double() @ rows.double().T
-    limit = max(LIMIT, 50 * float((rows @ rows.T - exact).norm() / exact.norm()))
 
     def check(what: str, model: Any, cache: Any, places: list[int], **marks: Tensor) -> None:
         """Feeds the tokens at `places`, and NaN for -1."""
@@ -112,9 +110,7 @@ def _compare(decoder: Any, patch: Callable[[Any], Any]) -> None:
         tokens = x[:, index].masked_fill(index[:, None] < 0, torch.nan)
         marks |= {cache_name: cache, **take_ids(index)}
         got = model(inputs_embeds=tokens, **marks)[0][:, index >= 0]
-        error = float((got - want[:, index[index >= 0]]).norm() / got.norm())
-        if not error <= limit:
-            raise AssertionError(f"{what} is off by {error:.2g}")
+        _check_close(what, got, want[:, index[index >= 0]])
 
     cache = transformers.DynamicCache(config=stock.config)
     check("a prefill", patched, cache, [0, 1, 2, 3, 4])
@@ -134,3 +130,25 @@ def _compare(decoder: Any, patch: Callable[[Any], Any]) -> None:
     marks = {"attention_mask": places >= 0, "position_ids": places[:, -1:]}
     marks["attention_mask"][:, :5] = False
     check("a step after a packed row", patched, cache, [5], **marks)
+
+
+@torch.no_grad()  # type: ignore[untyped-decorator]
+def compare_shards(decoder: Any, patch: Callable[[Any], Any]) -> None:
+    """One rank holds its tokens out of order. That shows any mixing which bypasses the context."""
+    generator = torch.Generator().manual_seed(0)
+    stock = _make_miniature(decoder, generator)
+    x = torch.randn(1, 12, 32, generator=generator, dtype=torch.float32, device="cpu")
+    want = torch.cat([stock(inputs_embeds=t, use_cache=False)[0] for t in x.split([8, 4], 1)], 1)
+    part = det.partition_det_kcp([0, 8, 12], 1, fragments=[(0, 5, 10), (0, 0, 5), (0, 10, 12)])
+    ctx = det.build_context_det_kcp(part, None, 0, "cpu")
+    got = patch(stock)(inputs_embeds=x[:, ctx.token_indices], **{SHARD: Shard(ctx)})[0]
+    _check_close("a call with 'cp_context'", got, want[:, ctx.token_indices])
+
+
+def _check_close(what: str, got: Tensor, want: Tensor) -> None:
+    # torch may have been told to multiply in bf16.
+    rows = torch.randn(24, 32, generator=torch.Generator().manual_seed(0), device="cpu").float()
+    exact = rows.double() @ rows.double().T
+    limit = max(LIMIT, 50 * float((rows @ rows.T - exact).norm() / exact.norm()))
+    if not (error := float((got - want).norm() / got.norm())) <= limit:
+        raise AssertionError(f"{what} is off by {error:.2g}")

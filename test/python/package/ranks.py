@@ -81,15 +81,16 @@ def _serve(pipe, process, folder, groups, timeout):
 
 
 class Ranks:
-    def __init__(self, folder, groups=GROUPS, timeout=PATIENCE, method="forkserver"):
+    def __init__(self, folder, groups=GROUPS, timeout=PATIENCE, method="forkserver", preload=()):
         """A child of a fork cannot use a GPU if an import has looked for one, so "spawn" those."""
         self._settings, self._method = (folder, groups, timeout), method
+        self._preload = ["gdnjit", "pytest", "safetensors.torch", "torch._dynamo", *preload]
         self._groups, self._pipes, self._processes = groups, [], []
 
     def _start(self):
         # Only the server pays for the imports. pytest's own process has threads, so it cannot fork.
         context = multiprocessing.get_context(self._method)
-        context.set_forkserver_preload(["gdnjit", "pytest", "safetensors.torch", "torch._dynamo"])
+        context.set_forkserver_preload(self._preload)
         (self._settings[0] / "store").unlink(missing_ok=True)
         for process in range(max(self._groups)):
             ours, theirs = context.Pipe()

@@ -91,6 +91,23 @@ def test_a_layer_alone_follows_its_keywords():
     assert_close(patched(x, None, torch.tensor([[1] * 5 + [2] * 7])), want)
 
 
+@pytest.mark.parametrize("mask", [None, torch.ones(1, 1, 12, 12).tril().bool()], ids=["", "4D"])
+@pytest.mark.parametrize("index", [0, 1], ids=["linear", "full"])
+@torch.no_grad()
+def test_a_block_alone_follows_its_positions(index, mask):
+    stock, patched = (model.model for model in make_pair())
+
+    def call(model, x, positions, mask=None):
+        rotation = model.rotary_emb(x, positions.expand(3, 1, -1))
+        return model.layers[index](x, rotation, mask, positions[None])
+
+    x, positions = torch.randn(1, 12, 32), [torch.arange(5), torch.arange(7)]
+    want = torch.cat(list(map(call, [stock] * 2, x.split([5, 7], 1), positions)), 1)
+    assert_close(call(patched, x, torch.cat(positions), mask), want)
+    mixed = call(gdnjit.unpatch_transformers(patched), x, torch.cat(positions))
+    assert_same_bits(mixed, call(stock, x, torch.cat(positions)))
+
+
 @torch.no_grad()
 def test_a_nan_stays_in_one_of_many_samples_in_a_graph():
     layer = make_pair()[1].model.layers[0].linear_attn

@@ -461,7 +461,7 @@ def test_bad_shapes_types_and_names_are_refused():
         ("attention_mask", torch.ones(2, 84), "has the shape"),
         ("attention_mask", torch.ones(1, 84, 84), "has the shape"),
         ("attention_mask", torch.ones(1, 1, 84, 84).long(), "must be bool or floating"),
-        ("cp_context", object(), "is not supported"),
+        ("cp_context", object(), "must be a ContextDetKcp"),
         ("cache", object(), "must be a transformers.Cache"),
         ("cu_seqlen", edges, "is not understood"),
         ("seq_lengths", edges.diff(), "is not understood"),

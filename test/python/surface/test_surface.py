@@ -1,6 +1,7 @@
 """The public surface is what records/ says. `--record-surface` rewrites those files."""
 
 import hashlib
+import importlib
 import json
 import re
 import subprocess
@@ -77,6 +78,7 @@ def test_python(check):
             *(f"command {name}" for name in project["scripts"]),
             *(f"extra {name}" for name in project.get("optional-dependencies", ())),
             *surface_facts.list_python_names(gdnjit),
+            *surface_facts.list_python_names(importlib.import_module("gdnjit.training")),
             *list_keys(cost, "gdnjit.Program.cost()"),
         ]
     )
