@@ -17,9 +17,9 @@
 
 namespace gdn {
 
-enum class DType : uint8_t { F32, BF16, F16, I32, I64 };
+enum class DType : uint8_t { F32, BF16, F16, I32, I64, U8 };
 
-/// "f32", "bf16", "f16", "i32" or "i64".
+/// "f32", "bf16", "f16", "i32", "i64" or "ui8".
 GDN_API const char *getName(DType type);
 GDN_API size_t getByteSize(DType type);
 GDN_API DLDataType toDLPack(DType type);

@@ -75,6 +75,10 @@ struct ChunkGatedDeltaRule {
   std::optional<Tiling> tiling;
   /// The length of a segment; see `#gdn.determinism`. Zero means none.
   int64_t segment = 0;
+  /// Kimi Delta Attention: g is [B, T, HV, K], and dt_bias [HV, K].
+  bool channelGates = false;
+  /// Makes the fused gate `lowerBound * sigmoid(exp(A_log) * (g + dt_bias))`.
+  std::optional<float> lowerBound;
 };
 
 /// `gdn.causal_conv1d_backward`.
@@ -112,7 +116,7 @@ struct GatedDeltaRuleBackward {
   bool wantsInitialState = true;
   /// That of `forward` is for the forward kernels alone.
   std::optional<Tiling> tiling;
-  /// Leaves dA_log and ddt_bias as i64 limbs, [11, HV].
+  /// Leaves dA_log and ddt_bias as i64 limbs, with a first dimension of 11.
   bool limbs = false;
 };
 

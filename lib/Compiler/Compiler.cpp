@@ -40,6 +40,8 @@ void gdn::buildTilePipeline(OpPassManager &passes, const Target &target,
   passes.addPass(createConvertGdnToTile());
   // Before anything that could fold a fault away, or trip over it.
   passes.addNestedPass<tile::KernelOp>(tile::createVerifyKernels());
+  if (target.isCuda())
+    passes.addPass(createExpandDecayedDots());
   passes.addNestedPass<tile::KernelOp>(tile::createFuseMultiplyAdds());
   passes.addNestedPass<tile::KernelOp>(tile::createMirror());
   passes.addPass(tile::createSimplify());

@@ -84,12 +84,14 @@ static Description start(Name name, const ChunkGatedDeltaRule &op) {
   requirePositive("keyHeads", op.keyHeads);
   Description described = startStates(name, op, op.segment);
   described.size("H") = op.keyHeads;
+  described.hasOptionalDims = op.channelGates;
   return described.with("q", op.dtype)
       .with("g", op.gateType)
       .with("beta", op.betaType.value_or(op.dtype))
       .with("scale", op.hasScale)
       .with("A_log", op.aLogType)
       .with("dt_bias", op.dtBiasType)
+      .withConstant("lower_bound", op.lowerBound)
       .with("qk_l2norm", op.qkL2Norm)
       .with("beta_sigmoid", op.betaSigmoid)
       .with("allow_neg_eigval", op.allowNegEigval);
@@ -165,7 +167,7 @@ GDN_FRONT(CausalConv1dBackward, forward, x, weight, bias, first, tiling, limbs)
 GDN_FRONT(CausalConv1dUpdate, conv, pool, slots, positions)
 GDN_FRONT(ChunkGatedDeltaRule, h, hv, k, v, q, g, beta, scale, aLog, dtBias,
           first, edges, last, norm, sigmoid, negative, layout, det, tiling,
-          segment)
+          segment, channels, bound)
 GDN_FRONT(DeltaRuleFold, hv, k, v, first, edges, reverse, layout, det)
 GDN_FRONT(DeltaRuleSummary, rule, transition)
 GDN_FRONT(DeltaRuleSummaryBackward, forward, tiling)

@@ -41,6 +41,13 @@ ffi::AnyView Call::takeAny() {
   return arguments[position++];
 }
 
+int Call::peekRank() const {
+  auto tensor = position < arguments.size()
+                    ? arguments[position].try_cast<DLTensor *>()
+                    : std::nullopt;
+  return tensor && *tensor ? (*tensor)->ndim : -1;
+}
+
 const DLTensor *Call::takeChecked(std::string_view name, int rank) {
   ffi::AnyView argument = takeAny();
   if (argument == nullptr)

@@ -24,6 +24,8 @@ public:
     return takeAny().cast<T>();
   }
 
+  /// That of the next argument, or -1 if it is no tensor.
+  int peekRank() const;
   /// Gives the next argument, which has `rank` sizes, to the program's input
   /// `name`. Null if it is None.
   const DLTensor *takeTensor(std::string_view name, int rank,

@@ -20,6 +20,12 @@ static void take(Call &call, const Field &field, Description &described) {
   if (field.kind == Kind::Flag)
     return described.set(field, call.take<bool>() ? std::optional(DType())
                                                   : std::nullopt);
+  if (field.kind == Kind::Constant) {
+    auto given = call.take<ffi::Optional<double>>();
+    described.withConstant(field.name,
+                           given ? std::optional<float>(*given) : std::nullopt);
+    return;
+  }
   if (field.kind == Kind::Scalar) {
     // One program serves the default and any other value.
     auto given = call.take<ffi::Optional<double>>();
@@ -29,8 +35,12 @@ static void take(Call &call, const Field &field, Description &described) {
       call.addScalar(field.name, *given);
     return described.set(field, given ? std::optional(DType()) : std::nullopt);
   }
+  if (!field.isOptional && field.optionalDims.size() != 0)
+    described.hasOptionalDims = call.peekRank() == int(field.getRank(true));
   // A gradient's shape follows from its variable's, and may have limbs.
-  int rank = field.variable.empty() ? std::ssize(field.dims) : -1;
+  int rank = field.variable.empty()
+                 ? int(field.getRank(described.hasOptionalDims))
+                 : -1;
   const DLTensor *tensor =
       field.isResult ? call.takeResult(field.name, rank)
                      : call.takeTensor(field.name, rank, field.isOptional);
@@ -64,6 +74,7 @@ static const char *getName(Kind kind) {
   switch (kind) {
   case Kind::Flag:
     return "flag";
+  case Kind::Constant:
   case Kind::Scalar:
     return "scalar";
   case Kind::Pool:
@@ -81,14 +92,17 @@ static const char *getName(Kind kind) {
 }
 
 static Fields describe(const Field &field) {
-  ffi::Array<ffi::String> dims, types;
+  ffi::Array<ffi::String> dims, optionalDims, types;
   for (Dim dim : field.dims)
     dims.push_back(std::string(dim.name));
+  for (Dim dim : field.optionalDims)
+    optionalDims.push_back(std::string(dim.name));
   for (DType type : field.types)
     types.push_back(getName(type));
   return {{"name", std::string(field.name)},
           {"kind", getName(field.kind)},
           {"dims", dims},
+          {"optional_dims", optionalDims},
           {"types", types},
           {"is_result", field.isResult},
           {"is_optional", field.isOptional},

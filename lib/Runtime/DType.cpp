@@ -12,12 +12,13 @@ struct Description {
 } // namespace
 
 /// Indexed by DType.
-static constexpr std::array<Description, 5> kTypes = {{
+static constexpr std::array<Description, 6> kTypes = {{
     {"f32", {kDLFloat, 32, 1}},
     {"bf16", {kDLBfloat, 16, 1}},
     {"f16", {kDLFloat, 16, 1}},
     {"i32", {kDLInt, 32, 1}},
     {"i64", {kDLInt, 64, 1}},
+    {"ui8", {kDLUInt, 8, 1}},
 }};
 
 static const Description &describe(DType type) {

@@ -4,6 +4,8 @@
 
 #include "llvm/ADT/StringExtras.h"
 
+#include <bit>
+
 using llvm::formatv;
 
 namespace gdn::signature {
@@ -48,6 +50,12 @@ Description &Description::with(const std::optional<Tiling> &tiling) {
   return *this;
 }
 
+Description &Description::withConstant(Name field, std::optional<float> value) {
+  constants[getIndex(getField(field))] =
+      std::bit_cast<uint32_t>(value.value_or(0));
+  return with(field, value.has_value());
+}
+
 bool Description::has(Name name) const {
   const Field *field = name.empty() ? nullptr : op->find(name);
   return field && types[getIndex(*field)];
@@ -74,7 +82,7 @@ std::string Description::getType(const Field &field) const {
   std::string text = field.kind == Kind::Pool ? "memref<" : "tensor<";
   if (isLimbs)
     text += std::to_string(kLimbCount) + "x";
-  for (size_t axis = 0; axis < field.dims.size(); ++axis) {
+  for (size_t axis = 0; axis < field.getRank(hasOptionalDims); ++axis) {
     Dim dim = field.getDim(axis, has(field.swapFlag));
     if (dim.isDynamic)
       text += dim.name == "B" && has("cu_seqlens") ? "1x" : "?x";
@@ -99,6 +107,11 @@ std::string Description::toIR() const {
       continue;
     if (field.kind == Kind::Flag) {
       attributes.emplace_back(field.name);
+      continue;
+    }
+    if (field.kind == Kind::Constant) {
+      attributes.push_back(formatv("{0} = {1:X8} : f32", field.name,
+                                   constants[getIndex(field)]));
       continue;
     }
     std::string value = formatv("%{0}", field.name), type = getType(field);

@@ -22,6 +22,7 @@ class Field:
     name: str
     kind: str
     dims: tuple[str, ...]
+    optional_dims: tuple[str, ...]
     types: tuple[torch.dtype, ...]
     is_result: bool
     is_optional: bool
@@ -46,7 +47,7 @@ def _read(table: Any) -> dict[str, Any]:
         str(k): v if isinstance(v, int) else str(v) for k, v in table.items()
     }
     if "dims" in members:
-        members["dims"] = tuple(map(str, table["dims"]))
+        members |= {key: tuple(map(str, table[key])) for key in ("dims", "optional_dims")}
         members["types"] = tuple(DTYPES[name] for name in table["types"])
     return members
 
@@ -76,6 +77,7 @@ class Signature:
     ) -> None:
         """Raises for the first of `arguments` that is wrong. `names` are the caller's for them."""
         shapes, names = Shapes() if shapes is None else shapes, names or {}
+        has_optional_dims = False
         for field in self.inputs:
             if field.name not in arguments:
                 continue
@@ -88,6 +90,9 @@ class Signature:
                 shapes.check_sequences(value)
             elif field.kind != "scalar":
                 dims = list(field.dims)
+                if field.optional_dims and not field.is_optional:
+                    has_optional_dims = getattr(value, "ndim", 0) > len(dims)
+                dims += field.optional_dims if has_optional_dims else ()
                 if field.kind == "pool" and arguments.get("slots") is None:
                     dims[0] = "N"
                 if dims[0] == "N":

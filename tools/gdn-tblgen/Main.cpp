@@ -15,16 +15,16 @@ using namespace llvm;
 
 namespace {
 struct Field {
-  /// Of the place among a program's inputs, which follow the flags.
+  /// Of the place among a program's inputs, which follow the attributes.
   int getRank() const {
     if (isResult || kind == "Gradient")
       return isResult ? 4 : 3;
-    return kind == "Pool" || kind == "Integers" ? 2 : kind != "Flag";
+    return kind == "Pool" || kind == "Integers" ? 2 : note != nullptr;
   }
 
   std::string name;
   StringRef nameInOp, kind;
-  /// A Gdn_Field, or null for a flag.
+  /// A Gdn_Field, or null for an attribute.
   const Record *note = nullptr;
   unsigned position = 0;
   bool isResult = false, isOptional = true;
@@ -47,6 +47,8 @@ static void addFields(const Record &op, bool areResults,
     StringRef name = list->getArgNameStr(i);
     if (type->getName() == "UnitAttr")
       fields.push_back({name.str(), name, "Flag"});
+    if (type->getName() == "Gdn_Constant")
+      fields.push_back({name.str(), name, "Constant"});
     if (type->isSubClassOf("Attr") || type->isSubClassOf("AttrDef"))
       continue;
     if (areResults && name == "gradients") {
@@ -101,13 +103,17 @@ static void writeField(raw_ostream &os, const Record &op, const Field &field,
     return;
   }
   const Record &note = *field.note;
-  os << ".dims = {";
-  for (StringRef dim : getWords(note, "dims")) {
-    dims.insert(dim);
-    os << formatv("{{\"{0}\", {1}, {2}}, ", dim, find(dims, dim) - dims.begin(),
-                  is_contained(getWords(op, "dynamicDims"), dim));
+  for (StringRef member : {"dims", "optionalDims"}) {
+    os << "." << member << " = {";
+    for (StringRef dim : getWords(note, member)) {
+      dims.insert(dim);
+      os << formatv("{{\"{0}\", {1}, {2}}, ", dim,
+                    find(dims, dim) - dims.begin(),
+                    is_contained(getWords(op, "dynamicDims"), dim));
+    }
+    os << "}, ";
   }
-  os << "}, .types = {";
+  os << ".types = {";
   for (const Record *type : note.getValueAsListOfDefs("elements"))
     os << "DType::" << type->getName() << ", ";
   auto inSyntax = [&](const Twine &text) {

@@ -22,11 +22,15 @@ public:
   /// For a field that has no choice of type, such as a flag.
   Description &with(Name field, bool isGiven);
   Description &with(const std::optional<Tiling> &tiling);
+  Description &withConstant(Name field, std::optional<float> value);
   bool has(Name field) const;
 
   /// Zero until it is set.
   int64_t &size(Dim dim) { return sizes[dim.number]; }
   int64_t &size(Name dim);
+
+  /// Whether the fields have their `optionalDims`.
+  bool hasOptionalDims = false;
 
   std::string toIR() const;
   auto operator<=>(const Description &) const = default;
@@ -44,6 +48,8 @@ private:
   int64_t segment;
   std::array<std::optional<DType>, kMaxFields> types;
   std::array<int64_t, kMaxDims> sizes = {};
+  /// As bits, which have an order even for a NaN.
+  std::array<uint32_t, kMaxFields> constants = {};
   std::string schedule;
 };
 

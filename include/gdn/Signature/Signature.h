@@ -24,6 +24,8 @@ inline constexpr int64_t kLimbCount = 11;
 
 enum class Kind : uint8_t {
   Flag,
+  /// A float that is compiled in.
+  Constant,
   Scalar,
   /// It has a gradient.
   Variable,
@@ -45,18 +47,26 @@ struct Dim {
   bool isDynamic;
 };
 
-/// A flag, an operand or a result.
+/// An attribute, an operand or a result.
 struct Field {
+  bool isAttribute() const {
+    return kind == Kind::Flag || kind == Kind::Constant;
+  }
+  size_t getRank(bool hasOptionalDims) const {
+    return dims.size() + (hasOptionalDims ? optionalDims.size() : 0);
+  }
   /// Without a flag that swaps them, the last two come as they are listed.
   Dim getDim(size_t axis, bool isSwapped) const {
     size_t rank = dims.size();
+    if (axis >= rank)
+      return optionalDims.begin()[axis - rank];
     return dims
         .begin()[isSwapped && axis + 2 >= rank ? 2 * rank - 3 - axis : axis];
   }
 
   Name name, nameInOp;
   Kind kind;
-  List<Dim> dims;
+  List<Dim> dims, optionalDims;
   List<DType> types;
   /// Among the op's operands, or its results.
   unsigned position;
@@ -87,7 +97,8 @@ struct Signature {
 
   Name name, backward;
   bool hasMode, hasSegments;
-  /// The flags, and then the inputs and results of a program of this one op.
+  /// The attributes, and then the inputs and results of a program of this one
+  /// op.
   List<Field> fields;
   List<Limit> limits;
 };

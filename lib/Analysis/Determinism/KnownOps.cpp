@@ -21,9 +21,9 @@ static bool isKnownInKernel(Operation *op) {
   using namespace tile;
   return isArithmetic(op) ||
          isa<scf::ForOp, scf::IfOp, scf::YieldOp, memref::DimOp, memref::LoadOp,
-             BroadcastOp, CumsumOp, DotOp, FindPieceOp, IotaOp, LoadOp,
-             PoolSlotOp, ProgramIdOp, ReduceOp, SpanOp, SplatOp, StoreOp,
-             TransposeOp, TriInverseOp>(op);
+             BroadcastOp, CumsumOp, DecayedDotBackwardOp, DecayedDotOp, DotOp,
+             FindPieceOp, IotaOp, LoadOp, PoolSlotOp, ProgramIdOp, ReduceOp,
+             SpanOp, SplatOp, StoreOp, TransposeOp, TriInverseOp>(op);
 }
 
 static LogicalResult checkKernelOp(Operation *op, tile::KernelOp kernel) {

@@ -39,7 +39,8 @@ bool canEmit(Operation *op) {
     return uint64_t(dim.getConstantIndex().value_or(-1)) <
            uint64_t(cast<ShapedType>(dim.getSource().getType()).getRank());
   if (llvm::any_of(op->getResultTypes(), llvm::IsaPred<BaseMemRefType>) ||
-      isa<tile::DotOp, tile::TriInverseOp, tile::SpanOp, tile::FindPieceOp,
+      isa<tile::DotOp, tile::DecayedDotOp, tile::DecayedDotBackwardOp,
+          tile::TriInverseOp, tile::SpanOp, tile::FindPieceOp,
           tile::PoolSlotOp>(op))
     return false;
   if (auto product = dyn_cast<WgmmaOp>(op))

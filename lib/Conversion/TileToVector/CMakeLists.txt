@@ -4,6 +4,7 @@ gdn_add_library(GdnTileToVector MLIR
   Emitter.cpp
   Fusion.cpp
   KernelLowering.cpp
+  LowerDecayedDot.cpp
   LowerDot.cpp
   LowerMemory.cpp
   LowerStream.cpp

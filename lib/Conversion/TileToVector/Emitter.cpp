@@ -118,6 +118,27 @@ Value Emitter::shuffle(Value first, Value second, ArrayRef<int64_t> lanes) {
   return vector::ShuffleOp::create(*this, first, second, lanes);
 }
 
+Value Emitter::joinLanes(Values parts,
+                         function_ref<Value(Value, Value)> combine) {
+  int64_t width = cast<VectorType>(parts[0].getType()).getNumElements();
+  // What is left of two vectors shares one.
+  for (int64_t half = width / 2; half > 0; half /= 2) {
+    size_t group = std::min<size_t>(parts.size(), 2);
+    int64_t size = cast<VectorType>(parts[0].getType()).getNumElements();
+    SmallVector<int64_t> lower, upper;
+    for (int64_t lane = 0; lane < size * int64_t(group); ++lane)
+      (lane & half ? upper : lower).push_back(lane);
+    Values joined;
+    for (size_t i = 0; i < parts.size(); i += group) {
+      Value first = parts[i], second = parts[i + group - 1];
+      Value low = shuffle(first, second, lower);
+      joined.push_back(combine(low, shuffle(first, second, upper)));
+    }
+    parts = std::move(joined);
+  }
+  return parts[0];
+}
+
 static Values getIndices(Position at) {
   return at.row ? Values{at.row, at.column} : Values{at.column};
 }

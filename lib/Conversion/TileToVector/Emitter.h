@@ -54,6 +54,11 @@ public:
   mlir::Value extract(mlir::Value vector, Index lane);
   mlir::Value shuffle(mlir::Value first, mlir::Value second,
                       llvm::ArrayRef<int64_t> lanes);
+  /// Joins the lanes of each of `parts` by halves, which gives one lane for
+  /// each. Their number is a power of two.
+  mlir::Value
+  joinLanes(Values parts,
+            llvm::function_ref<mlir::Value(mlir::Value, mlir::Value)> combine);
 
   // Scratch buffers. A mask is `i1` in registers and a byte in a buffer.
   mlir::Value loadScalar(mlir::Value buffer, Position at);

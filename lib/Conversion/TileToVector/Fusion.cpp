@@ -47,8 +47,9 @@ bool Fusion::needsBuffer(OpOperand &use) const {
     return &use != &dot.getAccumulatorMutable();
   if (isa<tile::TransposeOp>(user))
     return isFused(user);
-  return isa<tile::BroadcastOp, tile::CumsumOp, tile::TriInverseOp,
-             scf::YieldOp>(user);
+  return isa<tile::BroadcastOp, tile::CumsumOp, tile::DecayedDotOp,
+             tile::DecayedDotBackwardOp, tile::TriInverseOp, scf::YieldOp>(
+      user);
 }
 
 bool Fusion::canFuse(Operation *op) const {

@@ -91,6 +91,12 @@ private:
   void emitDotBlock(tile::DotOp dot, Position corner, int64_t rows,
                     int64_t columns, mlir::Value number, int64_t blocks);
 
+  // LowerDecayedDot.cpp
+  void lower(tile::DecayedDotOp dot);
+  void lower(tile::DecayedDotBackwardOp backward);
+  /// A buffer that holds exp(`gates`).
+  mlir::Value exponentiate(mlir::Value gates);
+
   // LowerSums.cpp
   void lower(tile::ReduceOp reduce);
   void reduceColumns(tile::ReduceOp reduce);

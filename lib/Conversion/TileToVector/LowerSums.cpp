@@ -53,23 +53,9 @@ Value KernelLowering::reduceRows(tile::ReduceOp reduce, ValueRange rows) {
                     sum = combine(emit, reduce, sum,
                                   read(input, {row, column}, kFixedLanes));
                 });
-  // What is left of two vectors shares one.
-  for (int64_t half = kFixedLanes / 2; half > 0; half /= 2) {
-    size_t group = std::min<size_t>(parts.size(), 2);
-    int64_t size = cast<VectorType>(parts[0].getType()).getNumElements();
-    SmallVector<int64_t> lower, upper;
-    for (int64_t lane = 0; lane < size * int64_t(group); ++lane)
-      (lane & half ? upper : lower).push_back(lane);
-    Values joined;
-    for (size_t i = 0; i < parts.size(); i += group) {
-      Value first = parts[i], second = parts[i + group - 1];
-      Value low = emit.shuffle(first, second, lower);
-      joined.push_back(
-          combine(emit, reduce, low, emit.shuffle(first, second, upper)));
-    }
-    parts = std::move(joined);
-  }
-  return parts[0];
+  return emit.joinLanes(parts, [&](Value lhs, Value rhs) {
+    return combine(emit, reduce, lhs, rhs);
+  });
 }
 
 /// The even partial sums meet the odd ones only at the end, so the two kinds

@@ -31,6 +31,16 @@ struct TileModel {
                 op.getTf32() ? 1 : kTf32Passes);
   }
 
+  /// A CPU takes the triangle alone. For a GPU they have become dots by now.
+  void addDecayed(auto op, int64_t products) {
+    ArrayRef<int64_t> shape = op.getGates().getType().getShape();
+    Formula flops = products * int64_t(op.getLhs().size()) * shape[0] *
+                    (shape[0] + 1) * shape[1];
+    counter.addExecuted(flops, flops);
+  }
+  void count(DecayedDotOp op) { addDecayed(op, 1); }
+  void count(DecayedDotBackwardOp op) { addDecayed(op, 2); }
+
   static int64_t getWarps(Operation *op, KernelOp kernel) {
     SmallVector<Role> roles = getRoles(kernel);
     return roles.empty() ? kernel.getWarps()
@@ -139,9 +149,10 @@ struct FreeModel {
 } // namespace
 
 void attachTileModels(MLIRContext &context) {
-  Attach<TileModel, AtomicAddOp, DotOp, FindPieceOp, LoadOp, PoolSlotOp,
-         ProgramIdOp, RequireBoundariesOp, RequireSpansOp, SpanOp, StoreOp,
-         TriInverseOp, WorkspaceOp>::to(context);
+  Attach<TileModel, AtomicAddOp, DecayedDotBackwardOp, DecayedDotOp, DotOp,
+         FindPieceOp, LoadOp, PoolSlotOp, ProgramIdOp, RequireBoundariesOp,
+         RequireSpansOp, SpanOp, StoreOp, TriInverseOp,
+         WorkspaceOp>::to(context);
   Attach<FreeModel, BroadcastOp, CumsumOp, IotaOp, ReduceOp,
          RequireNonnegativeOp, RequireOp, RequireSlotsOp, SplatOp,
          TransposeOp>::to(context);

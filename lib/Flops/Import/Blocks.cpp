@@ -105,7 +105,8 @@ Value BlockEmitter::emit(const DeltaNet &net) {
   auto core = ChunkGatedDeltaRuleOp::create(
       b, f.named("recalled"), v.getType(), /*final_state=*/nullptr,
       getDeterminism(), q, k, v, g, beta, /*scale=*/nullptr, /*a_log=*/nullptr,
-      /*dt_bias=*/nullptr, /*initial_state=*/nullptr, scope.boundaries,
+      /*dt_bias=*/nullptr, /*lower_bound=*/nullptr, /*initial_state=*/nullptr,
+      scope.boundaries,
       /*qk_l2norm=*/true, /*beta_sigmoid=*/true, /*allow_neg_eigval=*/false,
       /*state_v_first=*/false, /*schedule=*/nullptr);
   f.label(core, scope.part);

@@ -9,6 +9,18 @@ LogicalResult gdn::verifyDeltaRule(Operation *operation) {
   auto op = cast<DeltaRuleOperator>(operation);
   if (op.getDtBias() && !op.getALog())
     return op.emitOpError("takes 'dt_bias' only together with 'a_log'");
+  if (op.getDtBias() &&
+      op.getDtBias().getType().getRank() != op.getG().getType().getRank() - 2)
+    return op.emitOpError("needs 'dt_bias' as ")
+           << (op.hasChannelGates() ? "[HV, K]" : "[HV]") << ", since 'g' is "
+           << op.getG().getType() << ", got " << op.getDtBias().getType();
+  if (FloatAttr bound = op.getLowerBoundAttr()) {
+    if (!op.getALog())
+      return op.emitOpError("takes 'lower_bound' only together with 'a_log'");
+    if (!bound.getValue().isFiniteNonZero() || !bound.getValue().isNegative())
+      return op.emitOpError("needs a finite, negative 'lower_bound', got ")
+             << bound.getValueAsDouble();
+  }
   if (op.getAllowNegEigval() && !op.getBetaSigmoid())
     return op.emitOpError(
         "takes 'allow_neg_eigval' only together with 'beta_sigmoid'");

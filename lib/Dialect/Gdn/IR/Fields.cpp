@@ -27,7 +27,7 @@ SmallVector<FieldValue> gdn::getFieldValues(Operation *op) {
   unsigned gradients = 0;
   for (const Field &field : signature.fields) {
     Value value;
-    if (field.kind != Kind::Flag && field.variable.empty())
+    if (!field.isAttribute() && field.variable.empty())
       value = getValue(op, field);
     // The verifier may come here before the results are counted.
     else if (field.isResult && gradients < op->getNumResults() &&
@@ -37,7 +37,12 @@ SmallVector<FieldValue> gdn::getFieldValues(Operation *op) {
       continue;
     FieldValue &added = found.emplace_back(&field, value);
     bool isSwapped = !field.swapFlag.empty() && op->getAttr(field.swapFlag);
-    for (size_t axis = 0; axis < field.dims.size(); ++axis)
+    Value model = field.variable.empty()
+                      ? value
+                      : getValue(op, *signature.find(field.variable));
+    auto type = dyn_cast<ShapedType>(model.getType());
+    bool isLonger = type && type.getRank() > std::ssize(field.dims);
+    for (size_t axis = 0; axis < field.getRank(isLonger); ++axis)
       added.dims.push_back(field.getDim(axis, isSwapped));
     if (field.kind == Kind::Pool && !getValue(op, *slots))
       added.dims[0] = slots->getDim(0, false);

@@ -38,6 +38,32 @@ LogicalResult WorkspaceOp::verify() {
   return success();
 }
 
+uint64_t FieldOp::getEnd() {
+  uint64_t bytes = getType().getElementTypeBitWidth() / 8;
+  for (uint64_t size : getType().getShape().drop_front())
+    bytes = llvm::SaturatingMultiply(bytes, size);
+  return llvm::SaturatingAdd(getOffset(), bytes);
+}
+
+LogicalResult FieldOp::verify() {
+  auto records = dyn_cast<BlockArgument>(getRecords());
+  auto host = cast<func::FuncOp>((*this)->getParentOp());
+  if (!records || host.getArgAttr(records.getArgNumber(), kStridedAttr) ||
+      !getRecords().getType().isLastDimUnitStride() ||
+      getOffset() % kMaxAlignment != 0)
+    return emitOpError("needs an argument with dense rows, and an offset in "
+                       "them, at multiples of ")
+           << kMaxAlignment << " bytes";
+  ArrayRef<int64_t> shape = getType().getShape();
+  if (shape.size() < 2 || ShapedType::isDynamicShape(shape.drop_front()) ||
+      getEnd() > INT64_MAX ||
+      !getType().areTrailingDimsContiguous(std::ssize(shape) - 1))
+    return emitOpError("must give a dense array of static size for each row, "
+                       "got ")
+           << getType();
+  return success();
+}
+
 LogicalResult LaunchOp::verify() {
   if (getGrid().empty() || getGrid().size() > kGridRank)
     return emitOpError("needs a grid of 1 to ")
@@ -171,6 +197,36 @@ LogicalResult DotOp::verify() {
   return success();
 }
 
+/// `matrices` have the type of `gates`, and each `lhs` has one of `squares`.
+static LogicalResult verifyDecayed(auto op, ValueRange matrices,
+                                   ValueRange squares) {
+  RankedTensorType type = op.getGates().getType();
+  if (op.getLhs().empty() || squares.size() != op.getLhs().size())
+    return op.emitOpError("needs at least one 'lhs', and one product for each");
+  for (Value matrix : matrices)
+    if (matrix.getType() != type)
+      return op.emitOpError("needs its rows as 'gates' has them, ")
+             << type << ", got " << matrix.getType();
+  Type square = type.clone({type.getDimSize(0), type.getDimSize(0)});
+  for (Value product : squares)
+    if (product.getType() != square)
+      return op.emitOpError("has products of ")
+             << square << ", got " << product.getType();
+  return success();
+}
+
+LogicalResult DecayedDotOp::verify() {
+  return verifyDecayed(*this, getOperands(), getProducts());
+}
+
+LogicalResult DecayedDotBackwardOp::verify() {
+  if (getDLhs().size() != getLhs().size())
+    return emitOpError("gives one gradient for each 'lhs', and two more");
+  SmallVector<Value> matrices(getResults());
+  llvm::append_range(matrices, getOperands().drop_back(getDProducts().size()));
+  return verifyDecayed(*this, matrices, getDProducts());
+}
+
 /// Null for a tile without a layout.
 static const LayoutInterface *getLayoutInterface(RankedTensorType tile) {
   Attribute layout = tile.getEncoding();
@@ -241,4 +297,12 @@ OpFoldResult TransposeOp::fold(FoldAdaptor adaptor) {
   if (auto splat = dyn_cast_if_present<SplatElementsAttr>(adaptor.getInput()))
     return splat.resizeSplat(getType());
   return {};
+}
+
+LogicalResult SliceOp::verify() {
+  ArrayRef<int64_t> from = getInput().getType().getShape();
+  if (from.drop_front() != getType().getShape().drop_front())
+    return emitOpError("takes whole rows, but these have ")
+           << from.back() << " columns and the result is " << getType();
+  return success();
 }

@@ -28,13 +28,14 @@ bool movesData(Operation *op) {
 bool computes(Operation *op) {
   using namespace arith;
   return isa<ProgramIdOp, SpanOp, FindPieceOp, PoolSlotOp, AtomicAddOp,
-             ReduceOp, CumsumOp, TriInverseOp, IotaOp, memref::DimOp, scf::IfOp,
-             AddFOp, SubFOp, MulFOp, DivFOp, NegFOp, MaximumFOp, MinimumFOp,
-             CmpFOp, SIToFPOp, BitcastOp, AddIOp, SubIOp, MulIOp, DivSIOp,
-             RemSIOp, AndIOp, OrIOp, XOrIOp, ShLIOp, ShRSIOp, ShRUIOp, MinSIOp,
-             MaxSIOp, CmpIOp, ExtSIOp, ExtUIOp, TruncIOp, IndexCastOp,
-             math::ExpOp, math::Log1pOp, math::RsqrtOp, math::AbsFOp,
-             math::FmaOp, math::CountLeadingZerosOp>(op);
+             DecayedDotOp, DecayedDotBackwardOp, ReduceOp, CumsumOp,
+             TriInverseOp, IotaOp, memref::DimOp, scf::IfOp, AddFOp, SubFOp,
+             MulFOp, DivFOp, NegFOp, MaximumFOp, MinimumFOp, CmpFOp, SIToFPOp,
+             BitcastOp, AddIOp, SubIOp, MulIOp, DivSIOp, RemSIOp, AndIOp, OrIOp,
+             XOrIOp, ShLIOp, ShRSIOp, ShRUIOp, MinSIOp, MaxSIOp, CmpIOp,
+             ExtSIOp, ExtUIOp, TruncIOp, IndexCastOp, math::ExpOp,
+             math::Log1pOp, math::RsqrtOp, math::AbsFOp, math::FmaOp,
+             math::CountLeadingZerosOp>(op);
 }
 
 /// Ops for which an i1 is a truth value and not a number.

@@ -9,6 +9,13 @@ class Gdn_Gate<string kind, string dims, string alias = ""> : Gdn_Tensor<kind, d
   let isGate = 1;
 }
 
+/// One for each head or, with a last dimension more, for each key channel.
+class Gdn_Decay<string kind, string dims, int rank = !head(Gdn_Rank<dims>.ranks)>
+    : TensorRankOf<Gdn_Floats, [rank, !add(rank, 1)]>, Gdn_Field<kind, dims, "", Gdn_Floats> {
+  let optionalDims = "K";
+  let isGate = 1;
+}
+
 /// An op on the rule's states.
 class Gdn_StatesOp<string mnemonic, list<Trait> traits> : Gdn_Op<mnemonic, traits> {
   list<Gdn_Limit> headLimits = !foreach(dim, ["K", "V"],
@@ -22,11 +29,11 @@ class Gdn_DeltaRuleOp<string mnemonic, list<Trait> traits> : Gdn_StatesOp<mnemon
     traits # [Gdn_DeltaRuleInterface, AllElementTypesMatch<["q", "k", "v"]>]> {
   dag inputs = (ins
     Gdn_DeterminismAttr:$determinism, Gdn_Variable<"B T H K">:$q, Gdn_Variable<"B T H K">:$k,
-    Gdn_Variable<"B T HV V">:$v, Gdn_Gate<"Variable", "B T HV">:$g,
+    Gdn_Variable<"B T HV V">:$v, Gdn_Decay<"Variable", "B T HV">:$g,
     Gdn_Gate<"Variable", "B T HV">:$beta);
   dag options = (ins
     Optional<Gdn_Scale>:$scale, Optional<Gdn_Gate<"Parameter", "HV", "A_log">>:$a_log,
-    Optional<Gdn_Gate<"Parameter", "HV">>:$dt_bias,
+    Optional<Gdn_Decay<"Parameter", "HV">>:$dt_bias, Gdn_Constant:$lower_bound,
     Optional<Gdn_Variable<"N HV K V">>:$initial_state, Optional<Gdn_Boundaries>:$cu_seqlens,
     UnitAttr:$qk_l2norm, UnitAttr:$beta_sigmoid, UnitAttr:$allow_neg_eigval,
     UnitAttr:$state_v_first, OptionalAttr<Gdn_ScheduleAttr>:$schedule);
@@ -66,6 +73,9 @@ def Gdn_ChunkGatedDeltaRuleOp : Gdn_DeltaRuleOp<"chunk_gated_delta_rule", [
         S = S + beta[t] * outer(k[t], v[t] - k[t] S)
         output[t] = scale * q[t] S
 
+    A `g` of the shape `[B, T, HV, K]` makes it Kimi Delta Attention: row `d` of
+    `S` decays by `exp(g[t, d])`. Such gates must not be positive.
+
     `scale` defaults to `K^-1/2`. States have the shape `[N, HV, K, V]`, or
     `[N, HV, V, K]` with `state_v_first`, and start at zero without
     `initial_state`. These activations can be fused:
@@ -73,7 +83,8 @@ def Gdn_ChunkGatedDeltaRuleOp : Gdn_DeltaRuleOp<"chunk_gated_delta_rule", [
     | With | The input is replaced by |
     |---|---|
     | `qk_l2norm` | `q / sqrt(sum(q^2) + 1e-6)`, and the same for `k` |
-    | `a_log` and, if given, `dt_bias`, both `[HV]` | `-exp(a_log) * softplus(g + dt_bias)` |
+    | `a_log`, of `[HV]`, and if given `dt_bias`, of the shape of `g[b, t]` | `-exp(a_log) * softplus(g + dt_bias)` |
+    | Those and a negative `lower_bound` | `lower_bound * sigmoid(exp(a_log) * (g + dt_bias))` |
     | `beta_sigmoid` | `sigmoid(beta)`, or twice that with `allow_neg_eigval` |
 
     Gates, norms, sums and the state are f32 whatever the input type. A gate

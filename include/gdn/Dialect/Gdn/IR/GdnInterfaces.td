@@ -45,12 +45,15 @@ def Gdn_DeltaRuleInterface : OpInterface<"DeltaRuleOperator", [Gdn_OperatorInter
                          Gdn_TensorGetter<"get" # name>)
               # !foreach(name, ["QkL2norm", "BetaSigmoid", "AllowNegEigval", "StateVFirst"],
                          Gdn_Getter<"bool", "get" # name>)
-              # [Gdn_Getter<"::mlir::TypedValue<::mlir::FloatType>", "getScale">];
+              # [Gdn_Getter<"::mlir::TypedValue<::mlir::FloatType>", "getScale">,
+                 Gdn_Getter<"::mlir::FloatAttr", "getLowerBoundAttr">];
   let extraSharedClassDeclaration = [{
     int64_t getKeyHeads() { return $_op.getK().getType().getDimSize(2); }
     int64_t getKeySize() { return $_op.getK().getType().getDimSize(3); }
     int64_t getValueHeads() { return $_op.getV().getType().getDimSize(2); }
     int64_t getValueSize() { return $_op.getV().getType().getDimSize(3); }
+    /// Whether each key channel has its own gate, as in Kimi Delta Attention.
+    bool hasChannelGates() { return $_op.getG().getType().getRank() == 4; }
   }];
 }
 

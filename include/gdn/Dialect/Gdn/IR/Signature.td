@@ -17,6 +17,8 @@ class Gdn_Field<string kind_, string dims_, string alias, list<Type> types> {
   string dims = dims_;
   string publicName = alias;
   list<Type> elements = types;
+  /// They follow `dims`, either in all of an op's values that list some or in none.
+  string optionalDims = "";
   /// Its gradient is a sum that cancels, so `--check` allows it more error.
   bit isGate = 0;
   /// Its type has the op's mode as its encoding.
@@ -44,6 +46,8 @@ class Gdn_Pool<string dims>
     : MemRefRankOf<Gdn_Floats, Gdn_Rank<dims>.ranks>, Gdn_Field<"Pool", dims, "", Gdn_Floats>;
 def Gdn_Boundaries : Gdn_Tensor<"Boundaries", "N+1", "", [I32, I64]>;
 class Gdn_Scalar : F<32>, Gdn_Field<"Scalar", "", "", [F32]>;
+/// An attribute, so a program is compiled for its value.
+def Gdn_Constant : OptionalAttr<F32Attr>;
 def Gdn_Scale : Gdn_Scalar { let rootOf = "K"; }
 
 /// The size of `dim_` is at least `least_` more than that of `base_`, or than 0.

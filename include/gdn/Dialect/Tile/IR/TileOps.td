@@ -42,6 +42,8 @@ def Tile_Dialect : Dialect {
     | `tile.role` | op in a kernel | The name of the role that runs it. Roles change no value, and other targets ignore them |
     | `tile.again` | op in a kernel | A `distinct` attribute. On a GPU, equal work with another tag or none is not reused, since its result would hold registers. Such a load adds nothing to the least bytes |
     | `tile.aside` | elementwise op in a kernel | On a GPU, its result waits in shared memory for its users, if it follows from a product |
+    | `tile.rare` | `scf.if` | Its condition seldom holds. FLOPs and bytes are counted without its first region |
+    | `tile.fuse` | `tile.reduce add` of an `arith.mulf` | A target may add up the products without rounding them first, in a fixed order |
 
     Left out on purpose: tensors of pointers (offsets and extents make overlap
     provable), layouts and barriers (the back ends derive them), and implicit
@@ -104,6 +106,27 @@ def Tile_WorkspaceOp : Tile_Op<"workspace", [HasParent<"::mlir::func::FuncOp">]>
   let arguments = (ins Variadic<Index>:$sizes);
   let results = (outs Res<Tile_Memory, "", [MemAlloc]>:$buffer);
   let assemblyFormat = "`(` $sizes `)` attr-dict `:` type($buffer)";
+  let hasVerifier = 1;
+}
+
+def Tile_FieldOp : Tile_Op<"field", [Pure, HasParent<"::mlir::func::FuncOp">]> {
+  let summary = "Some bytes of every row, seen as an array of another type";
+  let description = [{
+    Row `p` of the result is a dense array that starts `offset` bytes into row
+    `p` of `records`, an argument whose rows start at multiples of 16 bytes. So
+    must the array. A call whose rows are too short for it is refused.
+
+        %keys = tile.field %pool at 128
+            : memref<?x?xui8, strided<[?, 1]>> -> memref<?x64x32xbf16, strided<[?, 32, 1]>>
+  }];
+  let arguments = (ins MemRefRankOf<[UI8], [2]>:$records,
+                       ConfinedAttr<I64Attr, [IntNonNegative]>:$offset);
+  let results = (outs Tile_Memory:$field);
+  let assemblyFormat = "$records `at` $offset attr-dict `:` type($records) `->` type($field)";
+  let extraClassDeclaration = [{
+    /// The offset of the byte after it.
+    uint64_t getEnd();
+  }];
   let hasVerifier = 1;
 }
 
@@ -191,6 +214,25 @@ def Tile_RequireNonnegativeOp
   }];
   let arguments = (ins Tile_Integers:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+def Tile_RequirePositionsOp
+    : Tile_Op<"require_positions", [HasParent<"::mlir::func::FuncOp">]> {
+  let summary = "Refuses a call that its slots cannot serve, if the host can read them";
+  let description = [{
+    Unless `slots[n]` is -1 or `positions[n]` is 0, row `slots[n]` of the
+    argument `records` must begin with three `i32`: `stamp`, and the least and
+    the most that `positions[n]` may be. Memory that only the device can read is
+    not checked, so kernels must stay in bounds whatever it holds.
+
+        tile.require_positions %positions, %slots, %pool stamp 7
+            : memref<?xi32>, memref<?xi32>, memref<?x?xui8>
+  }];
+  let arguments = (ins Tile_Integers:$positions, Tile_Integers:$slots,
+                       MemRefRankOf<[UI8], [2]>:$records, I32Attr:$stamp);
+  let assemblyFormat = [{
+    $positions `,` $slots `,` $records `stamp` $stamp attr-dict `:` type(operands)
+  }];
 }
 
 //===----------------------------------------------------------------------===//
@@ -388,6 +430,54 @@ def Tile_DotOp : Tile_Op<"dot", [
   let hasVerifier = 1;
 }
 
+defvar Tile_Matrix = TileOf<[F32], [2]>;
+defvar Tile_Decayed = (ins Variadic<Tile_Matrix>:$lhs, Tile_Matrix:$rhs, Tile_Matrix:$gates);
+defvar Tile_DecayedFormat = "` ` `[` $lhs `]` `,` $rhs `,` $gates ";
+
+def Tile_DecayedDotOp : Tile_Op<"decayed_dot", [Pure]> {
+  let summary = "Products of rows with earlier rows, whose columns decay in between";
+  let description = [{
+    All operands have one shape. For each `x` in `lhs` there is a square result,
+    which is zero above the diagonal:
+
+        result[i, j] = sum over d of x[i, d] * rhs[j, d] * exp(gates[j + 1, d] + ... + gates[i, d])
+
+    Gates may be anything from `-inf` to 0, since no factor ever exceeds 1. The
+    order of the sum is fixed for a target. A row's bits do not depend on later
+    rows, but on a GPU a NaN in `gates` may reach all of them. With `rounded`, a
+    GPU may round the gates and the decayed operands to 11 bits.
+
+        %qk, %kk = tile.decayed_dot [%q, %k], %k, %g
+            : (tensor<16x64xf32>, tensor<16x64xf32>, tensor<16x64xf32>, tensor<16x64xf32>)
+            -> (tensor<16x16xf32>, tensor<16x16xf32>)
+  }];
+  let arguments = !con(Tile_Decayed, (ins UnitAttr:$rounded));
+  let results = (outs Variadic<Tile_Matrix>:$products);
+  let assemblyFormat = Tile_DecayedFormat # "attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Tile_DecayedDotBackwardOp : Tile_Op<"decayed_dot_backward", [Pure, SameVariadicOperandSize]> {
+  let summary = "The gradients of `tile.decayed_dot`";
+  let description = [{
+    Takes that op's operands and the gradients of its results, whose parts above
+    the diagonal are ignored. Gives the gradients of each `lhs`, of `rhs` and of
+    `gates`. A gate's gradient adds only terms that have its `exp` as a factor,
+    so nothing must cancel under strong decay. With `rounded`, a GPU may round
+    the gates to 11 bits, and the operands of its products to `bf16`.
+
+        %dq, %dk, %dg = tile.decayed_dot_backward [%q], %k, %g, [%dqk]
+            : (tensor<16x64xf32>, tensor<16x64xf32>, tensor<16x64xf32>, tensor<16x16xf32>)
+            -> (tensor<16x64xf32>, tensor<16x64xf32>, tensor<16x64xf32>)
+  }];
+  let arguments = !con(Tile_Decayed, (ins Variadic<Tile_Matrix>:$d_products, UnitAttr:$rounded));
+  let results = (outs Variadic<Tile_Matrix>:$d_lhs, Tile_Matrix:$d_rhs, Tile_Matrix:$d_gates);
+  let assemblyFormat = Tile_DecayedFormat # [{
+    `,` `[` $d_products `]` attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_ReduceOp : Tile_Op<"reduce", [Pure, InferTypeOpAdaptor]> {
   let summary = "Sum or maximum along one axis";
   let description = [{
@@ -420,7 +510,7 @@ def Tile_TriInverseOp : Tile_Op<"tri_inverse", [Pure, AllTypesMatch<["input", "r
     Inverts `I + L`, where `L` is the part of `input` strictly below the
     diagonal. The rest of `input` is ignored, even if it is NaN. The method is
     substitution, never a power series. With `tf32`, a target may merge the
-    inverted 16x16 diagonal blocks with single TF32 products.
+    inverted diagonal blocks with single TF32 products.
 
         %t = tile.tri_inverse %l {tf32} : tensor<64x64xf32>
   }];
@@ -467,6 +557,25 @@ def Tile_TransposeOp : Tile_Op<"transpose", [Pure, InferTypeOpAdaptor]> {
   let results = (outs TileOf<[F32, BF16, F16, I1, I32, I64], [2]>:$result);
   let assemblyFormat = "$input attr-dict `:` type($input)";
   let hasFolder = 1;
+}
+
+def Tile_SliceOp : Tile_Op<"slice", [
+    Pure, AllElementTypesMatch<["input", "result"]>, AllRanksMatch<["input", "result"]>]> {
+  let summary = "Some rows of a matrix, or entries of a vector, from any offset";
+  let description = [{
+    `result[i] = input[first + i]` for `i` below `valid`, if `input` has that
+    row. The rest is zero. `first` may be negative, and the result may have more
+    or fewer rows than `input`. A target need not compute the rows of `input`
+    that nothing takes.
+
+        %own = tile.slice %x[%first] valid %count : tensor<64x128xf32> -> tensor<16x128xf32>
+  }];
+  let arguments = (ins Tile_Stored:$input, Index:$first, Index:$valid);
+  let results = (outs Tile_Stored:$result);
+  let assemblyFormat = [{
+    $input `[` $first `]` `valid` $valid attr-dict `:` type($input) `->` type($result)
+  }];
+  let hasVerifier = 1;
 }
 
 def Tile_IotaOp : Tile_Op<"iota", [Pure]> {

@@ -130,6 +130,18 @@ def TileGpu_ReadOp : TileGpu_Op<"read", [TileGpu_HoldsTile]> {
   let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer)) `->` type($tile)";
 }
 
+def TileGpu_ReadSliceOp : TileGpu_Op<"read_slice"> {
+  let summary = "A `tile.slice` of a tile in shared memory, in any layout";
+  let description = [{
+    Each thread reads its own elements, from the rows that `first` leads to.
+  }];
+  let arguments = (ins TileGpu_Buffer<[MemRead]>:$buffer, Index:$first, Index:$valid);
+  let results = (outs Tile_Stored:$tile);
+  let assemblyFormat = [{
+    $buffer `[` $first `]` `valid` $valid attr-dict `:` qualified(type($buffer)) `->` type($tile)
+  }];
+}
+
 def TileGpu_CopyAsyncOp : TileGpu_Op<"copy_async", [
     AttrSizedOperandSegments,
     PredOpTrait<"the layout covers the buffer's tile",
@@ -207,7 +219,7 @@ def TileGpu_MmaOp : TileGpu_Op<"mma", [AllTypesMatch<["accumulator", "result"]>]
 def TileGpu_InvertDiagonalOp : TileGpu_Op<"invert_diagonal"> {
   let summary = "The first half of a `tile.tri_inverse`";
   let description = [{
-    Replaces each 16x16 block on the diagonal by its inverse, by substitution.
+    Replaces each 8x8 block on the diagonal by its inverse, by substitution.
   }];
   let arguments = (ins TileGpu_Buffer<[MemRead, MemWrite]>:$buffer);
   let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer))";

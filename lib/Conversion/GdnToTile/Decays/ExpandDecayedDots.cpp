@@ -1,0 +1,164 @@
+// tile.decayed_dot and its backward for tensor cores, by halving.
+
+#include "Decays/GateSums.h"
+
+#include "gdn/Conversion/GdnToTile/Passes.h"
+
+namespace gdn {
+#define GEN_PASS_DEF_EXPANDDECAYEDDOTS
+#include "gdn/Conversion/GdnToTile/Passes.h.inc"
+} // namespace gdn
+
+using namespace mlir;
+using namespace gdn;
+using namespace gdn::build;
+
+namespace {
+
+/// Blocks of two halves, with a pivot between them. Each pair of tokens lies
+/// across the pivot of exactly one level.
+struct Level {
+  Level(int64_t size, Index number) {
+    build::Builder &builder = number.getBuilder();
+    Scalar half = 1 << number.to(builder.getI32Type());
+    Tile token = iota(builder, size), pivot = (token | half) & (0 - half);
+    toPivot = {min(pivot, token + 1), max(pivot, token + 1)};
+    partners = {pivot - half, select(pivot <= token, pivot, 0)};
+  }
+
+  /// The gates between a token and its pivot, whichever comes first.
+  TokenRanges toPivot;
+  /// For a token of a late half, the early half.
+  TokenRanges partners;
+};
+
+Tiles forEachLevel(int64_t size, ArrayRef<Tile> initial,
+                   function_ref<Tiles(const Level &, Tiles)> body) {
+  Index levels =
+      index(initial[0].getBuilder(), int64_t(llvm::Log2_64_Ceil(size)));
+  return loop(levels, 1, initial, [&](Index number, Tiles carried) {
+    return body(Level(size, number), carried);
+  });
+}
+
+Tile getDiagonalMask(build::Builder &builder, int64_t size) {
+  Tile token = iota(builder, size);
+  return equal(rows(token), columns(token));
+}
+
+/// An operand of the forward. If it is rounded, a power of two for each row
+/// first brings it into the range of f16.
+class Rows {
+public:
+  Rows(Tile x, bool rounded) : x(x) {
+    // This leaves room for a gate that is slightly positive.
+    constexpr double kRoom = 128;
+    if (rounded)
+      factors = Narrowed(x, x.getBuilder().getF16Type()).get().factors * kRoom;
+    up = factors ? 1.0 / factors : Tile();
+  }
+
+  Tile times(Tile decays) const {
+    if (!factors)
+      return x * decays;
+    return (scaleRows(x, up) * decays).to(x.getBuilder().getF16Type());
+  }
+
+  /// What undoes the powers of two.
+  Tile factors;
+
+private:
+  Tile x, up;
+};
+
+Tiles wrap(build::Builder &builder, ValueRange values) {
+  return llvm::map_to_vector(values,
+                             [&](Value value) { return Tile(builder, value); });
+}
+
+Tiles expand(build::Builder &builder, tile::DecayedDotOp op) {
+  Tiles lhs = wrap(builder, op.getLhs());
+  Tile rhs(builder, op.getRhs());
+  int64_t size = rhs.getShape()[0];
+  GateSums gates({builder, op.getGates()}, op.getRounded());
+  Rows keys(rhs, op.getRounded());
+  auto others = llvm::map_to_vector<2>(
+      lhs, [&](Tile x) { return Rows(x, op.getRounded()); });
+
+  Tile zeros = filled(builder, {size, size}, builder.getF32Type(), 0.0);
+  auto addLevel = [&](const Level &level, Tiles products) {
+    Tile decays = gates.getDecays(level.toPivot);
+    Tile early = keys.times(decays).t();
+    for (auto [x, product] : llvm::zip_equal(others, products))
+      product = select(level.partners.getMask(), dot(x.times(decays), early),
+                       product);
+    return products;
+  };
+  Tiles own = llvm::map_to_vector(lhs, [&](Tile x) { return sum(x * rhs); });
+  Tiles products = forEachLevel(size, Tiles(lhs.size(), zeros), addLevel);
+  for (auto [x, diagonal, product] : llvm::zip_equal(others, own, products)) {
+    if (keys.factors)
+      product = scaleRows(scaleColumns(product, keys.factors), x.factors);
+    product = select(getDiagonalMask(builder, size), rows(diagonal), product);
+  }
+  return products;
+}
+
+Tiles expand(build::Builder &builder, tile::DecayedDotBackwardOp op) {
+  Tiles lhs = wrap(builder, op.getLhs());
+  Tile rhs(builder, op.getRhs());
+  int64_t size = rhs.getShape()[0];
+  GateSums gates({builder, op.getGates()}, op.getRounded());
+  Type type = gates.getGradientType();
+  Tiles dProducts = wrap(builder, op.getDProducts());
+
+  // The gradients of the decayed `lhs` and then `rhs`, through the `pairs`.
+  auto differentiate = [&](Tile pairs, ArrayRef<Tile> decayed) {
+    Tiles gradients;
+    Tile toKeys;
+    for (auto [x, dProduct] : llvm::zip(decayed, dProducts)) {
+      Tile weights = select(pairs, dProduct, 0.0).to(type);
+      gradients.push_back(dot(weights, decayed.back().to(type)));
+      toKeys = dot(weights.t(), x.to(type), toKeys);
+    }
+    gradients.push_back(toKeys);
+    return gradients;
+  };
+  Tiles operands = lhs;
+  operands.push_back(rhs);
+  auto addLevel = [&](const Level &level, Tiles totals) {
+    Tile decays = gates.getDecays(level.toPivot), paths;
+    Tiles decayed =
+        llvm::map_to_vector(operands, [&](Tile x) { return x * decays; });
+    Tiles gradients = differentiate(level.partners.getMask(), decayed);
+    for (auto [x, gradient, total] : llvm::zip(decayed, gradients, totals)) {
+      total = fma(gradient, decays, total);
+      paths = paths ? fma(gradient, x, paths) : gradient * x;
+    }
+    totals.back() = gates.differentiate(level.toPivot, paths, totals.back());
+    return totals;
+  };
+  Tiles totals = differentiate(getDiagonalMask(builder, size), operands);
+  totals.push_back(filled(builder, rhs.getShape(), builder.getF32Type(), 0.0));
+  return forEachLevel(size, totals, addLevel);
+}
+
+struct ExpandDecayedDots : gdn::impl::ExpandDecayedDotsBase<ExpandDecayedDots> {
+  template <typename Op>
+  void expandAll() {
+    getOperation().walk([](Op op) {
+      build::Builder builder(op.getLoc(), op);
+      for (auto [result, tile] :
+           llvm::zip_equal(op->getResults(), expand(builder, op)))
+        result.replaceAllUsesWith(tile.getValue());
+      op.erase();
+    });
+  }
+
+  void runOnOperation() override {
+    expandAll<tile::DecayedDotOp>();
+    expandAll<tile::DecayedDotBackwardOp>();
+  }
+};
+
+} // namespace

@@ -1,0 +1,67 @@
+// Sums of a chunk's gates, one for each channel, over ranges of its tokens.
+//
+// They are products with matrices of zeros and ones. All terms have one sign,
+// so unlike the difference of two running sums they lose nothing.
+
+#ifndef GDN_CONVERSION_GDNTOTILE_DECAYS_GATESUMS_H
+#define GDN_CONVERSION_GDNTOTILE_DECAYS_GATESUMS_H
+
+#include "Builder/Narrowed.h"
+
+namespace gdn::build {
+
+/// exp(-100) resets any state, and 64 such gates still add up exactly.
+inline constexpr double kLowestGate = -100;
+
+/// For each token i, the tokens from `first[i]` to before `end[i]`.
+struct TokenRanges {
+  /// Whether the token of a column is in the range of a row's.
+  Tile getMask() const {
+    Tile token = columns(iota(first.getBuilder(), first.getShape()[0]));
+    return (rows(first) <= token) & (token < rows(end));
+  }
+  Tile getOnes(mlir::Type type) const {
+    return select(getMask(), filled(first.getBuilder(), {}, type, 1.0), 0.0);
+  }
+
+  Tile first, end;
+};
+
+class GateSums {
+public:
+  /// `gates` is [C, K]. To round them is to change each by 2^-12 of itself, and
+  /// so no decay by more than 1e-4. Zero times -inf would be NaN.
+  GateSums(Tile gates, bool rounded)
+      : rounded(rounded), gates(max(gates, kLowestGate)) {
+    if (rounded)
+      this->gates = this->gates.to(gates.getBuilder().getF16Type());
+  }
+
+  /// Row i is the exponential of the sum over i's range.
+  Tile getDecays(const TokenRanges &ranges) const {
+    return exp(dot(ranges.getOnes(gates.getElementType()), gates));
+  }
+
+  /// Adds to `total`, which may be absent, the gates' gradient through those
+  /// decays. `paths` is the decays times their gradient.
+  Tile differentiate(const TokenRanges &ranges, Tile paths, Tile total) const {
+    // Where keys repeat, neighbouring paths cancel.
+    Precision precision(getGradientType(), 2);
+    return dotTerms(ranges.getOnes(precision.type).t(), split(paths, precision),
+                    total);
+  }
+
+  /// Gradients under strong decay need the range of bf16.
+  mlir::Type getGradientType() const {
+    Builder &builder = gates.getBuilder();
+    return rounded ? mlir::Type(builder.getBF16Type()) : builder.getF32Type();
+  }
+
+private:
+  bool rounded;
+  Tile gates;
+};
+
+} // namespace gdn::build
+
+#endif // GDN_CONVERSION_GDNTOTILE_DECAYS_GATESUMS_H
