@@ -49,10 +49,11 @@ RunCost CostModel::getCost(const Call &call) const {
   for (size_t index = 0; index < inputs.size(); ++index) {
     Operand input = call.getInput(index);
     arguments[index].shape.assign(input.getShape());
-    if (toDLPack(inputs[index].spec.dtype).code != kDLInt ||
-        !input.isReadable())
+    if (toDLPack(inputs[index].spec.dtype).code != kDLInt)
       continue;
-    if (!input.isEmpty())
+    // With no elements at all, and not absent ones, the formulas cannot assume
+    // that there is no padding.
+    if (input.isReadable() && !input.isEmpty())
       readIntegers(input, elements[index]);
     arguments[index].elements = elements[index];
   }

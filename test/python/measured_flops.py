@@ -4,6 +4,7 @@ The counter gives the linear layers. Attention, the convolution and the delta ru
 stand-ins that count what they are handed, which for attention is the model's real mask.
 """
 
+import functools
 import re
 import sys
 from collections import Counter
@@ -18,12 +19,15 @@ from transformers.masking_utils import eager_mask
 #: A module's part is that of the first pattern in its path. Rotary angles are no model FLOPs.
 PARTS = {
     r"rotary": None,
-    r"merger|projector|vision_adapter": "vision_linear/merger",
+    r"merger|projector|vision_adapter|downsample": "vision_linear/merger",
     r"patch_embed": "vision_linear/patch_embed",
     r"vis.*\.head": "vision_linear/head",
     r"vis.*attn": "vision_linear/attention_proj",
     r"vis.*mlp": "vision_linear/mlp",
     r"lm_head": "linear/logits",
+    r"indexer": "linear/indexer",
+    r"hyper_connection|_hc$|layers\.\d+$": "linear/stream_mixer",
+    r"\.ple": "linear/ngrams",
     r"self_attn": "linear/attention_proj",
     r"linear_attn": "linear/gdn_proj",
     r"shared_expert_gate": "linear/shared_expert_gate",
@@ -60,9 +64,22 @@ class Measurement:
             pairs = int((attention_mask == 0).sum())
         in_tower = "vis" in self.paths[module]
         self.counts["vision_attention_core" if in_tower else "attention_core"] += (
-            4 * heads * size * pairs
+            2 * heads * (size + v.shape[3]) * pairs
         )
-        return (q + k.mean() + v.mean()).transpose(1, 2), None
+        output = q.mean(3, keepdim=True) + k.mean() + v.mean()
+        return output.expand(-1, -1, -1, v.shape[3]).contiguous().transpose(1, 2), None
+
+    def select(self, stock, scores, mask, budget, group_size, **options):
+        """torch has counted the scores of all groups, those that a query may not get too."""
+        every = stock(scores, mask, scores.shape[2] * group_size, group_size, include_tail=False)
+        text = self.config.get_text_config()
+        if hasattr(text, "index_n_heads"):  # A second product weighs the heads.
+            each = 2 * text.index_n_heads * (text.index_head_dim + 1)
+        else:
+            each = 2 * text.indexer_n_heads * text.indexer_head_dim
+        self.counts["linear/indexer"] -= each * scores.numel()
+        self.counts["linear/indexer_scores"] += each * int((every >= 0).sum()) // group_size
+        return stock(scores, mask, budget, group_size, **options)
 
     def convolve(self, x, weight, *_, **__):
         self.counts["conv1d"] += 2 * x.numel() * weight.shape[-1]
@@ -76,7 +93,7 @@ class Measurement:
         """One document, in which a text token comes before each image."""
         kind, tower = self.config.model_type, getattr(self.config, "vision_config", None)
         inputs, spans = {}, []
-        if images and kind.startswith("qwen"):
+        if images and kind.startswith(("qwen", "glm")):
             grid = torch.tensor(
                 [[1, h // tower.patch_size, w // tower.patch_size] for h, w in images]
             )
@@ -98,7 +115,7 @@ class Measurement:
         ids = [token for span in spans for token in [1] + [IMAGE_TOKEN] * span]
         ids = torch.tensor([ids + [1] * (length - len(ids))])
         assert ids.shape[1] == length
-        if images and kind != "llama4":
+        if images and kind not in ("llama4", "glm5_next"):
             key = "token_type_ids" if kind == "gemma3" else "mm_token_type_ids"
             inputs[key] = (ids == IMAGE_TOKEN).int()
         return inputs | {"input_ids": ids, "use_cache": False}
@@ -107,6 +124,9 @@ class Measurement:
         """Returns torch's counter."""
         stand_ins = {"causal_conv1d_fn": self.convolve, "torch_chunk_gated_delta_rule": self.recall}
         source = vars(sys.modules[type(self.model).__module__])
+        stand_ins["chunk_kimi_delta_attention"] = self.recall
+        if stock := source.get("select_compression_indices"):
+            stand_ins["select_compression_indices"] = functools.partial(self.select, stock)
         inputs = self.make_inputs(length, images)
         with mock.patch.dict(source, stand_ins), FlopCounterMode(display=False) as counter:
             logits = self.model(**inputs).logits
@@ -122,6 +142,9 @@ class Measurement:
             children = [a for a in inner if not any(a.startswith(b + ".") for b in inner)]
             own = total - sum(totals[child] for child in children)
             name = path.partition(".")[2]
+            layer, is_mixer, _ = name.partition("self_attn")
+            if is_mixer and hasattr(self.model.get_submodule(layer + is_mixer), "conv1d"):
+                name = name.replace("self_attn", "linear_attn")
             if own and (part := next(PARTS[key] for key in PARTS if re.search(key, name))):
                 self.counts[part] += own
 

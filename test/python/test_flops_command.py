@@ -296,6 +296,8 @@ def test_a_file_reads_as_people_save_it(gdn, text, columns):
         ("1,280\n1500,548\n", [4, 2329, 0]),
         ("300 212\n40 7\n", [4, 559, 0]),
         ("900,104x104\n", [1, 900, 1]),
+        # Its label is like the others, so the last row is no total.
+        ("name,length\ndoc8,5\ndoc9,5\ndoc10,10\n", [3, 20, 0]),
         (",".join(["1000"] * 60_000), [60_000, 60_000_000, 0]),
     ],
     ids=lambda value: str(value)[:20],
@@ -323,6 +325,10 @@ def test_equal_rows_all_count(gdn):
         ("5\n#DIV/0!\n", "line 2: '#DIV/0!'"),
         ("id,length\n1,5\nTotal,5\n", "line 3: this total"),
         ("id,length\n1,5\nSum,5\n", "line 3: this total"),
+        ("id,length\n1,5\n2,7\nMittel,6\n", "line 4: 'Mittel' follows numbered rows"),
+        ("id,length\n1,5\n2,7\n,12\n", "line 4: '' has the sum of all other lengths"),
+        ("length,name\n5,a\n3 4,b\n12\n", "line 4: '' has the sum"),
+        ("name,length\nAll 2,12\ndoc1,5\ndoc2,7\n", "line 2: 'All 2' has the sum"),
         ("# id,length\n1,5\n", "'# id,length' could be a comment or a header"),
         ("# doc tokens\n1.0e+00 5.0e+00\n", "could be a comment or a header"),
         ("4.000\n", "line 1: '4.000'"),
@@ -417,7 +423,7 @@ MISSING = object()
     ("path", "value", "naming"),
     [
         ("model_type", MISSING, "is missing"),
-        ("model_type", "bert", "gemma3, gemma3_text, gpt_oss, llama, llama4"),
+        ("model_type", "bert", "gemma3, gemma3_text, glm5_next"),
         ("model_type", 3, "must be a string, got 3"),
         ("architectures", ["Qwen3_5RewardModel"], "whose head is not known"),
         ("text_config", MISSING, "is missing"),

@@ -16,6 +16,8 @@ struct ImportedModel {
   std::vector<std::string> notes;
   /// If the model takes no images, the reason.
   std::string whyNoImages;
+  /// Whether some attention sees an indexer's choice, and not a mask's.
+  bool selectsKeys = false;
 };
 
 /// `json` is UTF-8. The result is for counting: it has every contraction of the

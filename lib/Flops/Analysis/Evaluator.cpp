@@ -181,7 +181,10 @@ std::string Evaluator::explainFault() const {
     return "the sizes of " + getName() + " are not given";
   case Opcode::Element:
   case Opcode::Length:
-    if (fault->number < arguments.size() && arguments[fault->number].elements)
+    if (fault->number < arguments.size() &&
+        !arguments[fault->number]
+             .elements.value_or(llvm::ArrayRef<int64_t>())
+             .empty())
       return "the elements of " + getName() + " are too few or out of order";
     return "the elements of " + getName() + " are not given";
   case Opcode::Sum:

@@ -120,6 +120,11 @@ AnalyzedModel::fromConfig(StringRef json, const FlopOptions &options) {
       importer::importConfig(json, options.mtpLayers, context);
   if (!imported)
     return blameText(ErrorKind::InvalidArgument, options, imported.takeError());
+  if (options.bidirectional && imported->selectsKeys)
+    return makeFailure(ErrorKind::InvalidArgument,
+                       "{0}: an indexer picks this model's keys, so its "
+                       "attention cannot be bidirectional",
+                       options.fileName);
   // Each field is in range, but a product of them need not be.
   if (failed(verify(*imported->module)))
     return makeFailure(

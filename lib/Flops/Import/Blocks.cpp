@@ -1,5 +1,7 @@
 #include "Blocks.h"
 
+#include "Pairs.h"
+
 #include "gdn/Dialect/Gdn/IR/Gdn.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -26,11 +28,27 @@ struct BlockEmitter {
   Value emit(const DeltaNet &net);
   Value emit(const Mlp &mlp);
   Value emit(const Moe &moe);
+  Value emit(const StreamMixer &mixer);
+  Value emit(const NGrams &ngrams);
+
+  /// The heads of q, k and v.
+  std::array<Value, 3> projectHeads(const Attention &attention);
+  void emitIndexer(const Selection &selection, int64_t queryFeatures);
+  Value attend(Mask mask, Value q, Value k, Value v, Value boundaries,
+               Value spans);
+  Value convolve(Value input, int64_t width);
 
   Value project(Value input, const Twine &name, int64_t outputs,
                 StringRef role) {
     Value weight = f.getWeight(name, {outputs, getFeatures(input)});
     return f.linear(input, weight, scope.getPart(role));
+  }
+  /// In two steps, unless `rank` is zero.
+  Value projectThrough(int64_t rank, Value input, const Twine &name,
+                       int64_t outputs, StringRef role) {
+    if (rank > 0)
+      input = project(input, name + "_down", rank, role);
+    return project(input, name, outputs, role);
   }
   DeterminismAttr getDeterminism() {
     return DeterminismAttr::get(x.getContext(), Mode::Det);
@@ -45,38 +63,121 @@ struct BlockEmitter {
 };
 } // namespace
 
-using Projector = function_ref<Value(Value, StringRef name, int64_t outputs)>;
-
-/// down(up(x)), or down(gate(x) * up(x)).
-static Value emitMlp(Function &f, Value x, Mlp mlp, Projector project) {
+Value importer::emitMlp(Function &f, Value x, Mlp mlp, Projector project) {
   Value inner = project(x, "up", mlp.width);
   if (mlp.isGated)
     inner = f.multiply(project(x, "gate", mlp.width), inner);
   return project(inner, "down", getFeatures(x));
 }
 
-Value BlockEmitter::emit(const Attention &attention) {
-  constexpr StringRef kRole = "attention_proj";
-  auto projectHeads = [&](Value input, StringRef name, int64_t heads) {
-    return f.splitHeads(project(input, name, heads * attention.headSize, kRole),
-                        heads);
+static constexpr StringRef kAttentionRole = "attention_proj";
+
+std::array<Value, 3> BlockEmitter::projectHeads(const Attention &attention) {
+  const std::optional<Latent> &latent = attention.latent;
+  int64_t heads = attention.heads, size = attention.headSize;
+  Value q = f.splitHeads(projectThrough(latent ? latent->queryRank : 0, queries,
+                                        "q", heads * size, kAttentionRole),
+                         heads);
+  if (!latent) {
+    auto projectKeys = [&](StringRef name) {
+      int64_t count = attention.keyHeads;
+      return f.splitHeads(project(x, name, count * size, kAttentionRole),
+                          count);
+    };
+    return {q, projectKeys("k"), projectKeys("v")};
+  }
+  Value both = project(x, "kv_down", latent->keyRank + latent->sharedSize,
+                       kAttentionRole);
+  both = project(f.slice(both, 2, 0, latent->keyRank), "kv",
+                 heads * (size - latent->sharedSize + latent->valueSize),
+                 kAttentionRole);
+  return {q, f.resize(both, {heads, size}),
+          f.resize(both, {heads, latent->valueSize})};
+}
+
+/// Its result is a choice, through which no gradient passes.
+void BlockEmitter::emitIndexer(const Selection &selection,
+                               int64_t queryFeatures) {
+  int64_t heads = selection.heads, size = selection.headSize;
+  Value input = f.detach(x);
+  auto projectInput = [&](Value from, StringRef name, int64_t outputs) {
+    Value weight = f.getWeight("indexer." + name, {outputs, getFeatures(from)});
+    return f.linear(from, f.detach(weight), scope.getPart("indexer"));
   };
-  Value q = projectHeads(queries, "q", attention.heads);
-  Value k = projectHeads(x, "k", attention.keyHeads);
-  Value v = projectHeads(x, "v", attention.keyHeads);
+  Value q = projectInput(f.resize(input, queryFeatures), "q", heads * size);
+  Value k = projectInput(input, "k", size);
+  if (selection.isWeighted) {
+    k = f.multiply(k, projectInput(input, "key_weights", size));
+    q = f.blend(q, projectInput(input, "head_weights", heads));
+  }
+  auto score = [&](Value pairs) {
+    std::string part = scope.getPart("indexer_scores");
+    Value keys = f.spread(k, {f.constant(1), pairs, f.constant(size)});
+    Value scores = f.linear(
+        keys, f.spread(q, {f.constant(heads), f.constant(size)}), part);
+    if (!selection.isWeighted)
+      return scores;
+    return f.linear(scores, f.spread(q, {f.constant(1), f.constant(heads)}),
+                    part);
+  };
+  emitForPairs(f, scope.boundaries, selection, Pairs::Scored, q, score);
+}
 
-  auto [bidirectional, window, chunk] = attention.mask;
-  MaskKind kind = bidirectional ? MaskKind::Bidirectional : MaskKind::Causal;
+Value BlockEmitter::attend(Mask mask, Value q, Value k, Value v,
+                           Value boundaries, Value spans) {
+  SmallVector<int64_t> shape(getTensorType(q).getShape());
+  shape.back() = getFeatures(v);
+  MaskKind kind =
+      mask.bidirectional ? MaskKind::Bidirectional : MaskKind::Causal;
   auto core = AttentionOp::create(
-      f.getBuilder(), f.named("attended"), q.getType(), getDeterminism(),
-      MaskAttr::get(x.getContext(), kind, window, chunk), q, k, v,
-      /*scale=*/nullptr, scope.boundaries, scope.spans, /*schedule=*/nullptr);
+      f.getBuilder(), f.named("attended"), getTensorType(q).clone(shape),
+      getDeterminism(),
+      MaskAttr::get(x.getContext(), kind, mask.window, mask.chunk), q, k, v,
+      /*scale=*/nullptr, boundaries, spans, /*schedule=*/nullptr);
   f.label(core, scope.part);
+  return core;
+}
 
-  Value y = f.joinHeads(core);
-  if (attention.hasOutputGate)
-    y = f.multiply(y, project(queries, "gate", getFeatures(y), kRole));
-  return project(y, "o", getFeatures(x), kRole);
+Value BlockEmitter::emit(const Attention &attention) {
+  auto [q, k, v] = projectHeads(attention);
+  Value y;
+  if (const std::optional<Selection> &selection = attention.selection) {
+    if (selection->heads > 0)
+      emitIndexer(*selection, attention.latent ? attention.latent->queryRank
+                                               : getFeatures(x));
+    // Each pair is a row of its own.
+    auto attendInPairs = [&](Value pairs) {
+      auto gather = [&](Value heads) {
+        return f.spread(heads, {pairs, f.constant(1), f.getSize(heads, 2),
+                                f.getSize(heads, 3)});
+      };
+      return attend({.bidirectional = true}, gather(q), gather(k), gather(v),
+                    /*boundaries=*/nullptr, /*spans=*/nullptr);
+    };
+    y = emitForPairs(f, scope.boundaries, *selection, Pairs::Selected, q,
+                     attendInPairs);
+    y = f.spread(y, {f.getSize(x, 0), f.getSize(x, 1),
+                     f.constant(attention.heads * getFeatures(v))});
+  } else {
+    y = f.joinHeads(
+        attend(attention.mask, q, k, v, scope.boundaries, scope.spans));
+  }
+  if (int64_t gates = attention.outputGates) {
+    Value gate = project(queries, "gate", gates, kAttentionRole);
+    y = gates == getFeatures(y) ? f.multiply(y, gate) : f.blend(y, gate);
+  }
+  return project(y, "o", getFeatures(x), kAttentionRole);
+}
+
+Value BlockEmitter::convolve(Value input, int64_t width) {
+  Value filters = f.getWeight("conv", {getFeatures(input), width});
+  auto conv = CausalConv1dOp::create(
+      f.getBuilder(), f.named("convolved"), input.getType(),
+      /*final_state=*/nullptr, getDeterminism(), input, filters,
+      /*bias=*/nullptr, /*initial_state=*/nullptr, scope.boundaries,
+      /*silu=*/true, /*schedule=*/nullptr);
+  f.label(conv, scope.part);
+  return conv.getOutput();
 }
 
 Value BlockEmitter::emit(const DeltaNet &net) {
@@ -86,21 +187,18 @@ Value BlockEmitter::emit(const DeltaNet &net) {
   int64_t values = net.valueHeads * net.valueSize;
 
   Value mixed = project(x, "qkv", 2 * keys + values, kRole);
-  Value filters = f.getWeight("conv", {getFeatures(mixed), net.convWidth});
-  auto conv = CausalConv1dOp::create(
-      b, f.named("convolved"), mixed.getType(), /*final_state=*/nullptr,
-      getDeterminism(), mixed, filters, /*bias=*/nullptr,
-      /*initial_state=*/nullptr, scope.boundaries, /*silu=*/true,
-      /*schedule=*/nullptr);
-  f.label(conv, scope.part);
+  mixed = convolve(mixed, net.convWidth);
 
   auto takeHeads = [&](int64_t start, int64_t size, int64_t heads) {
-    return f.splitHeads(f.slice(conv.getOutput(), 2, start, size), heads);
+    return f.splitHeads(f.slice(mixed, 2, start, size), heads);
   };
   Value q = takeHeads(0, keys, net.keyHeads);
   Value k = takeHeads(keys, keys, net.keyHeads);
   Value v = takeHeads(2 * keys, values, net.valueHeads);
-  Value g = project(x, "a", net.valueHeads, kRole);
+  int64_t gates = net.valueHeads * (net.hasChannelGates ? net.keySize : 1);
+  Value g = projectThrough(net.gateRank, x, "a", gates, kRole);
+  if (net.hasChannelGates)
+    g = f.splitHeads(g, net.valueHeads);
   Value beta = project(x, "b", net.valueHeads, kRole);
   auto core = ChunkGatedDeltaRuleOp::create(
       b, f.named("recalled"), v.getType(), /*final_state=*/nullptr,
@@ -112,7 +210,7 @@ Value BlockEmitter::emit(const DeltaNet &net) {
   f.label(core, scope.part);
 
   Value y = f.joinHeads(core.getOutput());
-  y = f.multiply(y, project(x, "z", values, kRole));
+  y = f.multiply(y, projectThrough(net.gateRank, x, "z", values, kRole));
   return project(y, "o", getFeatures(x), kRole);
 }
 
@@ -163,6 +261,36 @@ Value BlockEmitter::emit(const Moe &moe) {
   return y;
 }
 
+Value BlockEmitter::emit(const StreamMixer &mixer) {
+  constexpr StringRef kRole = "stream_mixer";
+  auto [count, rank, writes] = mixer;
+  int64_t hidden = getFeatures(x);
+  Value streams = f.resize(x, count * hidden);
+  if (rank == 0) {
+    // A token's streams are multiplied by its own matrix of count x count.
+    Value weights = project(streams, "mix", (2 + count) * count, kRole);
+    Value matrix =
+        f.spread(weights, {f.constant(count * count), f.constant(hidden)});
+    return f.resize(f.linear(x, matrix, scope.getPart(kRole)), hidden);
+  }
+  Value y = projectThrough(rank, streams, "read", count * hidden, kRole);
+  if (writes)
+    y = f.blend(y, project(streams, "write", count, kRole));
+  return f.resize(y, hidden);
+}
+
+Value BlockEmitter::emit(const NGrams &ngrams) {
+  constexpr StringRef kRole = "ngrams";
+  int64_t hidden = getFeatures(x), wide = ngrams.streams * hidden;
+  // One row stands for the table.
+  Value embedded =
+      f.spread(f.getWeight("embeddings", ngrams.features),
+               {f.getSize(x, 0), f.getSize(x, 1), f.constant(ngrams.features)});
+  Value gated = f.blend(project(embedded, "k", wide, kRole),
+                        f.multiply(x, project(embedded, "v", hidden, kRole)));
+  return f.resize(convolve(gated, ngrams.convWidth), hidden);
+}
+
 //===----------------------------------------------------------------------===//
 // Calls
 //===----------------------------------------------------------------------===//
@@ -174,6 +302,10 @@ static StringRef getKindName(const importer::Block &block) {
                                    : "attention";
   if (std::holds_alternative<DeltaNet>(block))
     return "delta_net";
+  if (std::holds_alternative<StreamMixer>(block))
+    return "stream_mixer";
+  if (std::holds_alternative<NGrams>(block))
+    return "ngrams";
   return std::holds_alternative<Mlp>(block) ? "mlp" : "moe";
 }
 
@@ -199,7 +331,8 @@ BlockCaller::Callee BlockCaller::define(const Block &block, Type stream,
     operand = f.getArgument(operandName, operand.getType());
   };
   const auto *attention = std::get_if<Attention>(&block);
-  if (attention || std::holds_alternative<DeltaNet>(block))
+  if (attention || std::holds_alternative<DeltaNet>(block) ||
+      std::holds_alternative<NGrams>(block))
     passOn(emitter.scope.boundaries, "cu_seqlens");
   if (attention && !attention->mask.bidirectional)
     passOn(emitter.scope.spans, "spans");
@@ -232,4 +365,13 @@ Value BlockCaller::apply(const Block &block, Value x, bool onlyLast) {
   return func::CallOp::create(caller.getBuilder(), caller.named("x"),
                               callee->function, operands)
       .getResult(0);
+}
+
+Value BlockCaller::apply(const Layer &layer, Value x) {
+  for (const Block &block : layer.before)
+    x = apply(block, x);
+  x = apply(layer.feedForward, apply(layer.mixer, x));
+  for (const Block &block : layer.after)
+    x = apply(block, x);
+  return x;
 }

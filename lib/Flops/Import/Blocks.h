@@ -1,4 +1,4 @@
-// The IR of a layer's halves.
+// The IR of a layer's blocks.
 
 #ifndef GDN_LIB_FLOPS_IMPORT_BLOCKS_H
 #define GDN_LIB_FLOPS_IMPORT_BLOCKS_H
@@ -22,6 +22,12 @@ struct Scope {
   std::string getPart(llvm::StringRef role) const;
 };
 
+using Projector = llvm::function_ref<mlir::Value(
+    mlir::Value, llvm::StringRef name, int64_t outputs)>;
+
+/// down(up(x)), or down(gate(x) * up(x)).
+mlir::Value emitMlp(Function &f, mlir::Value x, Mlp mlp, Projector project);
+
 /// Applies blocks to a stream of `caller`. Each distinct block becomes one
 /// private function, and its weights become arguments of `caller`.
 class BlockCaller {
@@ -29,9 +35,7 @@ public:
   BlockCaller(Function &caller, Scope scope)
       : caller(caller), scope(std::move(scope)) {}
 
-  mlir::Value apply(const Layer &layer, mlir::Value x) {
-    return apply(layer.feedForward, apply(layer.mixer, x));
-  }
+  mlir::Value apply(const Layer &layer, mlir::Value x);
   /// With `onlyLast`, attention has one query, and gives one token.
   mlir::Value apply(const Block &block, mlir::Value x, bool onlyLast = false);
 

@@ -37,6 +37,9 @@ public:
   bool mentions(llvm::StringRef key) const { return object.get(key); }
   /// Whether the field is there, and not null.
   bool has(llvm::StringRef key) const;
+  bool isText(llvm::StringRef key) const {
+    return object.getString(key).has_value();
+  }
   /// `preferred` if the config has it, and otherwise `usual`.
   llvm::StringRef pick(llvm::StringRef preferred, llvm::StringRef usual) const {
     return has(preferred) ? preferred : usual;

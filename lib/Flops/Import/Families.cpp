@@ -1,141 +1,20 @@
 // The language models. A new family is one function and one row of kFamilies.
 //
 // The sizes that every published config of a family states must be there. Any
-// other field falls back on the default of transformers 5.17.
+// other field falls back on the default of transformers.
 
 #include "Families.h"
 
+#include "Decoder.h"
+
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
-#include <map>
+#include <set>
 
 using namespace gdn::importer;
 using llvm::formatv;
 using llvm::StringRef;
-
-//===----------------------------------------------------------------------===//
-// What families share
-//===----------------------------------------------------------------------===//
-
-static constexpr StringRef kFull = "full_attention";
-static constexpr StringRef kSliding = "sliding_attention";
-static constexpr StringRef kChunked = "chunked_attention";
-static constexpr StringRef kLinear = "linear_attention";
-
-/// The block of the layer with a given index.
-using BlockRule = std::function<Block(int64_t)>;
-
-static BlockRule always(Block block) {
-  return [=](int64_t) { return block; };
-}
-
-static int64_t readDepth(const Config &c) {
-  return c.getSize("num_hidden_layers", kLayerRange);
-}
-
-static Model readDecoder(const Config &c, const BlockRule &mixer,
-                         const BlockRule &feedForward,
-                         std::optional<int64_t> vocabulary = std::nullopt) {
-  Model model;
-  model.language.hidden = c.getSize("hidden_size");
-  model.vocabulary = vocabulary ? c.getSizeOr("vocab_size", *vocabulary)
-                                : c.getSize("vocab_size");
-  for (int64_t index = 0, depth = readDepth(c); index < depth; ++index)
-    model.language.layers.push_back({mixer(index), feedForward(index)});
-  return model;
-}
-
-namespace {
-/// For absent fields. Without one, `heads` is required, and the others follow
-/// from it as they do when they are null.
-struct HeadDefaults {
-  std::optional<int64_t> heads, keyHeads, headSize;
-};
-} // namespace
-
-static Attention readAttention(const Config &c, HeadDefaults defaults) {
-  int64_t hidden = c.getSize("hidden_size");
-  int64_t heads = defaults.heads
-                      ? c.getSizeOr("num_attention_heads", *defaults.heads)
-                      : c.getSize("num_attention_heads");
-  int64_t keyHeads = c.getSizeOr("num_key_value_heads",
-                                 defaults.keyHeads.value_or(heads), {}, heads);
-  int64_t headSize =
-      c.getSizeOr("head_dim", defaults.headSize.value_or(hidden / heads), {},
-                  hidden / heads);
-  c.requireMultiple("num_attention_heads", heads, "num_key_value_heads",
-                    keyHeads);
-  if (headSize == 0)
-    c.requireMultiple("hidden_size", hidden, "num_attention_heads", heads);
-  return {.heads = heads,
-          .keyHeads = keyHeads,
-          .headSize = headSize,
-          .mask = {.bidirectional = !c.getFlagOr("is_causal", true)}};
-}
-
-/// Zero is no window. Without `is_causal`, transformers lets a window reach its
-/// full size to either side, the query's own key aside.
-static Attention withWindow(Attention attention, int64_t window) {
-  attention.mask.window = window + (window && attention.mask.bidirectional);
-  return attention;
-}
-
-static Mlp readMlp(const Config &c, StringRef key = "intermediate_size") {
-  return {.width = c.getSize(key)};
-}
-
-static Moe readMoe(const Config &c, StringRef expertsKey, StringRef widthKey,
-                   StringRef activeKey = "num_experts_per_tok") {
-  int64_t experts = c.getSize(expertsKey);
-  return {.experts = experts,
-          .active = c.getSize(activeKey, {1, experts}),
-          .width = c.getSize(widthKey)};
-}
-
-/// Follows `layer_types`, or `pattern` if there is none. `mixers` has the types
-/// that this config can build.
-static BlockRule
-readLayerTypes(const Config &c, std::map<StringRef, Block> mixers,
-               llvm::function_ref<StringRef(int64_t)> pattern) {
-  int64_t depth = readDepth(c);
-  std::vector<StringRef> types = c.getTexts("layer_types");
-  if (c.has("layer_types") && std::ssize(types) != depth)
-    c.refuse("layer_types",
-             formatv("has {0} entries, but 'num_hidden_layers' is {1}",
-                     types.size(), depth));
-  std::vector<Block> blocks;
-  for (int64_t index = 0; index < depth; ++index) {
-    StringRef type = index < std::ssize(types) ? types[index] : pattern(index);
-    auto mixer = mixers.find(llvm::StringSwitch<StringRef>(type)
-                                 .Case("attention", kFull)
-                                 .Cases({"conv", "mamba"}, kLinear)
-                                 .Default(type));
-    if (mixer == mixers.end()) {
-      c.refuse(formatv("layer_types[{0}]", index),
-               formatv("is \"{0}\", but this config describes only: {1}", type,
-                       llvm::join(llvm::make_first_range(mixers), ", ")));
-      mixer = mixers.begin();
-    }
-    blocks.push_back(mixer->second);
-  }
-  return [blocks = std::move(blocks)](int64_t index) { return blocks[index]; };
-}
-
-/// Full layers, and sliding ones if there is a window.
-static std::map<StringRef, Block> fullOrSliding(Attention attention,
-                                                int64_t window) {
-  if (window == 0)
-    return {{kFull, attention}};
-  return {{kFull, attention}, {kSliding, withWindow(attention, window)}};
-}
-
-/// Whether a layer ends a period, whose length the field `key` gives.
-static bool endsPeriod(const Config &c, int64_t index, StringRef key,
-                       int64_t fallback) {
-  return (index + 1) % c.getSizeOr(key, fallback) == 0;
-}
 
 //===----------------------------------------------------------------------===//
 // Llama
@@ -222,7 +101,7 @@ static Model readGemma3(const Config &c) {
   int64_t window = c.getLimitOr("sliding_window", 4096);
   // Then the config's window is the sum of both sides.
   bool bothWays = c.getFlagOr("use_bidirectional_attention", false);
-  std::map<StringRef, Block> mixers =
+  BlockTypes mixers =
       fullOrSliding(attention, bothWays && window ? window / 2 + 1 : window);
   for (Block &block : llvm::make_second_range(mixers))
     std::get<Attention>(block).mask.bidirectional |= bothWays;
@@ -274,31 +153,29 @@ static BlockRule readQwen3SparseLayers(const Config &c) {
 }
 
 /// Gated DeltaNet, with gated attention in every few layers.
-static BlockRule readHybridLayers(const Config &c, int64_t defaultKeyHeads) {
+static BlockRule
+readHybridLayers(const Config &c, int64_t defaultKeyHeads,
+                 std::optional<Selection> selection = std::nullopt) {
   Attention attention =
       readAttention(c, {.keyHeads = defaultKeyHeads, .headSize = 256});
-  attention.hasOutputGate = c.getFlagOr("attn_output_gate", true);
-  if (!attention.hasOutputGate)
+  attention.selection = selection;
+  if (c.getFlagOr("attn_output_gate", true))
+    attention.outputGates = attention.heads * attention.headSize;
+  else
     c.addNote("'attn_output_gate' is false, so no output gate is counted; "
               "transformers would build one all the same");
 
-  // The ranges are those of the ops.
-  DeltaNet net{.keyHeads = c.getSizeOr("linear_num_key_heads", 16),
-               .valueHeads = c.getSizeOr("linear_num_value_heads", 32),
-               .keySize = c.getSizeOr("linear_key_head_dim", 128, {1, 256}),
-               .valueSize = c.getSizeOr("linear_value_head_dim", 128, {1, 256}),
-               .convWidth = c.getSizeOr("linear_conv_kernel_dim", 4, {2, 8})};
-  c.requireMultiple("linear_num_value_heads", net.valueHeads,
-                    "linear_num_key_heads", net.keyHeads);
+  StringRef type = selection ? kIndexed : kFull;
+  DeltaNet net = readDeltaNet(c, {16, 32, 128, 128});
   return readLayerTypes(
-      c, {{kFull, attention}, {kLinear, net}}, [&](int64_t index) {
-        return endsPeriod(c, index, "full_attention_interval", 4) ? kFull
+      c, {{type, attention}, {kLinear, net}}, [&](int64_t index) {
+        return endsPeriod(c, index, "full_attention_interval", 4) ? type
                                                                   : kLinear;
       });
 }
 
-static Model readQwen3(const Config &c) {
-  Attention attention = readAttention(c, {.keyHeads = 32, .headSize = 128});
+/// A window may start from some layer on.
+static Model readDenseQwen(const Config &c, Attention attention) {
   int64_t window = readQwenWindow(c);
   BlockRule mixer =
       readLayerTypes(c, fullOrSliding(attention, window), [&](int64_t index) {
@@ -308,6 +185,14 @@ static Model readQwen3(const Config &c) {
                    : kFull;
       });
   return readDecoder(c, mixer, always(readMlp(c)));
+}
+
+static Model readQwen2(const Config &c) {
+  return readDenseQwen(c, readAttention(c, {.keyHeads = 32}));
+}
+
+static Model readQwen3(const Config &c) {
+  return readDenseQwen(c, readAttention(c, {.keyHeads = 32, .headSize = 128}));
 }
 
 /// Its window is on all layers or on none.
@@ -344,6 +229,251 @@ static Model readQwen35Moe(const Config &c) {
   return readDecoder(c, mixer, always(moe));
 }
 
+static Selection readSelection(const Config &c, StringRef budgetKey,
+                               StringRef groupKey, int64_t defaultGroup) {
+  Selection selection{.budget = c.getSizeOr(budgetKey, 2048),
+                      .group = c.getSizeOr(groupKey, defaultGroup)};
+  c.requireMultiple(budgetKey, selection.budget, groupKey, selection.group);
+  return selection;
+}
+
+static Model readQwen4With(const Config &c, int64_t defaultIndexerHeads,
+                           const BlockRule &feedForward) {
+  Selection selection =
+      readSelection(c, "indexer_budget", "indexer_compress_ratio", 4);
+  selection.heads = c.getSizeOr("indexer_n_heads", defaultIndexerHeads);
+  selection.headSize = c.getSizeOr("indexer_head_dim", 256);
+  Model model = readDecoder(
+      c, readHybridLayers(c, /*defaultKeyHeads=*/2, selection), feedForward);
+
+  StreamMixer mixer{.streams = c.getSizeOr("hc_count", 4, kStreamRange),
+                    .rank = c.getSizeOr("hc_lowrank", 320)};
+  for (Layer &layer : model.language.layers)
+    layer.before = {mixer, mixer};
+  mixer.writes = false;
+  model.language.layers.back().after = {mixer};
+  return model;
+}
+
+static Model readQwen4(const Config &c) {
+  return readQwen4With(c, /*defaultIndexerHeads=*/16, always(readMlp(c)));
+}
+
+static Model readQwen4Moe(const Config &c) {
+  Moe moe = readQwenMoe(c, "num_experts", /*hasSharedExpert=*/true);
+  Model model = readQwen4With(c, /*defaultIndexerHeads=*/4, always(moe));
+  auto &[hidden, layers] = model.language;
+  std::vector<int64_t> numbers = c.getIntegers("ple_layer_ids");
+  for (int64_t number : std::set(numbers.begin(), numbers.end())) {
+    if (number < 1 || number > std::ssize(layers)) {
+      c.refuse("ple_layer_ids", "must number layers, from 1");
+      break;
+    }
+    std::vector<Block> &before = layers[number - 1].before;
+    before.insert(before.begin(),
+                  NGrams{c.getSizeOr("ple_embed_dim", hidden, {}, hidden),
+                         c.getSizeOr("hc_count", 4, kStreamRange),
+                         c.getSizeOr("ple_conv_kernel_size", 4, kFilterRange)});
+  }
+  return model;
+}
+
+/// Its indexer has no defaults.
+static Model readQwen4Exp(const Config &c) {
+  for (StringRef key : {"indexer_n_heads", "indexer_head_dim", "indexer_budget",
+                        "indexer_compress_ratio"})
+    c.getSize(key);
+  return readQwen4Moe(c);
+}
+
+//===----------------------------------------------------------------------===//
+// OLMo and Lara
+//===----------------------------------------------------------------------===//
+
+static Model readOlmoHybrid(const Config &c) {
+  Attention attention = readAttention(c, {});
+  int64_t heads = attention.heads, last = readDepth(c) - 1;
+  int64_t keyHeads = c.getSizeOr("linear_num_key_heads", heads, {}, heads);
+  int64_t keySize = 3 * c.getSize("hidden_size") / (4 * keyHeads);
+  int64_t valueSize =
+      2 * c.getSizeOr("linear_key_head_dim", keySize, kStateRange, keySize);
+  DeltaNet net = readDeltaNet(c, {heads, heads, keySize, valueSize},
+                              /*defaultsFollow=*/true);
+  BlockRule mixer = readLayerTypes(
+      c, {{kFull, attention}, {kLinear, net}}, [&](int64_t index) {
+        return index % 4 == std::min<int64_t>(last, 3) ? kFull : kLinear;
+      });
+  return readDecoder(c, mixer, always(readMlp(c)));
+}
+
+static Model readLaraMini(const Config &c) {
+  BlockTypes mixers =
+      fullOrSliding(readAttention(c, {.keyHeads = 4, .headSize = 128}),
+                    c.getLimitOr("sliding_window", 512));
+  mixers[kLinear] = readDeltaNet(c, {8, 16, 128, 128});
+  BlockRule mixer = readLayerTypes(c, mixers, [](int64_t index) {
+    return std::array{kLinear, kSliding, kLinear, kFull, kSliding}[index % 5];
+  });
+  Moe moe = readQwenMoe(c, "num_experts", /*hasSharedExpert=*/true);
+  moe.hasSharedGate = false;
+  return readDecoder(c, mixer, always(moe));
+}
+
+//===----------------------------------------------------------------------===//
+// DeepSeek, and the models with Kimi Delta Attention that follow it
+//===----------------------------------------------------------------------===//
+
+/// MLPs in the first layers and then experts, unless `types` says otherwise.
+/// Kimi's names for the fields count for more than DeepSeek's.
+static BlockRule readDenseThenSparse(const Config &c, int64_t denseLayers,
+                                     std::vector<StringRef> types,
+                                     StringRef expertsKey, bool hasKimiNames) {
+  auto pick = [=](StringRef kimi, StringRef usual) {
+    return hasKimiNames ? c.pick(kimi, usual) : usual;
+  };
+  return [=](int64_t index) -> Block {
+    if (types.empty() ? index < denseLayers : types[index] != "sparse")
+      return readMlp(c);
+    Moe moe = readMoe(c, expertsKey, "moe_intermediate_size",
+                      pick("num_experts_per_token", "num_experts_per_tok"));
+    moe.sharedWidth =
+        moe.width * c.getSizeOr(pick("num_shared_experts", "n_shared_experts"),
+                                1, {.least = 0});
+    return moe;
+  };
+}
+
+static Model readDeepSeekV3(const Config &c) {
+  Attention attention = readLatentAttention(c, {1536, 512, 128, 64});
+  BlockRule feedForward = readDenseThenSparse(
+      c, c.getSizeOr("first_k_dense_replace", 3, {.least = 0}), {},
+      c.pick("num_local_experts", "n_routed_experts"), /*hasKimiNames=*/false);
+  return readDecoder(c, always(attention), feedForward);
+}
+
+static BlockRule readKimiFeedForward(const Config &c, int64_t defaultDense) {
+  std::vector<StringRef> types = readForLayers(c, "mlp_layer_types");
+  int64_t dense = types.empty() ? c.getSizeOr("first_k_dense_replace",
+                                              defaultDense, {.least = 0})
+                                : 0;
+  return readDenseThenSparse(c, dense, types,
+                             c.pick("num_experts", "num_local_experts"),
+                             /*hasKimiNames=*/true);
+}
+
+static DeltaNet makeKda(int64_t heads, int64_t size, int64_t convWidth) {
+  return {heads, heads, size, size, convWidth, /*hasChannelGates=*/true};
+}
+
+/// A field of `linear_attn_config` counts for more than its twin outside.
+static DeltaNet readKimiKda(const Config &c, int64_t defaultHeads) {
+  auto read = [&](StringRef inner, StringRef outer, int64_t fallback,
+                  Range range) {
+    if (c.has("linear_attn_config"))
+      if (Config section = c.getSection("linear_attn_config");
+          section.mentions(inner))
+        return section.getSize(inner, range);
+    return c.getSizeOr(outer, fallback, range);
+  };
+  int64_t heads = read("num_heads", "linear_num_heads", defaultHeads, {});
+  int64_t size = read("head_dim", "linear_head_dim", 128, kStateRange);
+  DeltaNet net = makeKda(heads, size,
+                         read("short_conv_kernel_size",
+                              "linear_conv_kernel_dim", 4, kFilterRange));
+  net.gateRank = size;
+  return net;
+}
+
+static Model readKimiLinear(const Config &c) {
+  Attention attention = readLatentAttention(c, {0, 512, 128, 64});
+  auto pattern = [&](int64_t index) {
+    if (c.has("linear_attn_config")) {
+      Config lists = c.getSection("linear_attn_config");
+      auto isIn = [&](StringRef key) {
+        return llvm::is_contained(lists.getIntegers(key), index + 1);
+      };
+      if (lists.has("full_attn_layers") && lists.has("kda_layers")) {
+        if (!isIn("kda_layers") && !isIn("full_attn_layers"))
+          lists.refuse("kda_layers", formatv("lacks layer {0}, and so does "
+                                             "'full_attn_layers'",
+                                             index + 1));
+        return isIn("kda_layers") ? kLinear : kFull;
+      }
+    }
+    return index > 0 && index % 4 == 0 ? kFull : kLinear;
+  };
+  BlockRule mixer = readLayerTypes(
+      c, {{kFull, attention}, {kLinear, readKimiKda(c, 32)}}, pattern);
+  return readDecoder(c, mixer, readKimiFeedForward(c, /*defaultDense=*/1));
+}
+
+/// transformers saves KDA's sizes under other names than it first reads.
+static Model readBailingHybrid(const Config &c) {
+  Attention attention = readLatentAttention(c, {0, 512, 128, 64});
+  attention.outputGates = attention.heads;
+  int64_t heads = c.getSize(c.pick("linear_num_heads", "num_attention_heads"));
+  int64_t size =
+      c.getSizeOr(c.pick("linear_head_dim", "head_dim"), 128, kStateRange);
+  int64_t width =
+      c.getSizeOr(c.pick("linear_conv_kernel_dim", "short_conv_kernel_size"), 4,
+                  kFilterRange);
+  BlockRule mixer = readLayerTypes(
+      c, {{kFull, attention}, {kLinear, makeKda(heads, size, width)}},
+      [&](int64_t index) {
+        return endsPeriod(c, index, "layer_group_size", 6) ? kFull : kLinear;
+      });
+  return readDecoder(c, mixer, readKimiFeedForward(c, /*defaultDense=*/2));
+}
+
+/// Whether a layer takes the keys that an earlier one's indexer chose.
+static bool sharesIndexer(const Config &c, int64_t index) {
+  constexpr StringRef kPattern = "index_topk_pattern";
+  StringRef key = c.has("indexer_types") ? "indexer_types" : kPattern;
+  if (key == kPattern && c.isText(key)) {
+    StringRef letter = c.getText(key).substr(index, 1);
+    if (letter != "F" && letter != "S")
+      c.refuse(key, "must have an F or an S for each layer");
+    return letter == "S";
+  }
+  if (std::vector<StringRef> types = readForLayers(c, key); !types.empty())
+    return types[index] == "shared";
+  int64_t period = c.getSizeOr("index_topk_freq", 1, {.least = 0});
+  if (period <= 1)
+    return false;
+  int64_t offset = c.getSizeOr("index_skip_topk_offset", 2, {.least = 0});
+  return std::max<int64_t>(index - offset + 1, 0) % period != 0;
+}
+
+static Model readGlm5Next(const Config &c) {
+  Attention attention =
+      readLatentAttention(c, {1536, 512, 256, 0}, /*defaultOwnSize=*/256);
+  if (attention.latent->queryRank == 0)
+    c.getSize("q_lora_rank");
+  Selection &selection = attention.selection.emplace(
+      readSelection(c, "index_topk", "index_kpool", 16));
+  selection.hasTail = c.getFlagOr("index_kpool_always_select_tail", true);
+  selection.heads = c.getSizeOr("index_n_heads", 32);
+  selection.headSize = c.getSizeOr("index_head_dim", 128);
+  selection.isWeighted = true;
+
+  BlockRule mixer = readLayerTypes(
+      c, {{kIndexed, attention}, {kLinear, readKimiKda(c, 64)}},
+      [](int64_t index) { return index % 4 == 3 ? kIndexed : kLinear; });
+  BlockRule feedForward = readDenseThenSparse(
+      c, /*denseLayers=*/3, readForLayers(c, "mlp_layer_types"),
+      c.pick("num_local_experts", "n_routed_experts"), /*hasKimiNames=*/false);
+  Model model = readDecoder(c, mixer, feedForward);
+
+  StreamMixer streams{.streams = c.getSizeOr("hc_mult", 4, kStreamRange)};
+  for (auto [index, layer] : llvm::enumerate(model.language.layers)) {
+    layer.before = {streams, streams};
+    auto *indexed = std::get_if<Attention>(&layer.mixer);
+    if (indexed && sharesIndexer(c, int64_t(index)))
+      indexed->selection->heads = 0;
+  }
+  return model;
+}
+
 //===----------------------------------------------------------------------===//
 // The table
 //===----------------------------------------------------------------------===//
@@ -359,13 +489,20 @@ struct Family {
 } // namespace
 
 static constexpr Family kFamilies[] = {
+    {"bailing_hybrid", readBailingHybrid},
+    {"deepseek_v3", readDeepSeekV3},
     {"gemma3", readGemma3, readGemma3Tower},
+    {"glm5_next", readGlm5Next, readGlm5Tower},
     {"gpt_oss", readGptOss},
+    {"kimi_linear", readKimiLinear},
+    {"lara_mini", readLaraMini},
     {"llama", readLlama},
     {"llama4", readLlama4, readLlama4Tower},
     {"ministral", readMistral},
     {"mistral", readMistral},
     {"mixtral", readMixtral},
+    {"olmo_hybrid", readOlmoHybrid},
+    {"qwen2", readQwen2},
     {"qwen3", readQwen3},
     {"qwen3_5", readQwen35, readQwen35Tower},
     {"qwen3_5_moe", readQwen35Moe, readQwen35Tower},
@@ -373,6 +510,9 @@ static constexpr Family kFamilies[] = {
     {"qwen3_next", readQwen3Next},
     {"qwen3_vl", readQwen3Vl, readQwen3VlTower},
     {"qwen3_vl_moe", readQwen3VlMoe, readQwen3VlTower},
+    {"qwen4", readQwen4, readQwen35Tower},
+    {"qwen4_exp", readQwen4Exp, readQwen35Tower},
+    {"qwen4_moe", readQwen4Moe, readQwen35Tower},
 };
 
 static Model readText(const Family &family, const Config &text) {

@@ -19,6 +19,7 @@ Model readModel(const Config &config);
 
 Tower readQwen3VlTower(const Config &config, int64_t textHidden);
 Tower readQwen35Tower(const Config &config, int64_t textHidden);
+Tower readGlm5Tower(const Config &config, int64_t textHidden);
 Tower readGemma3Tower(const Config &config, int64_t textHidden);
 Tower readLlama4Tower(const Config &config, int64_t textHidden);
 

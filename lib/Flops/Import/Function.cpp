@@ -130,3 +130,28 @@ Value Function::blend(Value into, Value x) {
   return tensor::InsertSliceOp::create(builder, named("blended"), x, into,
                                        repeat(0, 3), getSizes(x), repeat(1, 3));
 }
+
+Value Function::getElement(Value x) {
+  Value zero = arith::ConstantIndexOp::create(builder, named("first"), 0);
+  return tensor::ExtractOp::create(
+      builder, named("element"), x,
+      SmallVector<Value>(getTensorType(x).getRank(), zero));
+}
+
+Value Function::spread(Value x, ArrayRef<OpFoldResult> sizes) {
+  Value element = isa<TensorType>(x.getType()) ? getElement(x) : x;
+  return tensor::SplatOp::create(builder, named("spread"), element, sizes);
+}
+
+Value Function::resize(Value x, ArrayRef<int64_t> features) {
+  Sizes sizes{getSize(x, 0), getSize(x, 1)};
+  for (int64_t size : features)
+    sizes.push_back(constant(size));
+  return spread(x, sizes);
+}
+
+Value Function::detach(Value x) {
+  auto same = tensor::CastOp::create(builder, x.getLoc(), x.getType(), x);
+  same->setAttr(flops::kFrozenAttr, builder.getUnitAttr());
+  return same;
+}

@@ -50,6 +50,14 @@ public:
   /// Overwrites a corner of `into` with `x`, less the features that do not fit.
   /// It stands in for a scatter or a broadcast product.
   Value blend(Value into, Value x);
+  /// One element of `x`, and any number of copies of it. They stand in for a
+  /// gather or a sum.
+  Value getElement(Value x);
+  Value spread(Value x, llvm::ArrayRef<mlir::OpFoldResult> sizes);
+  /// The same, for the tokens of `x` and with other `features`.
+  Value resize(Value x, llvm::ArrayRef<int64_t> features);
+  /// This one stops the gradient.
+  Value detach(Value x);
 
   Sizes getSizes(Value x);
   mlir::OpFoldResult getSize(Value x, unsigned dim);

@@ -32,11 +32,14 @@ static Value emitMerger(Function &f, const Tower &tower, Value x) {
   if (tower.averagesPatches)
     x = f.slice(x, 1, 0, tower.patchesPerTile / merged);
   x = f.regroup(x, getFeatures(x) * (tower.averagesPatches ? 1 : merged));
-  for (auto [index, width] : llvm::enumerate(tower.mergerWidths))
-    x = f.linear(
-        x, f.getWeight("merger.fc" + Twine(index + 1), {width, getFeatures(x)}),
+  auto project = [&](Value input, StringRef name, int64_t outputs) {
+    return f.linear(
+        input, f.getWeight("merger." + name, {outputs, getFeatures(input)}),
         "vision/merger");
-  return x;
+  };
+  for (auto [index, width] : llvm::enumerate(tower.mergerWidths))
+    x = project(x, "fc" + std::to_string(index + 1), width);
+  return tower.mergerMlp ? emitMlp(f, x, *tower.mergerMlp, project) : x;
 }
 
 static DictionaryAttr describe(Builder &b, const flops::ImageLayout &layout) {
@@ -155,15 +158,25 @@ static void emitModel(ModuleOp module, const Model &model, int64_t mtpLayers) {
 // From text to module
 //===----------------------------------------------------------------------===//
 
+/// Models with several streams differ in how their MTP layers join them.
+static bool hasStreams(const Model &model) {
+  return llvm::any_of(model.language.layers,
+                      [](const Layer &layer) { return !layer.before.empty(); });
+}
+
 /// Says where the count differs from what the config's author may expect.
 static void addNotes(const Config &config, const Model &model,
                      int64_t mtpLayers) {
-  if (model.statedMtpLayers > 0 && mtpLayers == 0 && !model.labels)
-    config.addNote(formatv(
-        "the config has {0} MTP layer{1}, which the count leaves out; if "
-        "training runs {2}, ask for {2} with --mtp {0}",
-        model.statedMtpLayers, model.statedMtpLayers == 1 ? "" : "s",
-        model.statedMtpLayers == 1 ? "it" : "them"));
+  int64_t stated = model.statedMtpLayers;
+  if (stated == 0 || mtpLayers > 0 || model.labels)
+    return;
+  std::string note =
+      formatv("the config has {0} MTP layer{1}, which the count leaves out",
+              stated, stated == 1 ? "" : "s");
+  if (!hasStreams(model))
+    note += formatv("; if training runs {1}, ask for {1} with --mtp {0}",
+                    stated, stated == 1 ? "it" : "them");
+  config.addNote(note);
 }
 
 /// `Model::labels`, by the name of the model's class in transformers.
@@ -219,7 +232,14 @@ llvm::Expected<ImportedModel> importer::importConfig(StringRef json,
     return llvm::createStringError(
         "an MTP layer repeats an attention layer, and this model has none");
 
+  if (mtpLayers > 0 && hasStreams(model))
+    return llvm::createStringError("the MTP layers of a model with several "
+                                   "residual streams cannot be counted");
+
   ImportedModel imported{.notes = std::move(findings.notes)};
+  for (const Layer &layer : model.language.layers)
+    if (const auto *attention = std::get_if<Attention>(&layer.mixer))
+      imported.selectsKeys |= attention->selection.has_value();
   if (!findings.defaults.empty())
     imported.notes.push_back("transformers' defaults stand in for: " +
                              llvm::join(findings.defaults, ", "));

@@ -18,11 +18,38 @@ struct Mask {
   bool operator==(const Mask &) const = default;
 };
 
+/// DeepSeek's attention, whose projections pass through a few features.
+struct Latent {
+  /// Zero if the queries are projected directly.
+  int64_t queryRank = 0;
+  int64_t keyRank = 0, valueSize = 0;
+  /// The features of a key that all heads share, and that bypass `keyRank`.
+  int64_t sharedSize = 0;
+
+  bool operator==(const Latent &) const = default;
+};
+
+/// Sparse attention. An indexer scores the complete groups of `group` keys up
+/// to a query, which then sees `budget` keys of the best ones.
+struct Selection {
+  int64_t budget = 0, group = 0;
+  /// A query also sees the keys after the last complete group.
+  bool hasTail = true;
+  /// Of the indexer. Zero if the layer takes an earlier one's choice.
+  int64_t heads = 0, headSize = 0;
+  /// Projections weigh the keys of a group, and the heads' scores.
+  bool isWeighted = false;
+
+  bool operator==(const Selection &) const = default;
+};
+
 struct Attention {
   int64_t heads = 0, keyHeads = 0, headSize = 0;
-  /// A second projection of the queries' size scales the output.
-  bool hasOutputGate = false;
+  /// The outputs of a projection that scales the result. Zero means none.
+  int64_t outputGates = 0;
   Mask mask;
+  std::optional<Latent> latent;
+  std::optional<Selection> selection;
 
   bool operator==(const Attention &) const = default;
 };
@@ -31,6 +58,10 @@ struct Attention {
 struct DeltaNet {
   int64_t keyHeads = 0, valueHeads = 0, keySize = 0, valueSize = 0;
   int64_t convWidth = 0;
+  /// Each key channel has its own decay, as in Kimi Delta Attention.
+  bool hasChannelGates = false;
+  /// The features that the projections of both gates pass through, or zero.
+  int64_t gateRank = 0;
 
   bool operator==(const DeltaNet &) const = default;
 };
@@ -53,11 +84,31 @@ struct Moe {
   bool operator==(const Moe &) const = default;
 };
 
-/// Half a layer, which adds its result to the residual stream.
-using Block = std::variant<Attention, DeltaNet, Mlp, Moe>;
+/// Hyper-connections: how a block reads and writes several residual streams.
+struct StreamMixer {
+  int64_t streams = 0;
+  /// Of Qwen4's gate on each feature. With zero, a matrix for each token mixes
+  /// whole streams, as in GLM.
+  int64_t rank = 0;
+  bool writes = true;
+
+  bool operator==(const StreamMixer &) const = default;
+};
+
+/// Qwen4's embeddings of n-grams, which are gated into the streams.
+struct NGrams {
+  int64_t features = 0, streams = 0, convWidth = 0;
+
+  bool operator==(const NGrams &) const = default;
+};
+
+/// A part of a layer, which adds its result to the residual stream.
+using Block = std::variant<Attention, DeltaNet, Mlp, Moe, StreamMixer, NGrams>;
 
 struct Layer {
   Block mixer, feedForward;
+  /// Further blocks, which come before and after those.
+  std::vector<Block> before, after;
 };
 
 /// A stack of layers on a residual stream of `hidden` features.
@@ -83,6 +134,8 @@ struct Tower {
   bool averagesPatches = false;
   /// The outputs of the merger's matrices, in order.
   std::vector<int64_t> mergerWidths;
+  /// It follows those matrices.
+  std::optional<Mlp> mergerMlp;
   /// The layers whose output passes a merger too, as in DeepStack.
   std::vector<int64_t> tappedLayers;
   /// The tokens of one image see each other in the language model.

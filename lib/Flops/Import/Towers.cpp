@@ -16,21 +16,22 @@ static constexpr int64_t kMaxImageSide = 1 << 16;
 
 /// A vision transformer's layers, whose attention is bidirectional.
 static Stack readEncoder(const Config &c, StringRef depthKey,
-                         StringRef headsKey) {
+                         StringRef headsKey, bool isGated = false) {
   int64_t hidden = c.getSize("hidden_size"), heads = c.getSize(headsKey);
   c.requireMultiple("hidden_size", hidden, headsKey, heads);
   Attention attention{.heads = heads,
                       .keyHeads = heads,
                       .headSize = hidden / heads,
                       .mask = {.bidirectional = true}};
-  Mlp mlp{.width = c.getSize("intermediate_size"), .isGated = false};
+  Mlp mlp{.width = c.getSize("intermediate_size"), .isGated = isGated};
   return {hidden, std::vector<Layer>(c.getSize(depthKey, kLayerRange),
                                      {attention, mlp})};
 }
 
-Tower gdn::importer::readQwen35Tower(const Config &config, int64_t textHidden) {
-  Config c = config.getSection("vision_config");
-  int64_t patch = c.getSizeOr("patch_size", 16, kSmall);
+/// A tower that takes images of any size whole. Its merger has only its output.
+static Tower readWholeTower(const Config &c, int64_t textHidden,
+                            int64_t defaultPatch, bool isGated) {
+  int64_t patch = c.getSizeOr("patch_size", defaultPatch, kSmall);
   int64_t merge = c.getSizeOr("spatial_merge_size", 2, kSmall);
   // A still image is repeated to fill the frames of a patch.
   int64_t frames = c.getSizeOr("temporal_patch_size", 2, kSmall);
@@ -39,13 +40,31 @@ Tower gdn::importer::readQwen35Tower(const Config &config, int64_t textHidden) {
   tower.layout = {.patch = patch, .merge = merge};
   tower.patchValues =
       c.getSizeOr("in_channels", 3, kSmall) * frames * patch * patch;
-  tower.stack =
-      readEncoder(c, "depth", c.pick("num_attention_heads", "num_heads"));
-  tower.mergerWidths = {tower.stack.hidden * merge * merge,
-                        c.getSize("out_hidden_size")};
+  tower.stack = readEncoder(
+      c, "depth", c.pick("num_attention_heads", "num_heads"), isGated);
+  tower.mergerWidths = {c.getSize("out_hidden_size")};
   if (tower.mergerWidths.back() != textHidden)
     c.addNote("'vision_config.out_hidden_size' is not the language model's "
               "'hidden_size', so this model could not run on an image");
+  return tower;
+}
+
+Tower gdn::importer::readQwen35Tower(const Config &config, int64_t textHidden) {
+  Tower tower = readWholeTower(config.getSection("vision_config"), textHidden,
+                               /*defaultPatch=*/16, /*isGated=*/false);
+  int64_t merge = tower.layout.merge;
+  tower.mergerWidths = {tower.stack.hidden * merge * merge,
+                        tower.mergerWidths.back()};
+  return tower;
+}
+
+Tower gdn::importer::readGlm5Tower(const Config &config, int64_t textHidden) {
+  Config c = config.getSection("vision_config");
+  Tower tower =
+      readWholeTower(c, textHidden, /*defaultPatch=*/14, /*isGated=*/true);
+  int64_t width = tower.mergerWidths.back();
+  tower.mergerWidths = {width, width};
+  tower.mergerMlp = {c.getSizeOr("projection_intermediate_size", 10240)};
   return tower;
 }
 

@@ -5,6 +5,7 @@
 
 #include <charconv>
 #include <cmath>
+#include <numeric>
 
 using namespace gdn;
 using llvm::createStringError;
@@ -101,9 +102,12 @@ enum class Column : uint8_t { Unread, Lengths, Images };
 struct Reader {
   void tryHeader(StringRef line, llvm::ArrayRef<std::string> wanted);
   llvm::Error readRow(StringRef line, int64_t number, TokenRow &row);
+  llvm::Error findSummary(llvm::ArrayRef<TokenRow> rows) const;
 
   llvm::SmallVector<Column> columns;
   StringRef delimiter;
+  /// Each row's line and its first cell that is not read, if there is such.
+  std::vector<std::pair<int64_t, StringRef>> labels;
   /// Each `doubt` is the refusal, unless some line shows that it separates.
   struct Mark {
     char character;
@@ -158,6 +162,9 @@ llvm::Error Reader::readRow(StringRef line, int64_t number, TokenRow &row) {
   auto cells = splitCells(line, isTable ? delimiter : quotes ? ",;\t" : "");
   if (isTable && cells.size() > columns.size())
     return refuse(line, "has more cells than the header");
+  if (size_t label = llvm::find(columns, Column::Unread) - columns.begin();
+      label < columns.size())
+    labels.emplace_back(number, label < cells.size() ? cells[label] : "");
   for (auto [index, cell] : llvm::enumerate(cells)) {
     Column column = isTable ? columns[index] : Column::Lengths;
     if (cell.equals_insensitive("total") || cell.equals_insensitive("sum") ||
@@ -190,6 +197,47 @@ llvm::Error Reader::readRow(StringRef line, int64_t number, TokenRow &row) {
   }
   return row.lengths.empty() ? createStringError("it holds no length")
                              : llvm::Error::success();
+}
+
+/// What the labels of like rows share: "doc0" for both "doc7" and "doc12".
+static std::string getPattern(StringRef label) {
+  std::string pattern;
+  for (char c : label)
+    if (!isDigit(c) || !StringRef(pattern).ends_with('0'))
+      pattern += isDigit(c) ? '0' : c;
+  return pattern;
+}
+
+/// A total or a mean may be labelled in any language, or not at all.
+llvm::Error Reader::findSummary(llvm::ArrayRef<TokenRow> rows) const {
+  if (labels.size() < 3)
+    return llvm::Error::success();
+  auto report = [&](size_t row, StringRef sign) {
+    auto [line, label] = labels[row];
+    return createStringError(locate(
+        line, refuse(label, sign + ", so its row could be a summary; remove "
+                                   "it, or label it like the others")));
+  };
+  auto isNumber = [](const auto &entry) {
+    return !entry.second.empty() && llvm::all_of(entry.second, isDigit);
+  };
+  size_t numbered = llvm::find_if_not(labels, isNumber) - labels.begin();
+  if (columns.front() == Column::Unread && numbered >= 2 &&
+      numbered < labels.size() && !labels[numbered].second.empty() &&
+      llvm::none_of(labels[numbered].second, isDigit))
+    return report(numbered, "follows numbered rows");
+
+  // Sums that wrap around are as good a sign.
+  auto add = [](uint64_t sum, const TokenRow &row) {
+    return std::accumulate(row.lengths.begin(), row.lengths.end(), sum);
+  };
+  uint64_t all = std::accumulate(rows.begin(), rows.end(), uint64_t(0), add);
+  size_t last = rows.size() - 1;
+  for (auto [edge, next] : {std::pair<size_t, size_t>{0, 1}, {last, last - 1}})
+    if (all > 0 && 2 * add(0, rows[edge]) == all &&
+        getPattern(labels[edge].second) != getPattern(labels[next].second))
+      return report(edge, "has the sum of all other lengths");
+  return llvm::Error::success();
 }
 
 llvm::Expected<std::vector<TokenRow>>
@@ -248,5 +296,7 @@ cli::parseRows(StringRef text, llvm::ArrayRef<std::string> columns) {
   for (const auto &[mark, separates, doubt] : reader.marks)
     if (!separates && !doubt.empty())
       return createStringError(doubt);
+  if (llvm::Error error = reader.findSummary(rows))
+    return error;
   return rows;
 }

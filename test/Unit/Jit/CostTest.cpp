@@ -43,6 +43,24 @@ TEST(Cost, FollowsTheBoundariesThatTheHostCanRead) {
   EXPECT_THAT(flops.whyUnknown, HasSubstr("'cu'"));
 }
 
+TEST(Cost, PaddingThatTheHostCannotSeeIsNotCountedAsWork) {
+  Program program = getSharedJit().compile(R"(
+    !x = tensor<1x?x16xf32>
+    !w = tensor<16x4xf32>
+    func.func @f(%x: !x, %w: !w, %cu: tensor<?xi32> {tile.name = "cu"}) -> !x {
+      %y = gdn.causal_conv1d #gdn.determinism<det> %x, %w
+          cu_seqlens(%cu : tensor<?xi32>) : !x, !w -> !x
+      return %y : !x
+    })",
+                                           {.device = "cpu"});
+  Tensor x({1, 10, 16}), weight({16, 4}), cu = Tensor::boundaries({0, 4, 9});
+  EXPECT_EQ(program.getCost({x, weight, cu}).modelFlops.value, 2 * 4 * 16 * 9);
+  cu.device = {kDLCUDA, 0};
+  Quantity flops = program.getCost({x, weight, cu}).modelFlops;
+  EXPECT_EQ(flops.value, std::nullopt);
+  EXPECT_THAT(flops.whyUnknown, HasSubstr("'cu' are not given"));
+}
+
 TEST(Cost, TooLargeACountIsUnknownAndNotWrapped) {
   CausalConv1d op = kConv;
   op.width = 8;
