@@ -17,7 +17,9 @@ namespace {
 /// What one value head reads of one token, or the gradient of that.
 struct Token {
   Vector q, k, v;
-  double g = 0, beta = 0;
+  /// One gate, or one for each channel.
+  Vector g;
+  double beta = 0;
 };
 
 /// Of the shape [K, V], row-major.
@@ -41,7 +43,15 @@ struct State {
     for (size_t i = 0; i < x.size(); ++i)
       addScaled({&values[i * y.size()], y.size()}, factor * x[i], y);
   }
-  void decay(double g) { values = times(std::exp(g), std::move(values)); }
+  /// Each gate has an equal share of the rows.
+  void decay(const Vector &g) {
+    size_t size = values.size() / g.size();
+    for (size_t i = 0; i < g.size(); ++i) {
+      double factor = std::exp(g[i]);
+      for (double &value : MutableArrayRef(values).slice(i * size, size))
+        value *= factor;
+    }
+  }
   ArrayRef<double> getRow(size_t i, size_t size) const {
     return {&values[i * size], size};
   }
@@ -56,14 +66,17 @@ public:
       : heads(op.getValueHeads()), group(heads / op.getKeyHeads()),
         scale(op.getScale() ? values.getFloat(op.getScale())
                             : 1 / std::sqrt(op.getKeySize())),
-        op(op), values(values), aLog(readOrZeros(op.getALog(), heads, values)),
-        dtBias(readOrZeros(op.getDtBias(), heads, values)) {}
+        gates(op.hasChannelGates() ? op.getKeySize() : 1), op(op),
+        values(values), aLog(readOrZeros(op.getALog(), heads, values)),
+        dtBias(readOrZeros(op.getDtBias(), heads * gates, values)) {}
 
   /// As the operands hold it.
   Token read(int64_t row, int64_t t, int64_t h) const;
   Token activate(Token token, int64_t h) const;
-  /// From the gradient of `activate(given)` to that of `given`.
-  Token differentiate(const Token &given, Token d, int64_t h) const;
+  /// From the gradient of `activate(given)` to that of `given`. It adds to that
+  /// of the head's A_log.
+  Token differentiate(const Token &given, Token d, int64_t h,
+                      double &dALog) const;
 
   /// Head `h` of one sequence's `states`, as [K, V] whatever the layout.
   View getHead(const View &states, int64_t h) const {
@@ -77,8 +90,16 @@ public:
 
   const int64_t heads, group;
   const double scale;
+  /// Of one token and head.
+  const int64_t gates;
 
 private:
+  /// The fused gate, and its derivatives by its input and by A_log.
+  struct Gate {
+    double value, slope, rateSlope;
+  };
+  Gate getGate(double g, int64_t h, int64_t channel) const;
+
   mutable DeltaRuleOperator op;
   const Environment &values;
   Vector aLog, dtBias;
@@ -109,7 +130,16 @@ Token Inputs::read(int64_t row, int64_t t, int64_t h) const {
     return values.getView(operand)[row][t][head].read();
   };
   return {at(op.getQ(), h / group), at(op.getK(), h / group), at(op.getV(), h),
-          at(op.getG(), h).front(), at(op.getBeta(), h).front()};
+          at(op.getG(), h), at(op.getBeta(), h).front()};
+}
+
+Inputs::Gate Inputs::getGate(double g, int64_t h, int64_t channel) const {
+  double x = g + dtBias[h * gates + channel], rate = std::exp(aLog[h]);
+  if (!op.getLowerBoundAttr())
+    return {-rate * softplus(x), -rate * sigmoid(x), -rate * softplus(x)};
+  double value = op.getLowerBoundAttr().getValueAsDouble() * sigmoid(rate * x);
+  double slope = rate * value * sigmoid(-rate * x);
+  return {value, slope, slope == 0 ? 0 : slope * x};
 }
 
 Token Inputs::activate(Token token, int64_t h) const {
@@ -117,22 +147,29 @@ Token Inputs::activate(Token token, int64_t h) const {
     token.q = times(getInverseNorm(token.q), token.q);
     token.k = times(getInverseNorm(token.k), token.k);
   }
-  if (op.getALog())
-    token.g = -std::exp(aLog[h]) * softplus(token.g + dtBias[h]);
-  if (token.g < kLeastGate)
-    token.g = kLeastGate;
+  for (auto [channel, g] : llvm::enumerate(token.g)) {
+    if (op.getALog())
+      g = getGate(g, h, int64_t(channel)).value;
+    if (g < kLeastGate)
+      g = kLeastGate;
+  }
   if (op.getBetaSigmoid())
     token.beta = (op.getAllowNegEigval() ? 2 : 1) * sigmoid(token.beta);
   return token;
 }
 
-Token Inputs::differentiate(const Token &given, Token d, int64_t h) const {
+Token Inputs::differentiate(const Token &given, Token d, int64_t h,
+                            double &dALog) const {
   if (op.getQkL2norm()) {
     d.q = differentiateNorm(given.q, d.q);
     d.k = differentiateNorm(given.k, d.k);
   }
-  if (op.getALog())
-    d.g *= -std::exp(aLog[h]) * sigmoid(given.g + dtBias[h]);
+  for (int64_t channel = 0; op.getALog() && channel < gates; ++channel) {
+    Gate gate = getGate(given.g[channel], h, channel);
+    if (!(gate.value <= kLeastGate))
+      dALog += d.g[channel] * gate.rateSlope;
+    d.g[channel] *= gate.slope;
+  }
   if (op.getBetaSigmoid())
     d.beta *= (op.getAllowNegEigval() ? 2 : 1) * sigmoid(given.beta) *
               sigmoid(-given.beta);
@@ -234,7 +271,11 @@ static Token retreat(State &dState, State state, const Token &token,
   addScaled(d.k, -1, state.multiplyRight(d.v));
   dState.addOuter(-1, token.k, d.v);
 
-  d.g = token.g == kLeastGate ? 0 : dot(dState.values, state.values);
+  size_t size = state.values.size() / token.g.size();
+  for (auto [i, g] : llvm::enumerate(token.g))
+    d.g.push_back(g == kLeastGate
+                      ? 0
+                      : dot(dState.getRow(i, size), state.getRow(i, size)));
   dState.decay(token.g);
   return d;
 }
@@ -270,7 +311,8 @@ void reference::compute(GatedDeltaRuleBackwardOp op, Environment &values) {
   View dOutput = values.getView(op.getDOutput());
   // One row for each sequence, so that no two threads add to one number.
   std::vector<Vector> dALog(sequences.size(), Vector(inputs.heads));
-  std::vector<Vector> dDtBias = dALog;
+  std::vector<Vector> dDtBias(sequences.size(),
+                              Vector(inputs.heads * inputs.gates));
 
   auto differentiateHead = [&](int64_t n, int64_t h) {
     int64_t row = sequences[n].row;
@@ -279,9 +321,8 @@ void reference::compute(GatedDeltaRuleBackwardOp op, Environment &values) {
       Token given = inputs.read(row, t, h), token = inputs.activate(given, h);
       Token d = retreat(dState, state, token,
                         times(inputs.scale, dOutput[row][t][h].read()));
-      dALog[n][h] += d.g * token.g;
-      d = inputs.differentiate(given, std::move(d), h);
-      dDtBias[n][h] += d.g;
+      d = inputs.differentiate(given, std::move(d), h, dALog[n][h]);
+      addScaled({&dDtBias[n][h * inputs.gates], d.g.size()}, 1, d.g);
       values.getView(gradients.q)[row][t][h / inputs.group].add(d.q);
       values.getView(gradients.k)[row][t][h / inputs.group].add(d.k);
       values.getView(gradients.v)[row][t][h].write(d.v);

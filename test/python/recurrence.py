@@ -51,14 +51,20 @@ def delta_rule(
     beta_sigmoid=False,
     allow_neg_eigval=False,
     state_v_first=False,
+    lower_bound=None,
 ):
     q, k, v, g, beta = (tensor.double() for tensor in (q, k, v, g, beta))
     heads, key_size, value_size = v.shape[2], k.shape[3], v.shape[3]
     if qk_l2norm:
         q, k = (x * torch.rsqrt(x.square().sum(3, keepdim=True) + 1e-6) for x in (q, k))
+    g = g if g.dim() == 4 else g[..., None]  # For each key channel, or one for all.
     if a_log is not None:
-        g = g if dt_bias is None else g + dt_bias.double()
-        g = -a_log.double().exp() * functional.softplus(g, threshold=100)
+        g = g if dt_bias is None else g + dt_bias.double().reshape(g.shape[2:])
+        rate = a_log.double().exp()[:, None]
+        if lower_bound is None:
+            g = -rate * functional.softplus(g, threshold=100)
+        else:
+            g = lower_bound * (rate * g).sigmoid()
     if beta_sigmoid:
         beta = beta.sigmoid() * (2 if allow_neg_eigval else 1)
     q, k = (x.repeat_interleave(heads // x.shape[2], dim=2) for x in (q, k))
@@ -73,7 +79,7 @@ def delta_rule(
     for n, (row, tokens) in enumerate(sequences):
         # To index or assign single tokens would cost autograd a whole tensor for each.
         vectors = [x[row, tokens, :, None, :] for x in (q, k, v)]
-        numbers = [x[..., None, None] for x in (g[row, tokens].exp(), beta[row, tokens])]
+        numbers = g[row, tokens, ..., None].exp(), beta[row, tokens, :, None, None]
         state, outputs = states[n], []
         for query, key, value, decay, strength in zip(*vectors, *numbers, strict=True):
             state = state * decay

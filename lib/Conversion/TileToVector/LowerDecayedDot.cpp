@@ -23,11 +23,10 @@ static Value multiplyAdd(Emitter &emit, Value a, Value b, Value addend) {
   return math::FmaOp::create(emit, a, b, addend);
 }
 
-/// A buffer on the stack, for use within one op.
-static Value allocate(Emitter &emit, ArrayRef<int64_t> shape) {
+/// A buffer on the stack of the function that has `scratch`, for one op's use.
+static Value allocate(Emitter &emit, Value scratch, ArrayRef<int64_t> shape) {
   OpBuilder::InsertionGuard guard(emit);
-  auto function = emit.getBlock()->getParent()->getParentOfType<func::FuncOp>();
-  emit.setInsertionPointToStart(&function.front());
+  emit.setInsertionPointToStart(scratch.getParentBlock());
   return memref::AllocaOp::create(
       emit, getBufferType(RankedTensorType::get(shape, emit.getF32Type())),
       emit.getI64IntegerAttr(kCacheLine));
@@ -40,7 +39,7 @@ static void clear(Emitter &emit, Value buffer, Value tile, int64_t lanes) {
 }
 
 Value KernelLowering::exponentiate(Value gates) {
-  Value decays = allocate(emit, getShape(gates));
+  Value decays = allocate(emit, scratch, getShape(gates));
   int64_t step = getStep(gates);
   emit.forEachVector(getShape(gates), step, [&](Position at) {
     emit.store(math::ExpOp::create(emit, read(gates, at, step)), decays, at);
@@ -55,7 +54,7 @@ void KernelLowering::lower(tile::DecayedDotOp dot) {
   int64_t together = lanes == kWidth ? 4 : 2;
   ArrayRef<int64_t> shape = getShape(dot.getGates());
   Value decays = exponentiate(dot.getGates());
-  Value aged = allocate(emit, {together, shape[1]});
+  Value aged = allocate(emit, scratch, {together, shape[1]});
   for (Value product : dot.getProducts())
     clear(emit, buffers.at(product), product, lanes);
 
@@ -105,7 +104,7 @@ void KernelLowering::lower(tile::DecayedDotBackwardOp backward) {
   constexpr int64_t kTogether = 4;
   ArrayRef<int64_t> shape = getShape(backward.getGates());
   Value decays = exponentiate(backward.getGates());
-  Value history = allocate(emit, {shape[0], kTogether * lanes});
+  Value history = allocate(emit, scratch, {shape[0], kTogether * lanes});
   for (Value result : backward.getResults())
     if (result != backward.getDRhs())
       clear(emit, buffers.at(result), result, lanes);

@@ -82,21 +82,11 @@ def chunk_gated_delta_rule(
     Returns:
         o, which is like v, and the final state in float32 if `output_final_state`, else None.
     """
-    check_segment(segment)
+    check_gate_rank(g, 3)
     flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
     arguments = name_arguments(q, k, v, g, beta, scale, *flags, use_gate_in_kernel, A_log, dt_bias)
-    arguments["initial_state"], arguments["cu_seqlens"] = initial_state, cu_seqlens
-    arguments["state_v_first"] = state_v_first
-    arguments["final_state"] = _get_state_type(output_final_state)
-    try:
-        if cu_seqlens_cpu is not None:
-            check_host_boundaries(cu_seqlens_cpu, cu_seqlens, v)
-        arguments["segment"] = _get_segment_length(segment)
-        results = CHUNK[mode].call(arguments)
-    except Exception:
-        CHUNK[mode].signature.explain(arguments, names=NAMES)
-        raise
-    return results[0], results[1] if output_final_state else None
+    states = initial_state, output_final_state, state_v_first
+    return run_chunks(mode, arguments, *states, cu_seqlens, cu_seqlens_cpu, segment)
 
 
 def recurrent_gated_delta_rule(
@@ -136,15 +126,60 @@ def recurrent_gated_delta_rule(
             places in it. The index -1 is padding, which gives zeros and touches no state.
         segment: For the backward, which is that of the chunked form.
     """
-    check_segment(segment)
     flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
     arguments = name_arguments(q, k, v, g, beta, scale, *flags, use_gate_in_kernel, A_log, dt_bias)
     if g is None:
         if use_gate_in_kernel:
             raise refuse("g", "is needed with 'use_gate_in_kernel'")
         arguments["g"] = v.new_zeros(v.shape[:3], dtype=torch.float32)
+    elif getattr(g, "ndim", 3) != 3:
+        check_gate_rank(g, 3)
     if beta is None:
         arguments["beta"] = arguments["v"].new_ones(v.shape[:3])
+    states = initial_state, output_final_state, state_v_first
+    pools = inplace_final_state, ssm_state_indices
+    return run_tokens(mode, arguments, *states, cu_seqlens, *pools, segment)
+
+
+def run_chunks(
+    mode: Mode,
+    arguments: dict[str, Any],
+    initial_state: Tensor | None,
+    output_final_state: bool,
+    state_v_first: bool,
+    cu_seqlens: Tensor | None,
+    cu_seqlens_cpu: Tensor | None,
+    segment: Segment,
+) -> tuple[Tensor, Tensor | None]:
+    """The chunked form, for `arguments` from `name_arguments`."""
+    check_segment(segment)
+    arguments["initial_state"], arguments["cu_seqlens"] = initial_state, cu_seqlens
+    arguments["state_v_first"] = state_v_first
+    arguments["final_state"] = _get_state_type(output_final_state)
+    try:
+        if cu_seqlens_cpu is not None:
+            check_host_boundaries(cu_seqlens_cpu, cu_seqlens, arguments["v"])
+        arguments["segment"] = _get_segment_length(segment)
+        results = CHUNK[mode].call(arguments)
+    except Exception:
+        CHUNK[mode].signature.explain(arguments, names=NAMES)
+        raise
+    return results[0], results[1] if output_final_state else None
+
+
+def run_tokens(
+    mode: Mode,
+    arguments: dict[str, Any],
+    initial_state: Tensor | None,
+    output_final_state: bool,
+    state_v_first: bool,
+    cu_seqlens: Tensor | None,
+    inplace_final_state: bool | None,
+    ssm_state_indices: Tensor | None,
+    segment: Segment,
+) -> tuple[Tensor, Tensor | None]:
+    """The same for the recurrent form."""
+    check_segment(segment)
     if inplace_final_state is not None and inplace_final_state is not True:
         check_flags(inplace_final_state=inplace_final_state)
     if ssm_state_indices is not None:
@@ -193,13 +228,18 @@ def name_arguments(
     use_gate_in_kernel: bool = False,
     A_log: Any = None,
     dt_bias: Any = None,
+    lower_bound: Any = None,
 ) -> dict[str, Any]:
-    """What all the rule's entries take, by the ops' names."""
+    """What all the rule's entries take, by the ops' names. A `g` of rank 4 makes it KDA."""
+    if lower_bound is not None:
+        lower_bound = check_lower_bound(lower_bound)
     if use_gate_in_kernel:
-        if A_log is None:
+        if getattr(g, "ndim", 3) == 4:
+            A_log, dt_bias = _shape_parameters(q, k, v, g, A_log, dt_bias)
+        elif A_log is None:
             raise refuse("A_log", "is needed with 'use_gate_in_kernel'")
-    elif A_log is not None or dt_bias is not None:
-        name = "dt_bias" if A_log is None else "A_log"
+    elif A_log is not None or dt_bias is not None or lower_bound is not None:
+        name = "A_log" if A_log is not None else "lower_bound" if dt_bias is None else "dt_bias"
         raise refuse(name, "would have no effect without 'use_gate_in_kernel'")
     if allow_neg_eigval and not use_beta_sigmoid_in_kernel:
         raise refuse("allow_neg_eigval", "needs 'use_beta_sigmoid_in_kernel'")
@@ -213,10 +253,39 @@ def name_arguments(
         "scale": None if scale is None else to_number("scale", scale),
         "A_log": A_log,
         "dt_bias": dt_bias,
+        "lower_bound": lower_bound,
         "qk_l2norm": use_qk_l2norm_in_kernel,
         "beta_sigmoid": use_beta_sigmoid_in_kernel,
         "allow_neg_eigval": allow_neg_eigval,
     }
+
+
+def check_gate_rank(g: Any, rank: int) -> None:
+    """The ops take either rank, but an entry is named for one rule."""
+    check_is_tensor("g", g)
+    if g.ndim != rank:
+        layout = "B, T, HV, K" if rank == 4 else "B, T, HV"
+        raise refuse("g", f"must have the shape [{layout}], but has {list(g.shape)}")
+
+
+def check_lower_bound(lower_bound: Any) -> float:
+    """It is compiled in, as a float32."""
+    number, limits = float(to_number("lower_bound", lower_bound)), torch.finfo(torch.float32)
+    if not limits.min <= number <= -limits.tiny:
+        raise refuse("lower_bound", f"must be negative and finite, but is {lower_bound!r}")
+    return number
+
+
+def _shape_parameters(q: Any, k: Any, v: Any, g: Tensor, A_log: Any, dt_bias: Any) -> Any:
+    """As the ops take those of KDA: `A_log` always, and `dt_bias` as [HV, K]."""
+    heads, size = g.shape[2:]
+    if isinstance(dt_bias, Tensor) and dt_bias.shape != (heads, size):
+        if dt_bias.shape != (heads * size,):
+            CHUNK["det"].signature.explain({"q": q, "k": k, "v": v, "g": g})
+            shapes = f"[HV * K] or [HV, K] with HV = {heads} and K = {size}"
+            raise refuse("dt_bias", f"must have the shape {shapes}, but has {list(dt_bias.shape)}")
+        dt_bias = dt_bias.unflatten(0, (heads, size))
+    return g.new_zeros(heads, dtype=torch.float32) if A_log is None else A_log, dt_bias
 
 
 def agree(q: Any, k: Any, v: Any) -> tuple[Tensor, Tensor, Tensor]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._checks import Shapes, refuse
-from .._entries.delta_rule import CHUNK, NAMES, name_arguments
+from .._entries.delta_rule import CHUNK, NAMES, check_gate_rank, name_arguments
 from .._launch import current
 from .._modes import Mode, check_allowed, check_mode
 from .._ops.registration import differentiate_once, with_dense_rows
@@ -98,10 +98,45 @@ def chunk_gdn_kcp(
         recompute_handle: Keeps what this rank receives, for a checkpoint's second forward.
         workspace: Scratch memory for this call and its backward.
     """
-    check_objects(mode, ctx, recompute_handle, workspace)
-    rule = _take_rule(ctx, locals())
-    check_has_data("q", q)
-    call = _Call(ctx, recompute_handle, workspace, current.emulator)
+    return _apply(locals(), gate_rank=3)
+
+
+@outside_graphs
+def chunk_kda_kcp(
+    mode: Mode,
+    /,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    ctx: Context,
+    recompute_handle: RecomputeHandle | None = None,
+    *,
+    workspace: Workspace | None = None,
+    scale: float | None = None,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    use_gate_in_kernel: bool = False,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    lower_bound: float | None = None,
+) -> Tensor:
+    """Kimi Delta Attention on this rank's shard: the gated delta rule's entry, with KDA's gates.
+
+    That rule's byte queries, and its forward and backward without autograd, take them too.
+    """
+    return _apply(locals(), gate_rank=4)
+
+
+def _apply(given: dict[str, Any], gate_rank: int) -> Tensor:
+    ctx, handle, workspace = given["ctx"], given["recompute_handle"], given["workspace"]
+    check_objects(given["mode"], ctx, handle, workspace)
+    check_gate_rank(given["g"], gate_rank)
+    rule = _take_rule(ctx, given)
+    check_has_data("q", rule["q"])
+    call = _Call(ctx, handle, workspace, current.emulator)
     options = rule | dict.fromkeys(_INPUTS)
     return ChunkGdnKcp.apply(call, options, *(rule[name] for name in _INPUTS))
 
@@ -126,6 +161,7 @@ def chunk_gdn_fwd_kcp(
     use_gate_in_kernel: bool = False,
     A_log: Tensor | None = None,
     dt_bias: Tensor | None = None,
+    lower_bound: float | None = None,
 ) -> tuple[Tensor, Saved]:
     """The forward without autograd. It gives the output, and the saved set for the backward."""
     check_objects(mode, ctx, recompute_handle, workspace)
@@ -157,6 +193,7 @@ def chunk_gdn_bwd_kcp(
     use_gate_in_kernel: bool = False,
     A_log: Tensor | None = None,
     dt_bias: Tensor | None = None,
+    lower_bound: float | None = None,
 ) -> tuple[Any, ...]:
     """The backward without autograd, for the forward's inputs and options.
 
@@ -166,7 +203,7 @@ def chunk_gdn_bwd_kcp(
             the bits are the same.
 
     Returns:
-        dq, dk, dv, dbeta and dg. With `use_gate_in_kernel` also dA_log, and ddt_bias or None.
+        dq, dk, dv, dbeta and dg. With `use_gate_in_kernel` also dA_log and ddt_bias, or None.
     """
     check_objects(mode, ctx, None, workspace)
     if saved is not None:
@@ -188,6 +225,10 @@ def chunk_gdn_bwd_kcp(
     gradients = perform(ctx, emulator, workspace, turn, *call)
     if saved and saved.handle:
         saved.handle._drop(_KIND)
+    if A_log is None:
+        gradients.pop("A_log", None)
+    if dt_bias is not None:
+        gradients["dt_bias"] = gradients["dt_bias"].view(dt_bias.shape)
     names = ("q", "k", "v", "beta", "g", *(("A_log", "dt_bias") if use_gate_in_kernel else ()))
     return tuple(map(gradients.get, names))
 

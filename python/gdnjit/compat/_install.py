@@ -24,6 +24,7 @@ _RECURRENT_GDN = dict.fromkeys(
     ("fused_recurrent_gated_delta_rule", "fused_recurrent_gdn"),
     fla.fused_recurrent_gated_delta_rule,
 )
+_CHUNKED_KDA, _RECURRENT_KDA = _take(fla, "chunk_kda"), _take(fla, "fused_recurrent_kda")
 _GDN_GATE, _KDA_GATE = _take(fla, "fused_gdn_gate"), _take(fla, "fused_kda_gate")
 _CONV = _take(fla, "ShortConvolution", "causal_conv1d", "causal_conv1d_update")
 _NORM = _take(fla, "FusedRMSNormGated", "rms_norm_gated")
@@ -32,7 +33,7 @@ _INTERFACE = _take(causal_conv1d, "causal_conv1d_fn", "causal_conv1d_update")
 #: What we put in each module. Parents come first.
 _DROP_INS: dict[str, dict[str, Any]] = {
     "fla": {},
-    "fla.ops": _CHUNKED_GDN | _RECURRENT_GDN,
+    "fla.ops": _CHUNKED_GDN | _RECURRENT_GDN | _CHUNKED_KDA | _RECURRENT_KDA,
     "fla.ops.common": {},
     "fla.ops.common.gate": _take(fla, "fused_beta_sigmoid"),
     "fla.ops.cp": _take(fla, "build_cp_context"),
@@ -41,7 +42,9 @@ _DROP_INS: dict[str, dict[str, Any]] = {
     "fla.ops.gated_delta_rule.chunk": _CHUNKED_GDN,
     "fla.ops.gated_delta_rule.fused_recurrent": _RECURRENT_GDN,
     "fla.ops.gated_delta_rule.gate": _GDN_GATE,
-    "fla.ops.kda": _KDA_GATE,
+    "fla.ops.kda": _CHUNKED_KDA | _RECURRENT_KDA | _KDA_GATE,
+    "fla.ops.kda.chunk": _CHUNKED_KDA,
+    "fla.ops.kda.fused_recurrent": _RECURRENT_KDA,
     "fla.ops.kda.gate": _KDA_GATE,
     "fla.ops.utils": {},
     "fla.ops.utils.index": {},

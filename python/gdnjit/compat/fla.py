@@ -14,7 +14,7 @@ from .. import det
 from .._checks import FLOATS, Segment, Shapes, check_is_tensor, is_silu, refuse, require
 from .._entries import norm
 from .._entries.conv import check_residual
-from .._entries.delta_rule import agree
+from .._entries.delta_rule import agree, check_lower_bound
 from .._kcp.context import join
 from ._context import CpContext, check_context, upload_boundaries
 from ._gates import fused_beta_sigmoid, fused_gdn_gate, fused_kda_gate
@@ -29,10 +29,12 @@ __all__ = [
     "causal_conv1d",
     "causal_conv1d_update",
     "chunk_gated_delta_rule",
+    "chunk_kda",
     "fused_beta_sigmoid",
     "fused_gdn_gate",
     "fused_kda_gate",
     "fused_recurrent_gated_delta_rule",
+    "fused_recurrent_kda",
     "l2norm",
     "rms_norm_gated",
 ]
@@ -102,37 +104,20 @@ def chunk_gated_delta_rule(
     **kwargs: Any,
 ) -> tuple[Tensor, Tensor | None]:
     """`det.chunk_gated_delta_rule_det`. With mixed types, the output has that of `q`."""
-    if chunk_size not in (16, 32, 64):
-        raise refuse("chunk_size", f"must be 16, 32 or 64, but is {chunk_size!r}")
     kwargs.update(return_intermediate_states=return_intermediate_states)
-    check_keywords(kwargs, cu_seqlens, cu_seq_lens_q, seq_idx, cp_context)
-    state_v_first = _is_v_first(state_v_first, transpose_state_layout, head_first)
-    q, k, v = agree(q, k, v)
-    cu_seqlens, runs = merge_marks("v", v, cu_seqlens, cu_seq_lens_q, seq_idx)
-    options: dict[str, Any] = {
-        "scale": scale,
-        "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel,
-        "use_beta_sigmoid_in_kernel": use_beta_sigmoid_in_kernel,
-        "allow_neg_eigval": allow_neg_eigval,
-        "use_gate_in_kernel": use_gate_in_kernel,
-        "A_log": A_log,
-        "dt_bias": dt_bias,
-    }
-    states: dict[str, Any] = {
-        "initial_state": initial_state,
-        "output_final_state": output_final_state,
-    }
-    tokens = _widen(q, k, v, g, beta)
-    if cp_context is not None:
-        check_context(cp_context, cu_seqlens, **states, seq_idx=runs)
-        return _restore(det.chunk_gdn_det_kcp(*tokens, cp_context, **options), v, q), None
-    if runs is not None:
-        tokens, cu_seqlens = pack_runs(runs, tokens, initial_state, output_final_state)
-    options.update(states, state_v_first=state_v_first)
-    o, state = det.chunk_gated_delta_rule_det(
-        *tokens, cu_seqlens=cu_seqlens, cu_seqlens_cpu=cu_seqlens_cpu, **options
+    flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
+    return _run_chunks(
+        (det.chunk_gated_delta_rule_det, det.chunk_gdn_det_kcp),
+        (q, k, v, g, beta),
+        _name_options(scale, *flags, use_gate_in_kernel, A_log, dt_bias),
+        {"initial_state": initial_state, "output_final_state": output_final_state},
+        _is_v_first(state_v_first, transpose_state_layout, head_first),
+        (cu_seqlens, cu_seq_lens_q, seq_idx),
+        cu_seqlens_cpu,
+        cp_context,
+        chunk_size,
+        kwargs,
     )
-    return _restore(o, v, q), state
 
 
 def fused_recurrent_gated_delta_rule(
@@ -189,6 +174,114 @@ def fused_recurrent_gated_delta_rule(
         use_gate_in_kernel=use_gate_in_kernel,
         A_log=A_log,
         dt_bias=dt_bias,
+        inplace_final_state=inplace_final_state,
+        ssm_state_indices=ssm_state_indices,
+    )
+    return _restore(o, v, v), state
+
+
+def chunk_kda(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    scale: float | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_gate_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    safe_gate: bool = False,
+    lower_bound: float | None = None,
+    disable_recompute: bool = False,
+    return_intermediate_states: bool = False,
+    state_v_first: bool = False,
+    cu_seqlens: Tensor | None = None,
+    cu_seqlens_cpu: Tensor | None = None,
+    cp_context: det.ContextDetKcp | None = None,
+    use_graph: bool = False,
+    max_num_seqs: int | None = None,
+    *,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    chunk_size: int = 64,
+    chunk_indices: Tensor | None = None,
+    transpose_state_layout: bool | None = None,
+    cu_seq_lens_q: Tensor | None = None,
+    seq_idx: Tensor | None = None,
+    **kwargs: Any,
+) -> tuple[Tensor, Tensor | None]:
+    """`det.chunk_kda_det`. With mixed types, the output has that of `q`.
+
+    `safe_gate`, and `lower_bound` for a gate that is not fused, promise a bound that is not needed.
+    """
+    if safe_gate and use_gate_in_kernel and lower_bound is None:
+        raise refuse("lower_bound", "is needed with 'safe_gate' and 'use_gate_in_kernel'")
+    kwargs.update(return_intermediate_states=return_intermediate_states)
+    flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
+    options = _name_options(scale, *flags, use_gate_in_kernel, A_log, dt_bias)
+    return _run_chunks(
+        (det.chunk_kda_det, det.chunk_kda_det_kcp),
+        (q, k, v, g, beta),
+        options | {"lower_bound": _get_bound(lower_bound, use_gate_in_kernel)},
+        {"initial_state": initial_state, "output_final_state": output_final_state},
+        _is_v_first(state_v_first, transpose_state_layout, False),
+        (cu_seqlens, cu_seq_lens_q, seq_idx),
+        cu_seqlens_cpu,
+        cp_context,
+        chunk_size,
+        kwargs,
+    )
+
+
+def fused_recurrent_kda(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    A_log: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    scale: float | None = None,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_gate_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    lower_bound: float | None = None,
+    state_v_first: bool = False,
+    cu_seqlens: Tensor | None = None,
+    *,
+    inplace_final_state: bool | None = None,
+    ssm_state_indices: Tensor | None = None,
+    transpose_state_layout: bool | None = None,
+    cu_seq_lens_q: Tensor | None = None,
+    seq_idx: Tensor | None = None,
+    **kwargs: Any,
+) -> tuple[Tensor, Tensor | None]:
+    """`det.recurrent_kda_det`. Unlike FLA's, it has a backward and takes pools.
+
+    With mixed types, the output has that of `v`.
+    """
+    if kwargs:
+        check_keywords(kwargs, cu_seqlens, cu_seq_lens_q, seq_idx)
+    q, k, v = agree(q, k, v)
+    cu_seqlens, runs = merge_marks("v", v, cu_seqlens, cu_seq_lens_q, seq_idx)
+    tokens = _widen(q, k, v, g, beta)
+    if runs is not None:
+        tokens, cu_seqlens = pack_runs(runs, tokens, initial_state, output_final_state)
+    flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
+    o, state = det.recurrent_kda_det(
+        *tokens,
+        **_name_options(scale, *flags, use_gate_in_kernel, A_log, dt_bias),
+        lower_bound=_get_bound(lower_bound, use_gate_in_kernel),
+        initial_state=initial_state,
+        output_final_state=output_final_state,
+        state_v_first=_is_v_first(state_v_first, transpose_state_layout, False),
+        cu_seqlens=cu_seqlens,
         inplace_final_state=inplace_final_state,
         ssm_state_indices=ssm_state_indices,
     )
@@ -344,6 +437,54 @@ class ShortConvolution(nn.Conv1d):
 def l2norm(x: Tensor, eps: float = 1e-6, output_dtype: torch.dtype | None = None) -> Tensor:
     """x / sqrt(sum(x^2) + eps) along the last dimension, in float32 and rounded once."""
     return norm.l2norm("det", x, eps, output_dtype)
+
+
+def _name_options(
+    scale: Any, l2norm: bool, sigmoid: bool, negative: bool, gate: bool, A_log: Any, dt_bias: Any
+) -> dict[str, Any]:
+    return {
+        "scale": scale,
+        "use_qk_l2norm_in_kernel": l2norm,
+        "use_beta_sigmoid_in_kernel": sigmoid,
+        "allow_neg_eigval": negative,
+        "use_gate_in_kernel": gate,
+        "A_log": A_log,
+        "dt_bias": dt_bias,
+    }
+
+
+def _get_bound(lower_bound: Any, use_gate_in_kernel: bool) -> float | None:
+    bound = None if lower_bound is None else check_lower_bound(lower_bound)
+    return bound if use_gate_in_kernel else None
+
+
+def _run_chunks(
+    entries: tuple[Any, Any],
+    tokens: Tokens,
+    options: dict[str, Any],
+    states: dict[str, Any],
+    state_v_first: bool,
+    marks: tuple[Any, Any, Any],
+    cu_seqlens_cpu: Tensor | None,
+    cp_context: Any,
+    chunk_size: int,
+    keywords: dict[str, Any],
+) -> tuple[Tensor, Tensor | None]:
+    """`entries` are those on one device and across ranks, and `marks` as in `merge_marks`."""
+    if chunk_size not in (16, 32, 64):
+        raise refuse("chunk_size", f"must be 16, 32 or 64, but is {chunk_size!r}")
+    check_keywords(keywords, *marks, cp_context)
+    q, k, v = agree(*tokens[:3])
+    cu_seqlens, runs = merge_marks("v", v, *marks)
+    tokens = _widen(q, k, v, *tokens[3:])
+    if cp_context is not None:
+        check_context(cp_context, cu_seqlens, **states, seq_idx=runs)
+        return _restore(entries[1](*tokens, cp_context, **options), v, q), None
+    if runs is not None:
+        tokens, cu_seqlens = pack_runs(runs, tokens, **states)
+    edges = {"cu_seqlens": cu_seqlens, "cu_seqlens_cpu": cu_seqlens_cpu}
+    o, state = entries[0](*tokens, **options, **states, **edges, state_v_first=state_v_first)
+    return _restore(o, v, q), state
 
 
 def _widen(q: Tensor, k: Tensor, v: Tensor, g: Any, beta: Any) -> Tokens:

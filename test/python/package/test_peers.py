@@ -35,6 +35,7 @@ from fla.modules.norm.l2norm import l2norm
 from fla.ops.common.gate import fused_beta_sigmoid
 from fla.ops.cp import build_cp_context
 from fla.ops.gated_delta_rule.gate import fused_gdn_gate
+from fla.ops.kda import chunk_kda, fused_recurrent_kda
 from fla.ops.kda.gate import fused_kda_gate
 from fla.ops.gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 signatures = {

@@ -36,7 +36,7 @@ Narrowed::Narrowed(Tile x, Type type, int64_t terms) {
   operand = split(x, {type, terms});
 }
 
-Tile Narrowed::times(Tile rhs, Tile accumulator) const {
+Tile Narrowed::times(ArrayRef<Tile> rhs, Tile accumulator) const {
   if (!up)
     return dotTerms(operand, rhs, accumulator);
   if (accumulator)

@@ -44,7 +44,9 @@ class Narrowed {
 public:
   Narrowed(Tile x, mlir::Type type, int64_t terms = 1);
 
-  Tile times(Tile rhs, Tile accumulator = {}) const;
+  /// `rhs` may have several terms too.
+  Tile times(llvm::ArrayRef<Tile> rhs, Tile accumulator = {}) const;
+  const Terms &getTerms() const { return operand; }
   /// The first term, with a factor for each row.
   Scaled get() const { return {operand.front(), down}; }
 

@@ -143,6 +143,10 @@ Tiles expand(build::Builder &builder, tile::DecayedDotBackwardOp op) {
   return forEachLevel(size, totals, addLevel);
 }
 
+SmallVector<Value> unwrap(ArrayRef<Tile> tiles) {
+  return llvm::map_to_vector(tiles, [](Tile tile) { return tile.getValue(); });
+}
+
 struct ExpandDecayedDots : gdn::impl::ExpandDecayedDotsBase<ExpandDecayedDots> {
   template <typename Op>
   void expandAll() {
@@ -162,3 +166,24 @@ struct ExpandDecayedDots : gdn::impl::ExpandDecayedDotsBase<ExpandDecayedDots> {
 };
 
 } // namespace
+
+Tiles build::decayedDot(ArrayRef<Tile> lhs, Tile rhs, Tile gates,
+                        bool rounded) {
+  int64_t size = rhs.getShape()[0];
+  SmallVector<Type> types(
+      lhs.size(), RankedTensorType::get({size, size}, rhs.getElementType()));
+  auto op =
+      tile::DecayedDotOp::create(rhs.getBuilder(), types, unwrap(lhs),
+                                 rhs.getValue(), gates.getValue(), rounded);
+  return wrap(rhs.getBuilder(), op.getResults());
+}
+
+Tiles build::decayedDotBackward(ArrayRef<Tile> lhs, Tile rhs, Tile gates,
+                                ArrayRef<Tile> dProducts, bool rounded) {
+  Type type = rhs.getValue().getType();
+  auto op = tile::DecayedDotBackwardOp::create(
+      rhs.getBuilder(), SmallVector<Type>(lhs.size(), type), type, type,
+      unwrap(lhs), rhs.getValue(), gates.getValue(), unwrap(dProducts),
+      rounded);
+  return wrap(rhs.getBuilder(), op.getResults());
+}

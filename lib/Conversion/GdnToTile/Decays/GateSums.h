@@ -62,6 +62,11 @@ private:
   Tile gates;
 };
 
+/// tile.decayed_dot, and its gradients: those of `lhs`, `rhs` and `gates`.
+Tiles decayedDot(llvm::ArrayRef<Tile> lhs, Tile rhs, Tile gates, bool rounded);
+Tiles decayedDotBackward(llvm::ArrayRef<Tile> lhs, Tile rhs, Tile gates,
+                         llvm::ArrayRef<Tile> dProducts, bool rounded);
+
 } // namespace gdn::build
 
 #endif // GDN_CONVERSION_GDNTOTILE_DECAYS_GATESUMS_H

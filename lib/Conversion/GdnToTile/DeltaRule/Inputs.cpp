@@ -1,5 +1,7 @@
 #include "DeltaRule/Inputs.h"
 
+#include "Decays/GateSums.h"
+
 #include <cmath>
 
 using namespace mlir;
@@ -43,7 +45,13 @@ Scalar DeltaRuleInputs::getScale() const {
 
 Tile DeltaRuleInputs::addBias(Tile g, Index head) const {
   Memory bias = host.get(op.getDtBias());
-  return bias ? g + load(bias, {head}).toF32() : g;
+  if (!bias)
+    return g;
+  if (!op.hasChannelGates())
+    return g + load(bias, {head}).toF32();
+  Tile biases = load(bias, {head, getKeyColumns()}).toF32();
+  return g +
+         (g.getShape().size() == 1 ? biases : columns(biases, g.getShape()[0]));
 }
 
 Scalar DeltaRuleInputs::getRate(Index head) const {
@@ -51,13 +59,27 @@ Scalar DeltaRuleInputs::getRate(Index head) const {
 }
 
 Tile DeltaRuleInputs::activateGate(Tile g, Index head) const {
+  if (FloatAttr bound = op.getLowerBoundAttr())
+    return sigmoid(addBias(g, head) * -getRate(head)) *
+           bound.getValueAsDouble();
   return op.getALog() ? softplus(addBias(g, head)) * getRate(head) : g;
 }
 
 Tile DeltaRuleInputs::getGateSlope(Tile g, Index head) const {
   if (!op.getALog())
     return filled(host.getBuilder(), g.getShape(), g.getElementType(), 1.0);
-  return sigmoid(addBias(g, head)) * getRate(head);
+  if (!op.getLowerBoundAttr())
+    return sigmoid(addBias(g, head)) * getRate(head);
+  Scalar rate = getRate(head);
+  return activateGate(g, head) * sigmoid(addBias(g, head) * rate) * -rate;
+}
+
+Tile DeltaRuleInputs::getRateSlope(Tile g, Index head) const {
+  if (!op.getLowerBoundAttr())
+    return max(activateGate(g, head), kLowestGate);
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  return getGateSlope(g, head) *
+         min(max(addBias(g, head), -kLargest), kLargest);
 }
 
 Tile DeltaRuleInputs::activateBeta(Tile beta) const {
@@ -82,18 +104,30 @@ Keys DeltaRuleInputs::loadKeys(const Chunk &chunk, Index keyHead) const {
   return {loadFrom(op.getQ()), loadFrom(op.getK())};
 }
 
+SmallVector<Subscript, 4> DeltaRuleInputs::locateGates(const Chunk &chunk,
+                                                       Index head) const {
+  return op.hasChannelGates() ? chunk.at(head, getKeyColumns())
+                              : chunk.at(head);
+}
+
+Tile DeltaRuleInputs::ofTokens(const Chunk &chunk, Tile x) {
+  Tile exists = chunk.getMask();
+  return select(x.getShape().size() == 1 ? exists
+                                         : rows(exists, x.getShape()[1]),
+                x, 0.0);
+}
+
 Gates DeltaRuleInputs::loadGates(const Chunk &chunk, Index head) const {
-  return {load(host.get(op.getG()), chunk.at(head)).toF32(),
+  return {load(host.get(op.getG()), locateGates(chunk, head)).toF32(),
           load(host.get(op.getBeta()), chunk.at(head)).toF32()};
 }
 
 Gates DeltaRuleInputs::getActivatedGates(const Chunk &chunk, Index head) const {
-  // exp(-100) resets any state, and 64 such gates still add up exactly.
-  constexpr double kLowestGate = -100;
   Gates given = loadGates(chunk, head);
-  Tile exists = chunk.getMask();
-  return {select(exists, max(activateGate(given.g, head), kLowestGate), 0.0),
-          select(exists, activateBeta(given.beta), 0.0)};
+  Tile g = max(activateGate(given.g, head), kLowestGate);
+  // Those that do not exist have been loaded as zeros.
+  return {op.getALog() ? ofTokens(chunk, g) : g,
+          ofTokens(chunk, activateBeta(given.beta))};
 }
 
 } // namespace gdn::build

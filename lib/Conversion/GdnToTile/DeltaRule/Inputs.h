@@ -27,12 +27,22 @@ public:
   Range getValueColumns(Index slice) const;
   Scalar getScale() const;
 
-  /// These take an f32 scalar or tile.
+  /// Those of a chunk's gates in `g`, and in its gradient.
+  llvm::SmallVector<Subscript, 4> locateGates(const Chunk &chunk,
+                                              Index head) const;
+  /// `x`, which has a row for each token, but zero past the end of the
+  /// sequence.
+  static Tile ofTokens(const Chunk &chunk, Tile x);
+
+  /// These take an f32 scalar or tile. Gates of channels run along its last
+  /// axis.
   Tile activateGate(Tile g, Index head) const;
   Tile activateBeta(Tile beta) const;
   /// The derivatives of the two activations.
   Tile getGateSlope(Tile g, Index head) const;
   Tile getBetaSlope(Tile beta) const;
+  /// That of the gate by A_log. It is finite, even for a gate of -inf.
+  Tile getRateSlope(Tile g, Index head) const;
 
   Keys loadKeys(const Chunk &chunk, Index keyHead) const;
   /// In f32, as they were given.

@@ -14,15 +14,19 @@ namespace {
 /// One token of one value head, activated and in f32. `q` includes the scale.
 struct Token {
   Tile q, k, v;
-  Scalar decay, beta;
+  /// A scalar, or one for each channel.
+  Tile decay;
+  Scalar beta;
 };
 
 /// Z = decay Z + outer(beta (v - decay Z k), k), for the state Z as [V, K].
 Tile advance(Tile z, const Token &token) {
-  Tile known = sum(scaleColumns(z, token.k)) * token.decay;
+  bool byChannel = !token.decay.getShape().empty();
+  Tile known = byChannel ? sum(scaleColumns(z, token.k * token.decay))
+                         : sum(scaleColumns(z, token.k)) * token.decay;
   Tile delta = (token.v - known) * token.beta;
   return fma(rows(delta, z.getShape()[1]), columns(token.k, z.getShape()[0]),
-             z * token.decay);
+             byChannel ? scaleColumns(z, token.decay) : z * token.decay);
 }
 
 class RecurrentBuilder {
@@ -121,7 +125,10 @@ private:
       return op.getQkL2norm() ? x * inverseNorm(x) : x;
     };
     auto loadGate = [&](Value tensor) {
-      return load(host.get(tensor), {batch, row, part.head}).toF32();
+      SmallVector<Subscript, 4> at{batch, row, part.head};
+      if (cast<ShapedType>(tensor.getType()).getRank() == 4)
+        at.emplace_back(inputs.getKeyColumns());
+      return load(host.get(tensor), at).toF32();
     };
     return {.q = loadKey(op.getQ()) * inputs.getScale(),
             .k = loadKey(op.getK()),

@@ -11,6 +11,18 @@ void storeIfWanted(Tile tile, Memory memory, ArrayRef<Subscript> subscripts) {
     store(tile, memory, subscripts);
 }
 
+/// A view whose last two dimensions are one.
+static Memory flatten(Memory memory) {
+  int64_t last = std::ssize(memory.getShape()) - 1;
+  SmallVector<ReassociationIndices> groups;
+  for (int64_t dim = 0; dim < last; ++dim)
+    groups.push_back({dim});
+  groups.back().push_back(last);
+  Builder &builder = memory.getBuilder();
+  return {builder,
+          memref::CollapseShapeOp::create(builder, memory.getValue(), groups)};
+}
+
 DeltaRuleResults::DeltaRuleResults(const DeltaRuleInputs &inputs,
                                    GatedDeltaRuleBackwardOp op)
     : inputs(inputs) {
@@ -29,14 +41,22 @@ DeltaRuleResults::DeltaRuleResults(const DeltaRuleInputs &inputs,
   aLog = host.allocateResult(used.aLog, {});
   dtBias = host.allocateResult(used.dtBias, {});
   initialState = host.allocateResult(used.initialState, sequences.getCount());
+  if (dtBias && inputs.op.hasChannelGates())
+    channelBiases = flatten(dtBias);
+  auto addUp = [&](StringRef name, const Tiles &totals) {
+    return ChunkSum::create(
+        {host, sequences, op, name, op.getScheduleAttr().getChunk(), totals});
+  };
   parameters =
-      ChunkSum::create({host, sequences, op, "delta_rule_gates",
-                        op.getScheduleAttr().getChunk(), Tiles{aLog, dtBias}});
+      addUp("delta_rule_gates", {aLog, channelBiases ? Memory() : dtBias});
+  channels = addUp("delta_rule_channels", {channelBiases});
 }
 
 void DeltaRuleResults::finish() const {
   if (parameters)
     parameters->finish();
+  if (channels)
+    channels->finish();
 }
 
 void DeltaRuleResults::storeKeys(const Chunk &chunk, Index head, Tile x,
@@ -54,15 +74,25 @@ void DeltaRuleResults::storeGates(const Chunk &chunk, Index head,
   if (!needGate())
     return;
   Tile dg = gradients.g * inputs.getGateSlope(given.g, head);
-  storeIfWanted(dg, g, chunk.at(head));
+  storeIfWanted(dg, g, inputs.locateGates(chunk, head));
 
-  auto addUp = [&](Tile terms, Memory result) {
-    if (result)
-      parameters->addLeaf(chunk, sum(select(chunk.getMask(), terms, 0.0)),
-                          result, {head, tile::kSizeMultiple, 1});
+  auto overTokens = [&](Tile terms) {
+    terms = DeltaRuleInputs::ofTokens(chunk, terms);
+    return inputs.op.hasChannelGates() ? sum(terms.t()) : terms;
   };
-  addUp(gradients.g * inputs.getActivatedGates(chunk, head).g, aLog);
-  addUp(dg, dtBias);
+  auto addUp = [&](Tile terms, Memory result) {
+    parameters->addLeaf(chunk, sum(overTokens(terms)), result,
+                        {head, tile::kSizeMultiple, 1});
+  };
+  if (aLog)
+    addUp(gradients.g * inputs.getRateSlope(given.g, head), aLog);
+  if (channels) {
+    int64_t size = inputs.op.getKeySize();
+    channels->addLeaf(chunk, overTokens(dg), channelBiases,
+                      {head * size, inputs.getKeyColumns().size, size});
+  } else if (dtBias) {
+    addUp(dg, dtBias);
+  }
 }
 
 void DeltaRuleResults::padKeys(const Chunk &chunk, Index keyHead,
@@ -73,8 +103,8 @@ void DeltaRuleResults::padKeys(const Chunk &chunk, Index keyHead,
 
 void DeltaRuleResults::padGates(const Chunk &chunk, Index head,
                                 Scalar fill) const {
-  for (Memory result : {g, beta})
-    storeIfWanted(fill, result, chunk.at(head));
+  storeIfWanted(fill, g, inputs.locateGates(chunk, head));
+  storeIfWanted(fill, beta, chunk.at(head));
 }
 
 } // namespace gdn::build

@@ -16,7 +16,10 @@ public:
 
   bool needGate() const { return g || aLog || dtBias; }
   bool needQueryStage() const { return q || needGate(); }
-  bool needKeyStage() const { return k || beta || needGate(); }
+  /// With gates of channels there is only this one.
+  bool needKeyStage() const {
+    return k || beta || needGate() || (q && inputs.op.hasChannelGates());
+  }
   bool needStates() const { return needQueryStage() || needKeyStage(); }
   bool needStateGradients() const {
     return needKeyStage() || v || initialState;
@@ -40,6 +43,9 @@ public:
 private:
   const DeltaRuleInputs &inputs;
   std::unique_ptr<ChunkSum> parameters;
+  /// A bias for each channel is a sum of its own, over a flat view of `dtBias`.
+  std::unique_ptr<ChunkSum> channels;
+  Memory channelBiases;
 };
 
 /// Leaves a buffer that is absent alone.

@@ -49,11 +49,15 @@ bool fits(DeltaRuleOperator op, const Target &target, bool backward,
   // its way out, and in the backward so does the state.
   int64_t state = backward ? keys * slice * bytes : 0;
   int64_t stage = chunk * ((2 * keys + slice + terms * chunk) * bytes + 20);
+  // Gates of channels make two matrices of k, of which one has two terms.
+  int64_t wide = op.hasChannelGates() ? chunk * keys * 4 : 0;
+  stage += wide ? wide + keys * 4 : 0;
   int64_t walk = stages * stage + std::max(chunk * slice * bytes, state);
   // The gradients hold q and k, and stages of thin slices of six matrices.
   int64_t slices =
       2 * std::max<int64_t>(16 * keys * bytes, 8192) + 4 * 32 * chunk * bytes;
-  int64_t gradients = backward ? 2 * chunk * keys * bytes + stages * slices : 0;
+  int64_t gradients =
+      backward ? 2 * chunk * keys * bytes + 2 * wide + stages * slices : 0;
   return std::max(walk, gradients) <= target.sharedBytes;
 }
 
@@ -95,7 +99,9 @@ bool hasTwoStarts(DeltaRuleOperator op) {
 /// one chunk, so that a state has the same bits whichever of them finds it.
 Sizes choose(DeltaRuleOperator op, const Target &target) {
   // An f32 product is three times the code, on operands of twice the registers.
-  int64_t chunk = getElementBytes(op.getK()) == 4 ? 32 : 64;
+  // With gates of channels, each doubling of a chunk costs a level of products.
+  int64_t chunk =
+      getElementBytes(op.getK()) == 4 || op.hasChannelGates() ? 32 : 64;
   bool backward = isBackward(op);
   Sizes sizes =
       fit(op, target, backward, fit(op, target, !backward, chunk).chunk);
@@ -147,7 +153,7 @@ Sizes lookUp(Operator op, const Target &target) {
 std::optional<Sizes> lookUpWgmma(Operator op) {
   auto rule = dyn_cast<DeltaRuleOperator>(*op);
   if (!rule || isa<RecurrentGatedDeltaRuleOp>(*op) ||
-      getElementBytes(rule.getK()) != 2)
+      getElementBytes(rule.getK()) != 2 || rule.hasChannelGates())
     return std::nullopt;
   int64_t keys = rule.getKeySize(), values = rule.getValueSize();
   if ((keys != 64 && keys != 128) || (values != 64 && values % 128 != 0))

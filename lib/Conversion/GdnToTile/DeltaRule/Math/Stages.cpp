@@ -94,8 +94,13 @@ static Terms transpose(const Terms &terms) {
   return llvm::map_to_vector(terms, [](Tile term) { return term.t(); });
 }
 
+static Terms getTerms(const KeyOperand &x) {
+  return x.further ? Terms{x.first, x.further()} : Terms{x.first};
+}
+
 Tile Step::solve(const Narrowed &state, Tile v) const {
-  Tile known = scaleColumns(state.times(keys.k.t()), factors.read);
+  Tile known =
+      scaleColumns(state.times(getOperands().read.first.t()), factors.read);
   Tile surprise = scaleColumns(v.t().toF32() - known, factors.beta);
   return dotTerms(splitFor(factors.t, surprise), transpose(factors.t));
 }
@@ -107,11 +112,12 @@ Tile Step::recallRemainder(Tile state) const {
   // Rounding is symmetric. Had this narrowed Z itself, NVRTC would keep the
   // result for the later products, and there is no room for both terms.
   AgainScope scope(state.getBuilder());
-  return dot((state + (-state).to(type).toF32()).to(type), keys.q.t());
+  return dot((state + (-state).to(type).toF32()).to(type),
+             getOperands().query.first.t());
 }
 
 Tile Step::recall(const Narrowed &state, Tile remainder) const {
-  return state.times(keys.q.t(), remainder);
+  return state.times(getOperands().query.first.t(), remainder);
 }
 
 Tile Step::weighRecalled(Tile recalled) const {
@@ -124,12 +130,13 @@ Tile Step::readOut(Tile uT, Tile fromState) const {
 
 Tile Step::carry(Tile state, Tile uT) const {
   return narrow(scaleColumns(uT, factors.write), kTerms)
-      .times(keys.k, state * factors.decay);
+      .times(getTerms(getOperands().write), decay(state));
 }
 
 Tile Step::retreat(Tile dState, const Narrowed &leaving, Tile dOutput,
                    function_ref<void(Tile wT)> use) const {
-  Tile fromState = scaleColumns(leaving.times(keys.k.t()), factors.write);
+  Tile fromState =
+      scaleColumns(leaving.times(getOperands().write.first.t()), factors.write);
   Tile total = dotTerms(dOutput.t(), factors.p, fromState);
   Tile wT = dotTerms(splitFor(factors.t, total),
                      ArrayRef(factors.t).take_front(kTerms));
@@ -137,9 +144,9 @@ Tile Step::retreat(Tile dState, const Narrowed &leaving, Tile dOutput,
     use(wT);
   Tile dvT = differentiateValues(wT);
   dState = narrow(scaleColumns(dvT, -factors.read), kTerms)
-               .times(keys.k, dState * factors.decay);
+               .times(getTerms(getOperands().read), decay(dState));
   return narrow(scaleColumns(dOutput.t().toF32(), factors.query))
-      .times(keys.q, dState);
+      .times(getOperands().query.first, dState);
 }
 
 } // namespace gdn::build

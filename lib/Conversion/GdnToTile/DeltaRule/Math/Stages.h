@@ -34,7 +34,7 @@ struct Keys {
   Tile q, k;
 };
 
-/// A chunk of one value head.
+/// A chunk of one value head. `g` is [C], or [C, K] for ChannelGates.h.
 struct Gates {
   Tile g, beta;
 };
@@ -74,14 +74,28 @@ struct Precisions {
   Precision t, p;
 };
 
+/// Q or K as it meets a state.
+struct KeyOperand {
+  Tile first;
+  /// If that has been rounded, this builds a second term.
+  std::function<Tile()> further = {};
+};
+
+/// Those that meet Z in Z Q^T, in Z K^T, and in its update.
+struct KeyOperands {
+  KeyOperand query, read, write;
+};
+
 /// All that a chunk of one value head can compute without the state.
 struct Factors {
   Terms t, p;
   Tile beta;
   /// The column factors of Z K^T, of Z Q^T, and of U^T in the state's update.
   Tile read, query, write;
-  /// y[last].
-  Scalar decay;
+  /// y[last]: a scalar, or one for each channel.
+  Tile decay;
+  /// With a gate for each channel, these hold y and r, and no vector does.
+  std::optional<KeyOperands> decayed = {};
 };
 
 /// What the L2 norm multiplies `x` by: one factor for each row of a matrix, or
@@ -108,6 +122,16 @@ struct Step {
 
   Narrowed narrow(Tile x, int64_t terms = 1) const {
     return {x, keys.k.getElementType(), terms};
+  }
+
+  KeyOperands getOperands() const {
+    return factors.decayed.value_or(KeyOperands{{keys.q}, {keys.k}, {keys.k}});
+  }
+  /// A state, or its gradient, times y[last].
+  Tile decay(Tile state) const {
+    return factors.decay.getShape().empty()
+               ? state * factors.decay
+               : scaleColumns(state, factors.decay);
   }
 
   /// U^T, what the tokens write.

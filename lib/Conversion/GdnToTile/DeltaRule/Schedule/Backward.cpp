@@ -135,6 +135,17 @@ Tile DeltaRuleBackward::sumOverGroup(
               })[0];
 }
 
+Keys DeltaRuleBackward::differentiateChannels(const Chunk &chunk, Index head,
+                                              const Keys &keys,
+                                              ValueSum sumOverValues) {
+  auto [dKeys, dGates] = differentiateByChannel(
+      keys, walks.getScales(keys), inputs.getActivatedGates(chunk, head),
+      sumOverValues);
+  AgainScope scope(builder);
+  results.storeGates(chunk, head, dGates);
+  return dKeys;
+}
+
 static Tile addTo(Tile total, Tile x) { return total ? total + x : x; }
 
 Share DeltaRuleBackward::differentiateQueries(const ChunkGradients &stages,

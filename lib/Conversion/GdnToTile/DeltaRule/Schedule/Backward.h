@@ -7,7 +7,7 @@
 #ifndef GDN_CONVERSION_GDNTOTILE_DELTARULE_SCHEDULE_BACKWARD_H
 #define GDN_CONVERSION_GDNTOTILE_DELTARULE_SCHEDULE_BACKWARD_H
 
-#include "DeltaRule/Math/Gradients.h"
+#include "DeltaRule/Math/ChannelGates.h"
 #include "DeltaRule/Results.h"
 #include "DeltaRule/Schedule/Records.h"
 #include "DeltaRule/SegmentStates.h"
@@ -43,10 +43,10 @@ protected:
   Tile sumOverGroup(Index keyHead,
                     llvm::function_ref<Tile(Index head, Tile total)> add);
 
-  /// Carries sums through `add` over slices that cover V, and returns them.
-  using ValueSum = llvm::function_ref<Tiles(
-      llvm::ArrayRef<Tile> zeros,
-      llvm::function_ref<Tiles(const ValueSlice &, Tiles)> add)>;
+  /// With a gate for each channel there is one stage. It stores the gates'
+  /// gradients, and gives this head's share of the others.
+  Keys differentiateChannels(const Chunk &chunk, Index head, const Keys &keys,
+                             ValueSum sumOverValues);
   /// The stages of the gradients, one after the other. They add to `total`, the
   /// share of earlier heads, which may be absent. The second stores the gates'
   /// gradients, for which it needs the paths of the first.

@@ -48,13 +48,18 @@ private:
   }
 
   void launchGradients() {
-    if (results.needGate())
+    bool byChannel = inputs.op.hasChannelGates();
+    if (results.needGate() && !byChannel)
       queryPaths = host.allocate(
           {sequences.getBatchSize(), op.getValueHeads(), sequences.getTokens()},
           builder.getF32Type());
     auto program = [&](Chunk chunk, Index keyHead) {
       sequences.dispatch(
-          chunk.sequence, [&] { differentiateGroup(chunk, keyHead); },
+          chunk.sequence,
+          [&] {
+            byChannel ? differentiateAtOnce(chunk, keyHead)
+                      : differentiateGroup(chunk, keyHead);
+          },
           [&](Scalar fill) {
             results.padKeys(chunk, keyHead, fill);
             int64_t group = inputs.getGroupSize();
@@ -63,8 +68,11 @@ private:
             });
           });
     };
-    sequences.launchOverChunks(walks.getOptions("delta_rule_gradients", size),
-                               size, op.getKeyHeads(), program);
+    // Channels with their own gates are independent, so warps share them out.
+    KernelOptions options = walks.getOptions(
+        "delta_rule_gradients", byChannel ? inputs.getKeyColumns().size : size);
+    options.mirror |= byChannel;
+    sequences.launchOverChunks(options, size, op.getKeyHeads(), program);
   }
 
   ValueSlice readSlice(const Chunk &chunk, Index head, const Range &slice) {
@@ -94,6 +102,27 @@ private:
       };
       return loop(index(builder, op.getValueSize()), width, zeros, addSlice);
     };
+  }
+
+  void differentiateAtOnce(const Chunk &chunk, Index keyHead) {
+    Keys keys = inputs.loadKeys(chunk, keyHead);
+    int64_t group = inputs.getGroupSize();
+    auto find = [&](Index head) -> Tiles {
+      Keys found =
+          differentiateChannels(chunk, head, keys, readRecords(chunk, head));
+      return {found.q, found.k};
+    };
+    auto add = [&](Index member, Tiles totals) -> Tiles {
+      Tiles found = find(keyHead * group + member);
+      return {totals[0] + found[0], totals[1] + found[1]};
+    };
+    Tile zeros = filled(builder, keys.k.getShape(), builder.getF32Type(), 0.0);
+    Tiles totals = group == 1
+                       ? find(keyHead)
+                       : loop(index(builder, group), 1, {zeros, zeros}, add);
+    AgainScope scope(builder);
+    results.storeKeys(chunk, keyHead, keys.q, totals[0], results.q);
+    results.storeKeys(chunk, keyHead, keys.k, totals[1], results.k);
   }
 
   /// All of dq and then all of dk, since a GPU thread has no room for both.

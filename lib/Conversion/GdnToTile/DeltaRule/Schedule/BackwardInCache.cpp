@@ -65,6 +65,11 @@ private:
     auto once = [&](ArrayRef<Tile> zeros, auto add) {
       return add(all, Tiles(zeros));
     };
+    if (inputs.op.hasChannelGates()) {
+      auto [dq, dk] = differentiateChannels(chunk, head, keys, once);
+      results.storeKeys(chunk, head, keys.q, dq, shares.q);
+      return results.storeKeys(chunk, head, keys.k, dk, shares.k);
+    }
     auto stages = ChunkGradients::get(keys, walks.getScales(keys),
                                       inputs.getActivatedGates(chunk, head));
     auto [dq, paths] = differentiateQueries(stages, once, {});

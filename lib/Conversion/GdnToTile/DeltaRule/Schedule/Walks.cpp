@@ -1,5 +1,6 @@
 #include "DeltaRule/Schedule/Walks.h"
 
+#include "DeltaRule/Math/ChannelGates.h"
 #include "DeltaRule/Schedule/Roles.h"
 
 using namespace mlir;
@@ -60,6 +61,8 @@ void DeltaRuleWalks::prepare() {
   inverses = allocate((t.terms + (firstScore ? p.terms : 0)) * size, t.type);
   scores = firstScore ? inverses : allocate(p.terms * size, p.type);
   vectors = allocate(kDecayColumn + 1, builder.getF32Type());
+  if (op.hasChannelGates())
+    decayedKeys.emplace(inputs, backward);
 
   auto put = [&](const Chunk &chunk, Index head, const Factors &factors) {
     auto putTerms = [&](const Terms &terms, Memory table, int64_t first) {
@@ -71,6 +74,8 @@ void DeltaRuleWalks::prepare() {
     for (auto [column, vector] : llvm::enumerate(kVectors))
       store(factors.*vector, vectors,
             locateVector(chunk, head, int64_t(column)));
+    if (decayedKeys)
+      return decayedKeys->put(chunk, head, factors);
     store(factors.decay, vectors, locateVector(chunk, head, kDecayColumn));
   };
   KernelOptions options = getOptions("delta_rule_prepare", size);
@@ -86,8 +91,10 @@ void DeltaRuleWalks::prepare() {
             Index head = keyHead * group + member;
             Gates gates = inputs.getActivatedGates(chunk, head);
             put(chunk, head,
-                factorize(scales, overlaps, Decays(gates.g), gates.beta,
-                          getPrecisions()));
+                decayedKeys
+                    ? factorizeByChannel(keys, scales, gates, getPrecisions())
+                    : factorize(scales, overlaps, Decays(gates.g), gates.beta,
+                                getPrecisions()));
           });
         });
       });
@@ -114,6 +121,11 @@ Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head,
         getWalkRoles(schedule.getSlice(),
                      Narrowed::needsFactors(inputs.getOperandType())));
   Keys keys = inputs.loadKeys(chunk, head / inputs.getGroupSize());
+  if (!inverses && op.hasChannelGates()) {
+    Gates gates = inputs.getActivatedGates(chunk, head);
+    return {keys,
+            factorizeByChannel(keys, getScales(keys), gates, getPrecisions())};
+  }
   if (!inverses) {
     auto [beta, decays] = getGates(chunk, head);
     RoleScope aux(builder, kAuxRole);
@@ -132,6 +144,10 @@ Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head,
                   .p = getTerms(getPrecisions().p, scores, firstScore)};
   for (auto [column, vector] : llvm::enumerate(kVectors))
     factors.*vector = load(vectors, locateVector(chunk, head, int64_t(column)));
+  if (decayedKeys) {
+    decayedKeys->get(chunk, head, factors);
+    return {keys, factors};
+  }
   // Every token has it. Beside a segment's bounds, there are no registers for
   // an address of its own.
   const Sequence &sequence = chunk.sequence;

@@ -9,7 +9,7 @@
 #define GDN_CONVERSION_GDNTOTILE_DELTARULE_SCHEDULE_WALKS_H
 
 #include "Batch/Segments.h"
-#include "DeltaRule/Inputs.h"
+#include "DeltaRule/Schedule/DecayedKeys.h"
 
 namespace gdn::build {
 
@@ -79,6 +79,7 @@ private:
   Memory inverses, scores, vectors;
   /// The number of P's first term in its table.
   int64_t firstScore = 0;
+  std::optional<DecayedKeys> decayedKeys;
 };
 
 } // namespace gdn::build
