@@ -81,8 +81,8 @@ def attend(
     keys, values = k.split(plan.stretches, 2), v.split(plan.stretches, 2)
     outputs = []
     for queries, (stretch, start, end) in zip(q.split(plan.runs, 2), plan.reaches, strict=True):
-        seen = (t[stretch][:, :, start:end] for t in (keys, values))
-        outputs += _attend_run(queries, *seen, window=window, options=options)
+        seen = keys[stretch][:, :, start:end], values[stretch][:, :, start:end]
+        outputs += _attend_run(queries, *seen, window, options)
     return torch.cat([o.transpose(1, 2)[..., :size] for o in outputs], 1)
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from .calls import is_last_backward
 from .context import Context, Turn, Turns
 from .route import Route
 from .spans import Spans
@@ -66,6 +67,8 @@ class _Fetch(torch.autograd.Function):
                 if len(rows):
                     total.index_add_(0, rows, terms.float())
             gradients.append(total.to(own.dtype))
+        if is_last_backward():
+            del node.call  # A loss that is kept must not keep the context.
         return None, None, None, *gradients
 
 

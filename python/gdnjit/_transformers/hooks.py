@@ -27,7 +27,7 @@ _POOLING = ("ForSequenceClassification", "ForQuestionAnswering")
 def add_hooks(model: nn.Module) -> None:
     remove_hooks(model)
     for module in model.modules():
-        known = next((cls for cls in type(module).__mro__ if get_family(cls)), None)
+        known: Any = next((cls for cls in type(module).__mro__ if get_family(cls)), None)
         if known is None:
             continue
         if known.__name__.endswith("DecoderLayer"):
@@ -100,7 +100,7 @@ def _refuse_shards(head: Any, positional: Any, keywords: Any) -> None:
 
 def _compute_loss(own: Any, *positional: Any, **keywords: Any) -> Any:
     """`own` is the head's function, or its name. Only here do the labels meet the context."""
-    if keywords.pop("cp_context", None) is not None and keywords.get("shift_labels") is None:
+    if keywords.get("cp_context") is not None and keywords.get("shift_labels") is None:
         raise refuse(
             "labels",
             "would be shifted within this rank's tokens. Shift the whole row's and pass them as "

@@ -36,7 +36,7 @@ def make_forward(stock: Callable[..., Any]) -> Callable[..., Any]:
         states: Any = None if cache is None else cache.layers[self.layer_idx]
         shard = find_shard(hidden, arguments)
         if KEYWORD in arguments or shard is not None:
-            samples = arguments.get(KEYWORD)
+            samples: Any = arguments.get(KEYWORD)
         else:
             samples = find_alone(hidden, arguments, cache_name if continues else None)
         samples = None if samples is None else samples.to(hidden.device)
@@ -51,7 +51,7 @@ def make_forward(stock: Callable[..., Any]) -> Callable[..., Any]:
         named |= {names[0]: hidden, names[1]: cache, "attention_mask": None}
         call = Call(samples, states, is_step, shard=shard)
         if shard is not None:
-            named[names[0]] = shard.pad(shard.cut(hidden))
+            named[names[0]] = shard.round_up(hidden)
             return inner(self, **named, call=call)[:, : hidden.shape[1]]
         output = inner(self, **named, call=call)
         if window is not None:

@@ -26,6 +26,8 @@ SHARD = "gdnjit_shard"
 _KINDS = ("linear_attention", "full_attention", "sliding_attention")
 #: What an attention layer may ask of its function, and ours cannot do.
 _UNSUPPORTED = ("softcap", "s_aux", "position_bias", "indices", "output_attentions")
+#: The elements that torch's loops take at a time on a CPU divide this.
+_VECTORS = 64
 
 
 class Shard:
@@ -40,21 +42,30 @@ class Shard:
         #: How many calls of attention have seen the other ranks.
         self.attended = 0
 
-    def pad(self, tensor: Tensor, dim: int = 1) -> Tensor:
-        if self.ctx.num_tokens:
-            return tensor
-        return torch.cat([tensor, tensor.sum(dim, keepdim=True)], dim)
-
     def cut(self, tensor: Tensor, dim: int = 1) -> Tensor:
-        return tensor if self.ctx.num_tokens else tensor.narrow(dim, 0, 0)
+        count = self.ctx.num_tokens
+        return tensor if tensor.shape[dim] == count else tensor.narrow(dim, 0, count)
+
+    def round_up(self, hidden: Tensor) -> Tensor:
+        """A linear layer's input. On a CPU, torch rounds the gates otherwise in a tensor's last,
+        partial vector, which would make the layer's bits depend on where the shard ends.
+        """
+        count, unit = max(1, hidden.shape[1]), _VECTORS if hidden.is_cpu else 1
+        return _pad(hidden, count + -count % unit)
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Any, activation: Any = None) -> Any:
         y = det.causal_conv1d_det_kcp(self.cut(x), weight, self.ctx, bias, activation)
-        return self.pad(y), None
+        return _pad(y, x.shape[1]), None
 
     def apply_rule(self, inputs: tuple[Tensor, ...], options: dict[str, Any]) -> Any:
         rule: Any = det.chunk_gdn_det_kcp
-        return self.pad(rule(*map(self.cut, inputs), self.ctx, **options)), None
+        return _pad(rule(*map(self.cut, inputs), self.ctx, **options), inputs[0].shape[1]), None
+
+
+def _pad(tensor: Tensor, length: int, dim: int = 1) -> Tensor:
+    shape = list(tensor.shape)
+    shape[dim] = length - shape[dim]
+    return torch.cat([tensor, tensor.new_zeros(shape)], dim) if shape[dim] > 0 else tensor
 
 
 def find_shard(tokens: Tensor, arguments: dict[str, Any]) -> Shard | None:
@@ -103,16 +114,11 @@ def check_layers(config: Any) -> None:
 def run_decoder(
     stock: Callable[..., Any], model: Any, embeds: Tensor, arguments: dict[str, Any], shard: Shard
 ) -> Any:
-    config, ctx, positions = model.config, shard.ctx, arguments.get("position_ids")
-    check_layers(config)
-    if SHARD not in arguments:  # As it is in the trial itself.
-        outside_graphs(try_shards)(type(model))
-    if positions is None:
-        positions = outside_graphs(ctx.plan)(count_positions)
+    config, ctx, positions = model.config, shard.ctx, _prepare(model, arguments, shard.ctx)
     changes = {
         "input_ids": None,
-        "inputs_embeds": shard.pad(embeds),
-        "position_ids": shard.pad(positions, -1),
+        "inputs_embeds": _pad(embeds, 1),
+        "position_ids": _pad(positions, 1, -1),
         # With a dict, transformers makes no masks of its own.
         "attention_mask": dict.fromkeys(_KINDS),
         "use_cache": False,
@@ -139,6 +145,16 @@ def run_decoder(
 
 
 @outside_graphs
+def _prepare(model: Any, arguments: dict[str, Any], ctx: Context) -> Tensor:
+    """Refuses a model that cannot be split, and gives the positions."""
+    check_layers(model.config)
+    if SHARD not in arguments:  # The trial itself gives one.
+        try_shards(model.__class__)
+    positions = arguments.get("position_ids")
+    return ctx.plan(count_positions) if positions is None else positions
+
+
+@outside_graphs
 def _gather(ctx: Context, logits: list[Tensor]) -> tuple[Tensor, ...]:
     """The loss that balances experts is no sum over tokens, so it needs the whole row's."""
     return fetch(ctx, ctx.plan(plan_whole_row), "router", logits)
@@ -151,7 +167,7 @@ def make_attention(stock: Any) -> Callable[..., Any]:
     @functools.wraps(tried)
     def forward(self: Any, *positional: Any, **keywords: Any) -> Any:
         if SHARD in keywords:
-            return outside_graphs(_redirect)(stock.forward)(self, *positional, **keywords)
+            return _redirect(stock.forward)(self, *positional, **keywords)
         if keywords.get("cp_context") is not None:
             raise refuse("cp_context", "must be given to the model or a block, not its attention")
         return stock.forward(self, *positional, **keywords)
@@ -159,6 +175,7 @@ def make_attention(stock: Any) -> Callable[..., Any]:
     return forward
 
 
+@outside_graphs
 @functools.cache
 def _redirect(forward: Callable[..., Any]) -> Any:
     functions: Any = SimpleNamespace(get_interface=lambda *_: _attend)
@@ -185,4 +202,4 @@ def _attend(
     shard.attended += 1
     q, k, v = (shard.cut(t, 2) for t in (query, key, value))
     options: Any = {"scale": scaling, "window": sliding_window, "dropout": dropout}
-    return shard.pad(attend(shard.ctx, q, k, v, layer=module.layer_idx, **options)), None
+    return _pad(attend(shard.ctx, q, k, v, layer=module.layer_idx, **options), 1), None

@@ -48,7 +48,10 @@ class MfuCallback(TrainerCallback):
     def on_train_begin(
         self, args: Any, state: Any, control: Any, model: Any, processing_class: Any, **_: Any
     ) -> None:
-        plan = args.parallelism_config
+        # `shard_batch` does without this package.
+        from accelerate.state import AcceleratorState  # type: ignore[import-untyped]
+
+        plan = AcceleratorState().parallelism_config
         if plan is not None and plan.cp_size * plan.sp_size > 1:
             raise refuse("parallelism_config", "cuts rows before the model sees their samples")
         #: How many ranks see each batch.
@@ -172,7 +175,7 @@ def _find_frozen(model: Any) -> list[str]:
             sizes[each] += size
             trained[each] += size * parameter.requires_grad
     for part, size in sizes.items():
-        if 0.2 < trained[part] / size < 0.9:
+        if 0.2 * size < trained[part] < 0.9 * size:
             problem = f"'{part}' is partly frozen, and counts as the greater part of it does"
             warnings.warn(f"{problem}. Give MfuCallback a 'freeze'", stacklevel=1)
     if trained["language.layers"]:

@@ -281,6 +281,8 @@ def test_ranks_that_share_a_gpu(gpu, tmp_path):
     case = Case("zigzag", BF16, lengths, segment, gpu=gpu, shape=(64, (1, 2), (64, 64)))
     with Ranks(tmp_path, {1: [0], 2: [0, 1], 3: [0, 1, 2]}, method="spawn") as ranks:
         check(ranks, 3, case)
+        by_heads = replace(case, segment=None, shape=(64, (2, 4), (64, 64)))
+        check(ranks, 2, by_heads, in_float64=False, operators=["rule"])
         ranks.run(1, recompute_on_two_streams, case)
         errors = ranks.run(2, convolve_another_batch, case, must_succeed=False)
     if gpu.target:

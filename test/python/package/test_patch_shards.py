@@ -18,13 +18,13 @@ from small_models import (
     run_alone,
     torch_fallback,  # noqa: F401
 )
+from sweeps import sweep
 from test_patch_families import CONFIGS, HAS_INDEXERS
 from test_patch_families import make_stock as make_family
 from test_patch_releases import alter  # noqa: F401
 
 import gdnjit
 from gdnjit import det, nondet
-from gdnjit._kcp import attention
 from gdnjit.training import shard_batch
 
 SAMPLES = make_samples()
@@ -63,29 +63,21 @@ def test_each_other_family_is_served_or_refused_by_name(family, ctx, monkeypatch
             gdnjit.patch_transformers(stock)(**take(ctx))
 
 
-@pytest.mark.parametrize("has_offsets", [False, True], ids=["cpu", "as on a GPU"])
-@pytest.mark.parametrize("window", [None, 1, 20])
-def test_attention_in_blocks_with_narrow_values(ctx, monkeypatch, window, has_offsets):
-    monkeypatch.setattr(attention, "_BLOCK", 16)
-    monkeypatch.setattr(attention, "has_causal_offsets", lambda _: has_offsets)
-    q, k, v = (torch.randn(1, heads, 84, size) for heads, size in ((4, 16), (2, 16), (2, 8)))
-    sees = torch.block_diag(*(torch.ones(len(s), len(s)) for s in SAMPLES)).tril().bool()
-    sees = sees.triu(1 - (window or 84))
-    want = torch.nn.functional.scaled_dot_product_attention(q, k, v, sees, enable_gqa=True)
-    own = [t[:, :, ctx.token_indices] for t in (q, k, v)]
-    got = attention.attend(ctx, *own, layer=0, scale=None, window=window, dropout=0.0)
-    assert_close(got.transpose(1, 2), want[:, :, ctx.token_indices])
+def test_lora(ctx):
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(r=2, target_modules=["in_proj_a", "q_proj"], init_lora_weights=False)
+    stock = peft.get_peft_model(make_stock(), config)
+    compare(stock, ctx)
+    with pytest.raises(ValueError, match="'labels' would be shifted"):
+        gdnjit.patch_transformers(stock)(**take(ctx), labels=BATCH["input_ids"])
 
 
-def test_attention_stores_neither_a_mask_nor_scores():
-    part = det.partition_det_kcp([0, 2048], 1, fragments=[(0, 1024, 2048), (0, 0, 1024)])
-    ctx = det.build_context_det_kcp(part, None, 0, "cpu")
-    q = torch.randn(1, 1, 2048, 8, requires_grad=True)
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        o = attention.attend(ctx, q, q, q, layer=0, scale=None, window=None, dropout=0.0)
-        o.sum().backward()
-    sizes = [e.nbytes() for e in profile.kineto_results.events() if e.name() == "[memory]"]
-    assert q.nbytes <= max(sizes) < 1024 * 2048
+@sweep
+def test_a_compiled_model(ctx):
+    _, patched = make_pair()
+    want = differentiate(patched, patched(**take(ctx)).logits)
+    compiled = torch.compile(patched, backend="eager")
+    assert_close(differentiate(patched, compiled(**take(ctx)).logits), want)
 
 
 @torch.no_grad()

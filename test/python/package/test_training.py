@@ -19,6 +19,7 @@ from harness import EXAMPLES, ROOT, assert_same_bits
 from ranks import Ranks
 from shards import scatter
 from small_models import IMAGE, assert_close, make_samples, make_stock, pack, run_alone
+from sweeps import sweep
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
@@ -92,6 +93,10 @@ def test_checkpointing_and_the_routers_loss(ranks, reentrant):
     assert ranks.run(3, train_on_shards, family, (100,), reentrant, options) == [64, 0, 36]
 
 
+def multiply_by_rows(x, weight, bias):
+    return torch.stack([torch.mv(weight, row.clone()) for row in x[0]])[None]
+
+
 def compare_linear_layers(group, layout, segment):
     """With the plain calls, on the inputs that each kernel has had on all ranks."""
     edges, samples = [0, 2, 232, 233, 244, 284], make_samples(LENGTHS)
@@ -131,6 +136,15 @@ def compare_linear_layers(group, layout, segment):
             options = arguments[1] | whole | ({"segment": segment} if segment else {})
             want, _ = det.chunk_gated_delta_rule_det(*map(join, arguments[0]), **options)
         assert_same_bits(join(output), want)
+
+    # The whole layer too, where torch's products do not depend on the number of rows.
+    layer, x = model.model.layers[0].linear_attn, torch.randn(1, 284, 32)
+    alone = det.build_context_det_kcp(
+        det.partition_det_kcp(edges, 1, segment=segment), None, 0, "cpu"
+    )
+    with torch.no_grad(), mock.patch.object(torch.nn.functional, "linear", multiply_by_rows):
+        got = layer(x[:, ctx.token_indices], cp_context=ctx)
+        assert_same_bits(got, layer(x, cp_context=alone)[:, ctx.token_indices])
 
 
 @pytest.mark.parametrize("segment", [64, None])
@@ -177,6 +191,7 @@ def finetune(group, *arguments):
 
 
 @pytest.mark.parametrize("options", [[], ["--fsdp", "--checkpointing"]], ids=["DDP", "FSDP2"])
+@sweep(options=[[]])  # The split trainer has DDP too.
 def test_the_example_on_two_by_two_ranks(ranks, tmp_path, options):
     log, text = tmp_path / "log.jsonl", tmp_path / "text.txt"
     text.write_text("\n\n".join("word " * count for count in (30, 3, 7, 22, 1, 12)))
@@ -206,6 +221,7 @@ def train_in_bf16(group):
     assert loss.item() == pytest.approx(want, rel=1e-2)
 
 
+@sweep
 def test_hybrid_sharding_with_mixed_precision(ranks):
     ranks.run(4, train_in_bf16)
 
@@ -259,6 +275,7 @@ def train_with_trainer(group, folder, family, averages):
 
 
 @pytest.mark.parametrize(("family", "averages"), [("moe", True), ("dense", False)])
+@sweep(averages=[False])
 def test_a_split_trainer_makes_the_updates_of_a_plain_one(ranks, tmp_path, family, averages):
     ranks.run(4, train_with_trainer, tmp_path, family, averages)
 
