@@ -136,7 +136,8 @@ def backward_function(
     }
     arguments = ", ".join(f'%{n}: {t} {{tile.name = "{n}"}}' for n, t in types.items())
     results = ", ".join(f'{t} {{tile.name = "d_{n}"}}' for n, t in given.items())
-    options = [*flags] + ([f"schedule = #gdn.schedule<{schedule}>"] if schedule else [])
+    options = [n if value is True else f"{n} = {value}" for n, value in flags.items() if value]
+    options += [f"schedule = #gdn.schedule<{schedule}>"] if schedule else []
     return f"""func.func @{name}({arguments}) -> ({results}) {{
   {", ".join(f"%d_{n}" for n in variables)} = gdn.{op} #gdn.determinism<{mode}>
       {", ".join(f"%{n}" for n in required)} {_optional_operands(types, required)}

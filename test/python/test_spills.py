@@ -33,7 +33,6 @@ def assert_neither_spills_nor_serialises(gdn, schedule, inputs, **flags):
     for program in (delta_rule_ir(given, **options), backward_ir(inputs, **options)):
         process = assert_no_spill(gdn, program, schedule)
         assert "serialized" not in process.stderr
-        assert ("delta_rule_prepare" in process.stdout) == (schedule == "mma")
         for instruction in ("wgmma.mma_async", "cp.async.bulk.tensor", "setmaxnreg.inc"):
             assert (instruction in process.stdout) == (schedule == "wgmma")
 

@@ -188,8 +188,8 @@ def test_more_documents_than_are_sorted_together(gdn):
 
 
 def test_traffic_and_banks(gdn):
-    """Counts for one group of heads hold for any number of groups."""
-    inputs = without(qwen_inputs(BF16, [4096]), "initial_state", "d_final_state")
+    """Counts for one group of heads hold for any number. The empty sequences rule out pieces."""
+    inputs = without(qwen_inputs(BF16, [4096, *[0] * 15]), "initial_state", "d_final_state")
     given = without(inputs, "d_output")
     for program, tensors, limit in [
         (delta_rule_ir(given, final_state=False, **FUSED), given, 1.4),

@@ -95,6 +95,7 @@ Linear IndexModel::multiply(const Linear &lhs, const Linear &rhs) {
     return exact.isSmall() ? exact : addVariable();
   }
   return apply("product", {lhs, rhs}, [&](const Linear &value) {
+    addEither({less(lhs, 0), less(rhs, 0), atMost(0, value)});
     // Different multiples of one unit are at least that unit apart.
     for (const Product &a : {Product{lhs, rhs, value}, {rhs, lhs, value}}) {
       for (const Product &b : products)
@@ -244,7 +245,26 @@ Linear IndexModel::evaluateArgument(BlockArgument argument, Side side) {
          multiply(addVariable(), evaluate(loop.getStep(), side));
 }
 
+/// The constant c, if the host passes `value` as an own length of the form
+/// max(x, c). Such a length is a free choice, and its derivation would only
+/// slow each proof down.
+static std::optional<int64_t> getFloorOfChoice(Launch launch, Value value) {
+  auto choice = value.getDefiningOp<arith::MaxSIOp>();
+  if (!choice || !launch.op)
+    return std::nullopt;
+  for (auto [position, operand] : llvm::enumerate(launch.op.getArguments()))
+    if (operand == value &&
+        launch.kernel.getArgAttr(position, tile::kOwnLengthAttr))
+      return getConstantIntValue(choice.getRhs());
+  return std::nullopt;
+}
+
 Linear IndexModel::evaluateResult(OpResult result, Side side) {
+  if (std::optional<int64_t> floor = getFloorOfChoice(launch, result)) {
+    Linear length = addVariable();
+    add(atMost(*floor, length));
+    return length;
+  }
   auto valueOf = [&](Value value) { return evaluate(value, side); };
   auto isConstant = [](Value memory) { return !tile::isWritten(memory); };
   unsigned number = result.getResultNumber();

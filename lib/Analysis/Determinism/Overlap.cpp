@@ -53,6 +53,13 @@ static void assumeOverlap(IndexModel &model, Operation *first,
                           Operation *second) {
   SmallVector<Interval> a = getWindow(model, first, Side::First);
   SmallVector<Interval> b = getWindow(model, second, Side::Second);
+  // Most pairs lie in different columns, which takes no proof.
+  auto endsBefore = [](const Interval &x, const Interval &y) {
+    return (y.begin - x.ends.front()).getConstant() >= 0;
+  };
+  for (auto [x, y] : zip(a, b))
+    if (endsBefore(x, y) || endsBefore(y, x))
+      return model.addEither({});
   model.assumeRunning(first, Side::First);
   model.assumeRunning(second, Side::Second);
   for (auto *beginning : {&a, &b})

@@ -1,6 +1,7 @@
 // Converts a function on tensors into a host function and its kernels.
 
 #include "Algorithms.h"
+#include "Batch/Segments.h"
 
 #include "gdn/Conversion/GdnToTile/Passes.h"
 
@@ -22,7 +23,9 @@ namespace {
 class FunctionConverter {
 public:
   explicit FunctionConverter(func::FuncOp source)
-      : host(source), builder(host.getBuilder()), mapping(host.getMapping()) {}
+      : host(source), builder(host.getBuilder()), mapping(host.getMapping()),
+        ordersSpans(llvm::any_of(source.getOps<Operator>(),
+                                 Segments::needsOrderedSpans)) {}
 
   LogicalResult convert(Operation &op) {
     builder.setLoc(op.getLoc());
@@ -59,7 +62,8 @@ private:
     lower(host,
           found != sequences.end()
               ? *found
-              : sequences.emplace_back(host, tokens, op.getCuSeqlens()),
+              : sequences.emplace_back(host, tokens, op.getCuSeqlens(),
+                                       ordersSpans),
           op);
     return success();
   }
@@ -168,6 +172,7 @@ private:
   Host host;
   build::Builder &builder;
   IRMapping &mapping;
+  bool ordersSpans;
   /// Ops on the same tokens share one check of the boundaries.
   std::deque<Sequences> sequences;
 };

@@ -150,11 +150,13 @@ private:
                                   op.getTf32());
   }
 
-  /// Channels leave a role no room for a large matrix that it moves just once.
+  /// Channels leave a role no room for a large matrix that it moves just once,
+  /// or once for each run of a loop.
   bool goesDirectly(tile::AccessOpInterface op) {
     TileType type = op.getTileType();
     return !kernel.getOps<ChannelOp>().empty() &&
-           !op->getParentOfType<scf::ForOp>() &&
+           (!op->getParentOfType<scf::ForOp>() ||
+            !op->getBlock()->getOps<scf::ForOp>().empty()) &&
            type.getNumElements() * type.getElementTypeBitWidth() >
                8 * kMaxStagedBytes;
   }

@@ -16,7 +16,7 @@
 
 // RUN: sed -E 's/valid ?\[[^]]*\]//' %t | not gdn-opt --tile-verify-determinism 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=UNCUT
-// UNCUT: determinism rule 2: programs that differ along grid axis 2 may store to one element of argument {{[0-9]+}} ('result0') of @delta_rule_scan
+// UNCUT: determinism rule 2: programs that differ along grid axis 1 may store to one element of argument {{[0-9]+}} ('result0') of @delta_rule_scan
 
 !keys = tensor<?x?x2x40xf16>
 !values = tensor<?x?x6x200xf16>

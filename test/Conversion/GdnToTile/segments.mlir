@@ -33,8 +33,7 @@ func.func @forward(%k: !k, %v: !v, %g: !g, %cu: tensor<?xi32>) -> !v {
 //       CHECK: tile.kernel @delta_rule_fold(
 //       CHECK: tile.kernel @delta_rule_summary_back(
 //       CHECK: tile.kernel @delta_rule_fold_back(
-//       CHECK: tile.kernel @delta_rule_states(
-//       CHECK: tile.kernel @delta_rule_scan_back(
+//       CHECK: tile.kernel @delta_rule_walks(
 //       CHECK: tile.kernel @delta_rule_gradients(
 // CHECK-LABEL: func.func @backward
 !x = tensor<?x?x2x32xbf16>
@@ -49,7 +48,7 @@ func.func @backward(%x: !x, %g: !g) -> !x {
 
 // The states at both kinds of end fit the smallest shared memory.
 //       CHECK: tile.kernel @delta_rule_prepare(
-// CHECK-COUNT-7: tile.kernel
+// CHECK-COUNT-6: tile.kernel
 // CHECK-LABEL: func.func @with_states
 !x = tensor<?x?x2x128xbf16>
 !g = tensor<?x?x2xf32>

@@ -111,6 +111,16 @@ def test_blocks_take_many_short_sequences_in_turns(gpu, record_property):
     record_property("note", mixer.check(got))
 
 
+def test_a_long_document_has_the_same_bits_in_pieces(gpu):
+    """Beside many empty ones it is a single walk, since the host then sees work enough."""
+    tokens, heads = (2100, (1, 1)) if gpu.target else (20000, (16, 32))
+    mixer = Mixer(BF16, [tokens], heads)
+    crowd = {"cu_seqlens": boundaries(tokens, *[0] * 100)}
+    with gpu.use(), poisoned_memory(gpu.device):
+        got, want = (mixer.run(on(gpu.device, mixer.inputs | more)) for more in ({}, crowd))
+    assert_all_same_bits(got, want)
+
+
 @pytest.mark.parametrize("beta", [0.99, 1.98])
 def test_a_repeated_token_stays_stable(gpu, beta, record_property):
     tokens = 512 if gpu.target else 8192

@@ -16,7 +16,8 @@ Tile Chunk::getMask() const {
          min(getRemaining(), size).to(builder.getI32Type());
 }
 
-Sequences::Sequences(Host &host, Value tokens, Value boundaries)
+Sequences::Sequences(Host &host, Value tokens, Value boundaries,
+                     bool ordersSpans)
     : host(&host), source(tokens), boundaries(boundaries),
       batchSize(host.getSize(tokens, 0)), tokens(host.getSize(tokens, 1)),
       count(batchSize) {
@@ -34,11 +35,13 @@ Sequences::Sequences(Host &host, Value tokens, Value boundaries)
                                     host.get(boundaries).getValue(),
                                     this->tokens.getValue());
   count = entries - 1;
+  if (ordersSpans)
+    order = WorkOrder(host, entries);
   checkBoundaries();
 }
 
 void Sequences::checkBoundaries() {
-  constexpr int64_t kBlock = 1024, kWarps = 4;
+  constexpr int64_t kBlock = 1024, kWarps = WorkOrder::kWarps;
   Builder &builder = host->getBuilder();
   Type i64 = builder.getI64Type(), f32 = builder.getF32Type();
   edges = host->allocate({count + 2}, i64);
@@ -76,12 +79,23 @@ void Sequences::checkBoundaries() {
     });
     store(select(good, filled(builder, {}, f32, 0.0), double(NAN)), fill,
           {Range{0, tile::kSizeMultiple, 1}});
-    storeIdleSpans();
+    Index firstIdle = storeIdleSpans();
+    if (order)
+      orderSpans(firstIdle);
   });
 }
 
+void Sequences::orderSpans(Index end) const {
+  auto loadLengths = [&](const Range &spans) {
+    Range next{spans.offset + 1, spans.size, spans.valid};
+    return load(edges, {next}) - load(edges, {spans});
+  };
+  loop(getSpanCount(), WorkOrder::kWindow,
+       [&](Index first) { order.sort(first, end, loadLengths); });
+}
+
 /// Bisects for the first checked boundary that equals the last.
-void Sequences::storeIdleSpans() const {
+Index Sequences::storeIdleSpans() const {
   Builder &builder = host->getBuilder();
   Type i64 = builder.getI64Type();
   Scalar row = load(edges, {count});
@@ -100,6 +114,7 @@ void Sequences::storeIdleSpans() const {
   put(IdleField::Count, count - first);
   put(IdleField::Row, row);
   put(IdleField::End, tokens);
+  return first;
 }
 
 IdleSpans Sequences::getIdleSpans(int64_t size, const Operand &copies) const {

@@ -3,6 +3,7 @@
 #ifndef GDN_CONVERSION_GDNTOTILE_BATCH_SEQUENCES_H
 #define GDN_CONVERSION_GDNTOTILE_BATCH_SEQUENCES_H
 
+#include "Batch/WorkOrder.h"
 #include "Builder/Host.h"
 
 namespace gdn::build {
@@ -55,7 +56,9 @@ struct Place {
 class Sequences {
 public:
   /// Takes B and T from the tensor `tokens`. `boundaries` may be absent.
-  Sequences(Host &host, mlir::Value tokens, mlir::Value boundaries);
+  /// The first kernel also orders the spans, if `ordersSpans`.
+  Sequences(Host &host, mlir::Value tokens, mlir::Value boundaries,
+            bool ordersSpans);
 
   /// Whether these are also the sequences of another op.
   bool describes(mlir::Value tokens, mlir::Value boundaries) const;
@@ -68,6 +71,8 @@ public:
   Index getCount() const { return count; }
   /// The sequences, and the padding if there is any.
   Index getSpanCount() const { return edges ? count + 1 : count; }
+  /// The padding and the empty sequences before it stay last.
+  const WorkOrder &getOrder() const { return order; }
   /// Each chunk of `size` tokens has a slot of its own below this count. Some
   /// slots of a packed row have no chunk.
   Index getSlotCount(int64_t size) const;
@@ -114,13 +119,16 @@ public:
 
 private:
   void checkBoundaries();
-  void storeIdleSpans() const;
+  /// Returns the first of them.
+  Index storeIdleSpans() const;
+  void orderSpans(Index end) const;
 
   Host *host;
   mlir::Value source, boundaries;
   Index batchSize, tokens, count;
   /// For a packed row: [N + 2] i64, [1] f32, and the fields of `tile.idle`.
   Memory edges, fill, idle;
+  WorkOrder order;
 };
 
 } // namespace gdn::build

@@ -6,62 +6,44 @@ using namespace mlir;
 
 namespace gdn::build {
 
-/// Items are sorted within windows, so that the cost is linear in their number.
-/// A key holds an item's work, and below that its place in its window.
-static constexpr int64_t kPlaceBits = 10, kWindow = 1 << kPlaceBits;
-static constexpr int64_t kWorkBits = 14, kTokensPerStep = 64;
+WorkOrder::WorkOrder(Host &host, Index count)
+    : count(count),
+      items(host.allocate({count}, host.getBuilder().getI64Type())) {}
 
-/// The key that has just `rank` larger ones, by its bits from the highest down.
-static Scalar findKey(Tile keys, Scalar rank) {
-  Builder &builder = keys.getBuilder();
+/// An item's turn is the number of larger keys. Tiles are reduced in f32 only,
+/// so an integer goes there as the low bits of 2^23.
+void WorkOrder::sort(Index first, Index end,
+                     function_ref<Tile(const Range &)> loadTokens) const {
+  constexpr int64_t kAtOnce = 16, kTokenBits = 6, kMostWork = 1 << 22;
+  constexpr int64_t kBitsOfBase = 0x4b000000;
+  constexpr double kBase = 0x1p23;
+  Builder &builder = first.getBuilder();
   Type i32 = builder.getI32Type(), f32 = builder.getF32Type();
-  constexpr int64_t kBits = kWorkBits + kPlaceBits;
-  Scalar wanted(builder,
-                arith::SIToFPOp::create(builder, f32, rank.getValue()));
-  auto decide = [&](Index round, Tiles key) -> Tiles {
-    Scalar trial = key[0] | (int64_t(1) << (kBits - 1)) >> round.to(i32);
-    Scalar count =
-        sum(select(trial <= keys, filled(builder, {}, f32, 1.0), 0.0));
-    return {select(wanted < count, trial, key[0])};
+  auto toInteger = [&](Tile x) { return x.as(i32) & (kWindow - 1); };
+  Index busy = min(max(end - first, 0), kWindow);
+  auto getKeys = [&](Index from, int64_t size) {
+    Tile tokens = loadTokens({first + from, size, busy - from});
+    Tile work = min(max(tokens, 0) >> kTokenBits, kMostWork).to(i32);
+    return work * kWindow - (iota(builder, size) + from.to(i32));
   };
-  return loop(index(builder, kBits), 1, filled(builder, {}, i32, 0), decide)[0];
-}
 
-WorkOrder::WorkOrder(Host &host, const Sequences &sequences, int64_t size,
-                     bool evenIfEmpty, function_ref<Index(Index)> getTokens) {
-  Index count =
-      size == 0 ? sequences.getSpanCount() : sequences.getSlotCount(size);
-  IdleSpans idle = evenIfEmpty ? IdleSpans() : sequences.getIdleSpans(size, 1);
-  auto launch = [&](StringRef name, function_ref<void(Index)> body) {
-    host.launch(
-        {.name = name}, {1, 1, count}, [&] { body(host.getProgramId(2)); },
-        idle);
+  Tile turns = iota(builder, kWindow);
+  Tile all = getKeys(index(builder, 0), kWindow);
+  auto place = [&](Index from, Tiles found) -> Tiles {
+    Tile larger = rows(getKeys(from, kAtOnce), kWindow) < columns(all, kAtOnce);
+    Tile ranks = toInteger(
+        sum(select(larger, filled(builder, {}, f32, 1.0), 0.0)) + kBase);
+    Tile places = (iota(builder, kAtOnce) + from.to(i32) + kBitsOfBase).as(f32);
+    Tile isTurn = equal(rows(turns, kAtOnce), columns(ranks, kWindow));
+    return {
+        max(found[0], maximum(select(isTurn, columns(places, kWindow), 0.0)))};
   };
-  Type i32 = host.getBuilder().getI32Type();
-  Memory keys = host.allocate({count}, i32);
-  items = host.allocate({count}, host.getBuilder().getI64Type());
-
-  launch("measure_work", [&](Index item) {
-    // At least 1, since the rest of the last window reads as zero.
-    Index work =
-        min(getTokens(item) / kTokensPerStep + 1, (1 << kWorkBits) - 1);
-    Index key = work * kWindow + (kWindow - 1 - item % kWindow);
-    store(key.to(i32), keys, {Range{item, tile::kSizeMultiple, 1}});
-  });
-  launch("order_work", [&](Index turn) {
-    auto put = [&](Index item) {
-      store(item.to(items.getElementType()), items,
-            {Range{turn, tile::kSizeMultiple, 1}});
-    };
-    Index end = sequences.getEndOfSlots(size), first = turn / kWindow * kWindow;
-    auto sort = [&] {
-      Scalar key = findKey(load(keys, {Range{first, kWindow, end - first}}),
-                           (turn - first).to(i32));
-      Index place = (key & (kWindow - 1)).to(turn.getElementType());
-      put(first + (kWindow - 1 - place));
-    };
-    when(turn < end, sort, [&] { put(turn); });
-  });
+  Tile found =
+      loop(busy, kAtOnce, filled(builder, kWindow, f32, 0.0), place)[0];
+  Type i64 = items.getElementType();
+  Tile places = select(turns < busy.to(i32), toInteger(found), turns);
+  store(places.to(i64) + first.to(i64), items,
+        {Range{first, kWindow, count - first}});
 }
 
 void WorkOrder::take(Index turn, function_ref<void(Index)> body) const {

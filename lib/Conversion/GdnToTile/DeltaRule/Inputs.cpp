@@ -19,18 +19,19 @@ DeltaRuleInputs::DeltaRuleInputs(Host &host, const Sequences &sequences,
   sequences.requireOneEach(op.getInitialState());
 }
 
-int64_t DeltaRuleInputs::getSliceCount() const {
-  return llvm::divideCeilSigned(op.getValueSize(), schedule.getSlice());
+int64_t DeltaRuleInputs::getSliceCount(int64_t size) const {
+  return llvm::divideCeilSigned(op.getValueSize(),
+                                size ? size : schedule.getSlice());
 }
 
 Range DeltaRuleInputs::getKeyColumns() const {
   return {0, getTileSize(schedule.getKind(), op.getKeySize()), op.getKeySize()};
 }
 
-Range DeltaRuleInputs::getValueColumns(Index slice) const {
-  int64_t size = schedule.getSlice();
+Range DeltaRuleInputs::getValueColumns(Index slice, int64_t size) const {
+  size = size ? size : schedule.getSlice();
   Index first =
-      getSliceCount() == 1 ? index(host.getBuilder(), 0) : slice * size;
+      getSliceCount(size) == 1 ? index(host.getBuilder(), 0) : slice * size;
   if (op.getValueSize() % size == 0)
     return {first, size, size};
   return {first, size, op.getValueSize() - first};

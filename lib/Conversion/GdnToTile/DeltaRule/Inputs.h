@@ -18,13 +18,13 @@ public:
   mlir::Type getOperandType() const { return operandType; }
   /// The value heads that share a q/k head.
   int64_t getGroupSize() const { return op.getValueHeads() / op.getKeyHeads(); }
-  /// How many of the schedule's slices cover V.
-  int64_t getSliceCount() const;
+  /// How many slices cover V. Their `size` is the schedule's unless given.
+  int64_t getSliceCount(int64_t size = 0) const;
 
   // In a kernel.
 
   Range getKeyColumns() const;
-  Range getValueColumns(Index slice) const;
+  Range getValueColumns(Index slice, int64_t size = 0) const;
   Scalar getScale() const;
 
   /// Those of a chunk's gates in `g`, and in its gradient.

@@ -1,6 +1,7 @@
 #include "DeltaRule/SegmentStates.h"
 
 #include "Algorithms.h"
+#include "DeltaRule/Schedule/Roles.h"
 
 using namespace mlir;
 
@@ -15,9 +16,9 @@ StoredMatrix SegmentStates::locate(Memory memory, const Walk &walk,
   const Sequence &sequence = walk.segment.sequence;
   if (!segments)
     return inputs.layout.locate(memory, {sequence.number, walk.head});
-  return inputs.layout.locate(
-      memory,
-      {sequence.batch, segments.getSlot(walk.segment, side), walk.head});
+  return inputs.layout.locate(memory, {segments.getRow(sequence),
+                                       segments.getSlot(walk.segment, side),
+                                       walk.head});
 }
 
 Tile SegmentStates::loadAt(const Walk &walk, Side side, Memory ends,
@@ -58,8 +59,63 @@ void SegmentStates::storeAtEnd(const Walk &walk, Side side, Tile state,
 }
 
 //===----------------------------------------------------------------------===//
-// Summaries
+// Walks that only carry a state
 //===----------------------------------------------------------------------===//
+
+Tile SegmentStates::carry(const Walk &walk, Tile state) const {
+  return walks.forwards(walk.segment, state, [&](const Chunk &chunk, Tile z) {
+    Step step = walks.getStep(chunk, walk.head);
+    Tile v = load(host.get(op.getV()), chunk.at(walk.head, walk.slice));
+    return step.carry(z, step.solve(step.narrow(z), v));
+  });
+}
+
+Tile SegmentStates::carryBack(const Walk &walk, Tile dState,
+                              Memory dOutput) const {
+  auto retreat = [&](const Chunk &chunk, Tiles dz) {
+    Step step = walks.getStep(chunk, walk.head);
+    Tile given = load(dOutput, chunk.at(walk.head, walk.slice))
+                     .to(inputs.getOperandType());
+    return Tiles{step.retreat(dz[0], step.narrow(dz[0]), given)};
+  };
+  return walks.backwards(walk.segment, dState, retreat)[0];
+}
+
+void SegmentStates::relay(Memory states, Memory gradients, Memory dOutput,
+                          Memory dFinalState) const {
+  Builder &builder = host.getBuilder();
+  auto run = [&](const Walk &whole, Side side, Memory ends, Memory cuts) {
+    const Sequence &sequence = whole.segment.sequence;
+    Range keys = inputs.getKeyColumns();
+    Index count = segments.countCuts(sequence);
+    auto pass = [&](Index turn, Tiles states) -> Tiles {
+      bool forwards = side == Side::After;
+      Index cut = forwards ? turn : count - 1 - turn;
+      Walk walk = whole;
+      walk.segment = segments.get(sequence, forwards ? cut : cut + 1);
+      Tile state = forwards ? carry(walk, states[0])
+                            : carryBack(walk, states[0], dOutput);
+      RoleScope role(builder, kStateRole);
+      inputs.layout.locate(cuts, {segments.getRow(sequence), cut, walk.head})
+          .store(state, walk.slice, keys);
+      return {state};
+    };
+    when(segments.isCut(sequence), [&] {
+      loop(count, 1,
+           inputs.layout.locate(ends, {sequence.number, whole.head})
+               .load(whole.slice, keys),
+           pass);
+    });
+  };
+  SmallVector<Route, 2> routes{{[&](const Walk &whole) {
+    run(whole, Side::After, host.get(op.getInitialState()), states);
+  }}};
+  if (dOutput)
+    routes.push_back({[&](const Walk &whole) {
+      run(whole, Side::Before, dFinalState, gradients);
+    }});
+  walks.launchSplit("delta_rule_relay", routes, segments.unlessShort(1));
+}
 
 void SegmentStates::launchSummaries(Side side, StringRef name, int64_t slices,
                                     Segments::Body body) const {
@@ -94,12 +150,7 @@ void SegmentStates::summarize(Memory summaries, Memory transitions) const {
                            columns(iota(builder, keys.size), size)),
                      1.0, state);
     }
-    state = walks.forwards(segment, state, [&](const Chunk &chunk, Tile z) {
-      Step step = walks.getStep(chunk, head);
-      Tile v = load(host.get(op.getV()), chunk.at(head, walk.slice));
-      return step.carry(z, step.solve(step.narrow(z), v));
-    });
-    state = sequences.orNan(state);
+    state = sequences.orNan(carry(walk, state));
     locate(summaries, walk, Side::After).store(state, walk.slice, keys);
     StoredMatrix transition = locate(transitions, walk, Side::After);
     transition.transposed = true;
@@ -122,14 +173,8 @@ void SegmentStates::summarizeBack(Memory summaries, Memory dOutput,
                                   Memory dFinalState) const {
   auto run = [&](const Segment &segment, Index head, Index slice) {
     Walk walk{segment, head, inputs.getValueColumns(slice)};
-    auto retreat = [&](const Chunk &chunk, Tiles dz) {
-      Step step = walks.getStep(chunk, head);
-      Tile given =
-          load(dOutput, chunk.at(head, walk.slice)).to(inputs.getOperandType());
-      return Tiles{step.retreat(dz[0], step.narrow(dz[0]), given)};
-    };
-    Tile dState = walks.backwards(
-        segment, loadAt(walk, Side::After, dFinalState), retreat)[0];
+    Tile dState =
+        carryBack(walk, loadAt(walk, Side::After, dFinalState), dOutput);
     locate(summaries, walk, Side::Before)
         .store(sequences.orNan(dState), walk.slice, inputs.getKeyColumns());
   };
@@ -143,27 +188,30 @@ void SegmentStates::summarizeBack(Memory summaries, Memory dOutput,
 
 Memory SegmentStates::allocate(int64_t height) const {
   auto [rows, columns] = inputs.layout.getSizes(height, op.getKeySize());
-  return host.allocate({sequences.getBatchSize(), segments.getSlotCount(),
+  return host.allocate({segments.getRowCount(), segments.getSlotCount(),
                         op.getValueHeads(), rows, columns},
                        host.getBuilder().getF32Type());
 }
 
-void SegmentStates::findStates() {
+void SegmentStates::findStates(Memory dOutput, Memory dFinalState) {
   if (!segments)
     return;
   cutStates = allocate(op.getValueSize());
-  cutTransitions = allocate(op.getKeySize());
-  summarize(cutStates, cutTransitions);
-  foldCuts(host, sequences, segments, op, cutTransitions, cutStates,
-           /*reverse=*/false);
-}
+  if (dOutput)
+    cutGradients = allocate(op.getValueSize());
+  DeltaRuleWalks lightWalks = walks.lighten();
+  SegmentStates light(inputs, lightWalks);
+  if (segments.arePieces())
+    return light.relay(cutStates, cutGradients, dOutput, dFinalState);
 
-void SegmentStates::findGradients(Memory dOutput, Memory dFinalState) {
-  if (!segments)
+  Memory transitions = allocate(op.getKeySize());
+  light.summarize(cutStates, transitions);
+  foldCuts(host, sequences, segments, op, transitions, cutStates,
+           /*reverse=*/false);
+  if (!dOutput)
     return;
-  cutGradients = allocate(op.getValueSize());
-  summarizeBack(cutGradients, dOutput, dFinalState);
-  foldCuts(host, sequences, segments, op, cutTransitions, cutGradients,
+  light.summarizeBack(cutGradients, dOutput, dFinalState);
+  foldCuts(host, sequences, segments, op, transitions, cutGradients,
            /*reverse=*/true);
 }
 
@@ -178,7 +226,9 @@ void lower(Host &host, const Sequences &sequences, DeltaRuleSummaryOp op) {
   Memory states = host.allocateResult(op.getState(), sequences.getCount());
   DeltaRuleWalks walks(
       inputs, {/*backward=*/false, /*mayCut=*/false, /*givesStates=*/true});
-  SegmentStates(inputs, walks).summarize(states, transitions);
+  // The programs for M and for H share their factors.
+  SegmentStates(inputs, transitions ? walks.lighten() : walks)
+      .summarize(states, transitions);
 }
 
 void lower(Host &host, const Sequences &sequences,

@@ -1,5 +1,6 @@
 // The states at the ends of a walk: given at the ends of a sequence, and found
-// from the segments' summaries at its cuts.
+// at its cuts. Between segments they come from summaries. Between pieces they
+// come from the relay, a serial walk that does nothing but carry them.
 
 #ifndef GDN_CONVERSION_GDNTOTILE_DELTARULE_SEGMENTSTATES_H
 #define GDN_CONVERSION_GDNTOTILE_DELTARULE_SEGMENTSTATES_H
@@ -16,10 +17,9 @@ public:
 
   // On the host.
 
-  /// These launch what `loadState` and `loadGradient` need, if there are cuts.
-  /// The second needs the first.
-  void findStates();
-  void findGradients(Memory dOutput, Memory dFinalState);
+  /// Launches what `loadState` needs, if there are cuts. With `dOutput`, also
+  /// what `loadGradient` needs.
+  void findStates(Memory dOutput = {}, Memory dFinalState = {});
 
   /// These store the summary of each segment that another follows in the
   /// walk's direction, or of each sequence if the op makes no cuts.
@@ -39,6 +39,11 @@ public:
 private:
   /// A [height, K] matrix for each cut and value head.
   Memory allocate(int64_t height) const;
+  void relay(Memory states, Memory gradients, Memory dOutput,
+             Memory dFinalState) const;
+  /// These carry a state, or its gradient, through the walk's segment.
+  Tile carry(const Walk &walk, Tile state) const;
+  Tile carryBack(const Walk &walk, Tile dState, Memory dOutput) const;
   void launchSummaries(Side side, llvm::StringRef name, int64_t slices,
                        Segments::Body body) const;
   /// What `memory` holds for `side` of a segment.
@@ -54,7 +59,7 @@ private:
   const Segments &segments;
   mutable DeltaRuleOperator op;
   /// One for each cut: [B, slots, HV, ...].
-  Memory cutStates, cutGradients, cutTransitions;
+  Memory cutStates, cutGradients;
 };
 
 /// Turns the summaries in `cuts` into the states there, in place. Both buffers

@@ -98,7 +98,7 @@ private:
       sequences.requireSameTokens(op.getV());
       return {};
     }
-    Sequences keys(host, op.getK(), {});
+    Sequences keys(host, op.getK(), {}, /*ordersSpans=*/false);
     keys.requireSameTokens(op.getV());
     std::string q = host.getName(op.getQ()), k = host.getName(op.getK());
     host.require(Relation::Equal, keys.getBatchSize(), sequences.getBatchSize(),

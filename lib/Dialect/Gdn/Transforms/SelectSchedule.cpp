@@ -1,6 +1,7 @@
 // The table of schedules. Tuning happens offline, and edits this file.
 
 #include "gdn/Dialect/Gdn/IR/Gdn.h"
+#include "gdn/Dialect/Gdn/IR/Processors.h"
 #include "gdn/Dialect/Gdn/Transforms/Passes.h"
 #include "gdn/Runtime/Target.h"
 
@@ -87,11 +88,39 @@ bool isBackward(DeltaRuleOperator op) {
   return isa<GatedDeltaRuleBackwardOp, DeltaRuleSummaryBackwardOp>(*op);
 }
 
+bool hasSegments(DeltaRuleOperator op) {
+  DeterminismAttr determinism = op.getDeterminism();
+  return determinism.getSegment() || determinism.getMode() == Mode::Nondet;
+}
+
+/// The SMs of the target's most common GPU for training.
+int64_t countProcessors(const Target &target) {
+  return llvm::StringSwitch<int64_t>(target.name)
+      .Case("sm_80", 108)
+      .Case("sm_86", 82)
+      .Case("sm_90a", 132)
+      .Case("sm_100", 148)
+      .Case("sm_120", 170)
+      .Default(128);
+}
+
+/// A second arrangement costs a third more compile time. Narrower heads than
+/// these leave room on an SM, and have few rows to split.
+void offerProcessors(Operator op, const Target &target) {
+  constexpr int64_t kNarrowHead = 64;
+  if (!isa<ChunkGatedDeltaRuleOp, GatedDeltaRuleBackwardOp>(*op) ||
+      !target.isCuda() || op->hasAttr(kProcessorsAttr))
+    return;
+  auto rule = cast<DeltaRuleOperator>(*op);
+  if (!hasSegments(rule) && rule.getValueSize() > kNarrowHead)
+    op->setAttr(kProcessorsAttr,
+                Builder(op).getI64IntegerAttr(countProcessors(target)));
+}
+
 /// Whether walks start from given states, and also from those at cuts.
 bool hasTwoStarts(DeltaRuleOperator op) {
-  DeterminismAttr determinism = op.getDeterminism();
   auto backward = dyn_cast<GatedDeltaRuleBackwardOp>(*op);
-  return (determinism.getSegment() || determinism.getMode() == Mode::Nondet) &&
+  return (hasSegments(op) || (!backward && getProcessors(op) > 0)) &&
          (op.getInitialState() || (backward && backward.getDFinalState()));
 }
 
@@ -196,6 +225,7 @@ LogicalResult assignSchedule(Operator op, const Target &target,
   if (op.getScheduleAttr()) {
     limitStages(op, target);
   } else {
+    offerProcessors(op, target);
     std::optional<Sizes> found = wantsWgmma ? lookUpWgmma(op) : std::nullopt;
     auto [chunk, slice, stages] = found ? *found : lookUp(op, target);
     op.setScheduleAttr(ScheduleAttr::get(op.getContext(),

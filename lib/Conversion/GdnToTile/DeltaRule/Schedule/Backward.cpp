@@ -17,16 +17,21 @@ DeltaRuleBackward::DeltaRuleBackward(Host &host, const Sequences &sequences,
       ends(inputs, walks) {
   sequences.requireSameTokens(op.getDOutput());
   sequences.requireOneEach(op.getDFinalState());
-  ends.findStates();
-  if (results.needStateGradients())
-    ends.findGradients(host.get(op.getDOutput()),
-                       host.get(op.getDFinalState()));
+  ends.findStates(results.needStateGradients() ? host.get(op.getDOutput())
+                                               : Memory(),
+                  host.get(op.getDFinalState()));
 }
 
 void DeltaRuleBackward::recordStates(int64_t tokens, Factorizer factorizer) {
+  recordStatesAlongside(tokens, factorizer);
+  walks.launch("delta_rule_states", routes.pop_back_val());
+}
+
+void DeltaRuleBackward::recordStatesAlongside(int64_t tokens,
+                                              Factorizer factorizer) {
   states = Record(inputs, Record::Kind::States, tokens);
   written = Record(inputs, Record::Kind::Values, size);
-  auto advance = [&](const Walk &walk, const Chunk &chunk, Tile z) {
+  auto advance = [=, this](const Walk &walk, const Chunk &chunk, Tile z) {
     auto [segment, head, slice] = walk;
     Step step = walks.getStep(chunk, head, factorizer);
     Narrowed entering = step.narrow(z);
@@ -49,11 +54,11 @@ void DeltaRuleBackward::recordStates(int64_t tokens, Factorizer factorizer) {
     }
     return step.carry(z, uT);
   };
-  walks.launch("delta_rule_states", [&](const Walk &walk) {
+  routes.push_back({[=, this](const Walk &walk) {
     walks.forwards(
         walk.segment, ends.loadState(walk),
         [&](const Chunk &chunk, Tile z) { return advance(walk, chunk, z); });
-  });
+  }});
 }
 
 void DeltaRuleBackward::launchBackwards(Visitor retreat, bool fused,
@@ -89,7 +94,10 @@ void DeltaRuleBackward::launchBackwards(Visitor retreat, bool fused,
     if (fused && !addsShares)
       results.padKeys(chunk, walk.head, fill);
   };
-  walks.launch("delta_rule_scan_back", scan, pad);
+  routes.push_back({scan, pad});
+  walks.launch(routes.size() > 1 ? "delta_rule_walks" : "delta_rule_scan_back",
+               routes);
+  routes.clear();
   if (addsShares && (results.q || results.k))
     launchGroupSums();
 }

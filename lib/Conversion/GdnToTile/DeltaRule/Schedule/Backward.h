@@ -26,6 +26,8 @@ protected:
 
   /// Launches the first walk, which records U, and Z once in so many `tokens`.
   void recordStates(int64_t tokens, Factorizer factorizer = factorize);
+  /// Leaves it to the launch of the second, which must not read the records.
+  void recordStatesAlongside(int64_t tokens, Factorizer factorizer = factorize);
 
   /// Launches the second walk. `retreat` gives the gradient of the state before
   /// a chunk, whole or in parts of `partRows`. If it is `fused` it also gives
@@ -76,6 +78,9 @@ private:
   Tile zeros(llvm::ArrayRef<int64_t> shape) {
     return filled(builder, shape, builder.getF32Type(), 0.0);
   }
+
+  /// The walks that wait for their launch.
+  llvm::SmallVector<Route, 2> routes;
 };
 
 /// For a CPU whose walks take all of V.

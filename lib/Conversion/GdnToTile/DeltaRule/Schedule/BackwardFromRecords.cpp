@@ -17,7 +17,10 @@ public:
   using DeltaRuleBackward::DeltaRuleBackward;
 
   void build() {
-    if (results.needStates())
+    // Roles keep their shared memory in all branches, and have none for two.
+    if (results.needKeyStage() && !inputs.family.hasRoles)
+      recordStatesAlongside(size);
+    else if (results.needStates())
       recordStates(size);
     if (results.needStateGradients())
       recordStateGradients();

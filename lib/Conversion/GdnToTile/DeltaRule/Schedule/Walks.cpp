@@ -3,6 +3,8 @@
 #include "DeltaRule/Math/ChannelGates.h"
 #include "DeltaRule/Schedule/Roles.h"
 
+#include "gdn/Dialect/Gdn/IR/Processors.h"
+
 using namespace mlir;
 
 namespace gdn::build {
@@ -23,13 +25,28 @@ static auto locateVector(const Chunk &chunk, Index head, int64_t column) {
   return subscripts;
 }
 
+/// Without roles, the walks of the backward do little but carry their states,
+/// so that pieces would save nothing.
+static bool gainsFromPieces(const Family &family, bool backward) {
+  return family.hasWarps && (family.hasRoles || !backward);
+}
+
 DeltaRuleWalks::DeltaRuleWalks(const DeltaRuleInputs &inputs, Purpose purpose)
     : host(inputs.host), sequences(inputs.sequences), inputs(inputs),
       op(inputs.op), schedule(inputs.schedule), backward(purpose.backward),
       segments(host, sequences, op, op.getValueHeads() * inputs.getSliceCount(),
-               purpose.mayCut, purpose.givesStates) {
+               purpose.mayCut, purpose.givesStates,
+               gainsFromPieces(inputs.family, backward) ? getProcessors(op)
+                                                        : 0) {
   if (inputs.family.hasWarps && !inputs.family.hasRoles)
     prepare();
+}
+
+DeltaRuleWalks DeltaRuleWalks::lighten() const {
+  DeltaRuleWalks light = *this;
+  if (inputs.family.hasRoles)
+    light.prepare(/*forCuts=*/true);
+  return light;
 }
 
 KernelOptions DeltaRuleWalks::getOptions(StringRef name, int64_t rows) const {
@@ -49,17 +66,21 @@ Precisions DeltaRuleWalks::getPrecisions() const {
   return Precisions::choose(inputs.getOperandType(), backward);
 }
 
-void DeltaRuleWalks::prepare() {
+void DeltaRuleWalks::prepare(bool forCuts) {
   Builder &builder = host.getBuilder();
   Index batch = sequences.getBatchSize(), tokens = sequences.getTokens();
   int64_t heads = op.getValueHeads(), size = schedule.getChunk();
+  bool skips = forCuts && segments, needsScores = !forCuts || backward;
+  if (skips)
+    tokens = segments.unlessShort(tokens);
   auto allocate = [&](int64_t columns, Type type) {
     return host.allocate({batch, heads, tokens, columns}, type);
   };
   auto [t, p] = getPrecisions();
-  firstScore = t.type == p.type ? t.terms : 0;
+  firstScore = needsScores && t.type == p.type ? t.terms : 0;
   inverses = allocate((t.terms + (firstScore ? p.terms : 0)) * size, t.type);
-  scores = firstScore ? inverses : allocate(p.terms * size, p.type);
+  if (needsScores)
+    scores = firstScore ? inverses : allocate(p.terms * size, p.type);
   vectors = allocate(kDecayColumn + 1, builder.getF32Type());
   if (op.hasChannelGates())
     decayedKeys.emplace(inputs, backward);
@@ -70,7 +91,8 @@ void DeltaRuleWalks::prepare() {
         store(term, table, locateTerm(chunk, head, first + int64_t(number)));
     };
     putTerms(factors.t, inverses, 0);
-    putTerms(factors.p, scores, firstScore);
+    if (scores)
+      putTerms(factors.p, scores, firstScore);
     for (auto [column, vector] : llvm::enumerate(kVectors))
       store(factors.*vector, vectors,
             locateVector(chunk, head, int64_t(column)));
@@ -80,21 +102,41 @@ void DeltaRuleWalks::prepare() {
   };
   KernelOptions options = getOptions("delta_rule_prepare", size);
   options.stages = 1;
-  sequences.launchOverChunks(
-      options, size, op.getKeyHeads(), [&](Chunk chunk, Index keyHead) {
-        sequences.dispatch(chunk.sequence, [&] {
+  auto isNeeded = [&](const Chunk &chunk) {
+    Scalar needed = sequences.isReal(chunk);
+    if (skips)
+      needed = needed & segments.isCut(chunk.sequence);
+    if (skips && !backward) {
+      Index last = segments.countCuts(chunk.sequence);
+      needed =
+          needed & (chunk.position < segments.get(chunk.sequence, last).begin);
+    }
+    return needed;
+  };
+  Operand copies = op.getKeyHeads();
+  if (skips)
+    copies = segments.unlessShort(copies);
+  sequences.launchOverSlots(
+      options, size, copies, [&](Chunk chunk, Index keyHead) {
+        // The products must be those of a walk that finds its own factors.
+        if (inputs.family.hasRoles)
+          tile::setRoles(getKernel(builder), tile::Role{kAuxRole, size / 16});
+        when(isNeeded(chunk), [&] {
           Keys keys = inputs.loadKeys(chunk, keyHead);
           RowScales scales = getScales(keys);
           Overlaps overlaps = computeOverlaps(keys);
           int64_t group = inputs.getGroupSize();
           loop(index(builder, group), 1, [&](Index member) {
             Index head = keyHead * group + member;
-            Gates gates = inputs.getActivatedGates(chunk, head);
+            if (decayedKeys)
+              return put(
+                  chunk, head,
+                  factorizeByChannel(keys, scales,
+                                     inputs.getActivatedGates(chunk, head),
+                                     getPrecisions()));
+            auto [beta, decays] = getGates(chunk, head);
             put(chunk, head,
-                decayedKeys
-                    ? factorizeByChannel(keys, scales, gates, getPrecisions())
-                    : factorize(scales, overlaps, Decays(gates.g), gates.beta,
-                                getPrecisions()));
+                factorize(scales, overlaps, decays, beta, getPrecisions()));
           });
         });
       });
@@ -118,7 +160,7 @@ Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head,
   if (inputs.family.hasRoles)
     tile::setRoles(
         getKernel(builder),
-        getWalkRoles(schedule.getSlice(),
+        getWalkRoles(getKernel(builder).getWarps() * 16,
                      Narrowed::needsFactors(inputs.getOperandType())));
   Keys keys = inputs.loadKeys(chunk, head / inputs.getGroupSize());
   if (!inverses && op.hasChannelGates()) {
@@ -136,12 +178,13 @@ Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head,
 
   auto getTerms = [&](Precision precision, Memory table, int64_t first) {
     Terms terms;
-    for (int64_t number = 0; number < precision.terms; ++number)
+    for (int64_t number = 0; table && number < precision.terms; ++number)
       terms.push_back(load(table, locateTerm(chunk, head, first + number)));
     return terms;
   };
   Factors factors{.t = getTerms(getPrecisions().t, inverses, 0),
                   .p = getTerms(getPrecisions().p, scores, firstScore)};
+  RoleScope role(builder, kGatesRole);
   for (auto [column, vector] : llvm::enumerate(kVectors))
     factors.*vector = load(vectors, locateVector(chunk, head, int64_t(column)));
   if (decayedKeys) {
@@ -149,32 +192,80 @@ Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head,
     return {keys, factors};
   }
   // Every token has it. Beside a segment's bounds, there are no registers for
-  // an address of its own.
+  // an address of its own, and a role would wait for the load.
   const Sequence &sequence = chunk.sequence;
   factors.decay =
-      segments ? maximum(load(vectors, locateVector(chunk, head, kDecayColumn)))
-               : load(vectors, {sequence.batch, head,
-                                sequence.start + chunk.position, kDecayColumn});
+      segments || inputs.family.hasRoles
+          ? maximum(load(vectors, locateVector(chunk, head, kDecayColumn)))
+          : load(vectors, {sequence.batch, head,
+                           sequence.start + chunk.position, kDecayColumn});
   return {keys, factors};
 }
 
 void DeltaRuleWalks::launch(
     StringRef name, function_ref<void(const Walk &)> body,
     function_ref<void(const Walk &, const Chunk &, Scalar)> padding) const {
-  auto program = [&](const Segment &segment, Index head, Index slice) {
-    Walk walk{segment, head, inputs.getValueColumns(slice)};
+  Route route{body};
+  if (padding)
+    route.padding = padding;
+  launch(name, route);
+}
+
+void DeltaRuleWalks::follow(ArrayRef<Route> routes, const Segment &segment,
+                            Index head, Index copy, int64_t rows) const {
+  int64_t count = std::ssize(routes), size = schedule.getChunk();
+  Walk walk{segment, head, inputs.getValueColumns(copy / count, rows)};
+  auto take = [&](const Route &route) {
     auto pad = [&](Scalar fill) {
-      int64_t size = schedule.getChunk();
       loop(segment.end - segment.begin, size, [&](Index offset) {
-        padding(walk, {segment.sequence, segment.begin + offset, size}, fill);
+        route.padding(walk, {segment.sequence, segment.begin + offset, size},
+                      fill);
       });
     };
     sequences.dispatch(
-        segment.sequence, [&] { body(walk); },
-        padding ? function_ref<void(Scalar)>(pad) : nullptr);
+        segment.sequence, [&] { route.body(walk); },
+        route.padding ? function_ref<void(Scalar)>(pad) : nullptr);
   };
-  segments.launch(getOptions(name, schedule.getSlice()), op.getValueHeads(),
-                  inputs.getSliceCount(), program);
+  assert(count <= 2 && "a walk has two directions");
+  if (count == 1)
+    return take(routes[0]);
+  when(
+      equal(copy % count, 0), [&] { take(routes[0]); },
+      [&] { take(routes[1]); });
+}
+
+void DeltaRuleWalks::launch(StringRef name, ArrayRef<Route> routes) const {
+  int64_t rows = schedule.getSlice(), heads = op.getValueHeads();
+  int64_t copies = inputs.getSliceCount() * std::ssize(routes);
+  auto program = [&](const Segment &segment, Index head, Index copy) {
+    follow(routes, segment, head, copy, rows);
+  };
+  int64_t most = getProcessors(op) / (2 * heads * copies);
+  if (segments || most == 0 || getSplitRows() == rows ||
+      gainsFromPieces(inputs.family, backward))
+    return segments.launch(getOptions(name, rows), heads, copies, program);
+  Index splits = segments.hasFewLongOnes(most);
+  segments.launchUncut(getOptions(name, rows), (1 - splits) * heads, copies,
+                       program);
+  launchSplit((name + "_split").str(), routes, splits);
+}
+
+/// A warp owns 16 rows, and `wgmma` takes four warps.
+int64_t DeltaRuleWalks::getSplitRows() const {
+  if (!inputs.family.hasWarps)
+    return schedule.getSlice();
+  return std::max<int64_t>(schedule.getSlice() / 2,
+                           inputs.family.hasRoles ? 64 : 16);
+}
+
+void DeltaRuleWalks::launchSplit(StringRef name, ArrayRef<Route> routes,
+                                 Index isWanted) const {
+  int64_t rows = getSplitRows();
+  segments.launchUncut(getOptions(name, rows), isWanted * op.getValueHeads(),
+                       inputs.getSliceCount(rows) * std::ssize(routes),
+                       [&](const Segment &segment, Index head, Index copy) {
+                         follow(routes, segment, head, copy, rows);
+                       });
 }
 
 Tile DeltaRuleWalks::forwards(

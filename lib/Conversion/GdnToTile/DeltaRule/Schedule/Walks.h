@@ -3,7 +3,8 @@
 // A CPU has few cores, so a walk computes each chunk's factors as it goes. The
 // `mma` schedule first computes those of all chunks in parallel ("prepare"),
 // which leaves five products in each step. Under `wgmma`, other warps of the
-// same block compute them a chunk ahead.
+// same block compute them a chunk ahead. Only the walks that just
+// carry a state would wait for those, and take prepared factors there too.
 
 #ifndef GDN_CONVERSION_GDNTOTILE_DELTARULE_SCHEDULE_WALKS_H
 #define GDN_CONVERSION_GDNTOTILE_DELTARULE_SCHEDULE_WALKS_H
@@ -21,6 +22,13 @@ struct Walk {
   Range slice;
 };
 
+/// What a kernel does with each walk, and with each chunk of the padding, which
+/// comes with the value that fills it.
+struct Route {
+  std::function<void(const Walk &)> body;
+  std::function<void(const Walk &, const Chunk &, Scalar)> padding = nullptr;
+};
+
 class DeltaRuleWalks {
 public:
   /// It has no defaults, so that each op must state all of it.
@@ -34,6 +42,10 @@ public:
   /// Launches what the walks need first.
   DeltaRuleWalks(const DeltaRuleInputs &inputs, Purpose purpose);
 
+  /// These walks on prepared factors, to find the states at the cuts, or the
+  /// summaries of an op that makes none. It launches what they need first.
+  DeltaRuleWalks lighten() const;
+
   const Segments &getSegments() const { return segments; }
 
   Precisions getPrecisions() const;
@@ -46,6 +58,12 @@ public:
   void launch(llvm::StringRef name, llvm::function_ref<void(const Walk &)> body,
               llvm::function_ref<void(const Walk &, const Chunk &, Scalar)>
                   padding = nullptr) const;
+  /// The same for independent routes, whose programs run side by side.
+  void launch(llvm::StringRef name, llvm::ArrayRef<Route> routes) const;
+  /// The same through whole sequences, on slices of half the size. It runs only
+  /// if `isWanted` is 1, and not 0.
+  void launchSplit(llvm::StringRef name, llvm::ArrayRef<Route> routes,
+                   Index isWanted) const;
 
   // In a kernel.
 
@@ -64,7 +82,12 @@ public:
                   llvm::function_ref<Tiles(const Chunk &, Tiles)> visit) const;
 
 private:
-  void prepare();
+  /// `forCuts` leaves out what no cut depends on.
+  void prepare(bool forCuts = false);
+  /// Program `copy` of a segment and head, on a slice of so many `rows`.
+  void follow(llvm::ArrayRef<Route> routes, const Segment &segment, Index head,
+              Index copy, int64_t rows) const;
+  int64_t getSplitRows() const;
 
   Host &host;
   const Sequences &sequences;

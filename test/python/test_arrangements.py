@@ -1,0 +1,102 @@
+"""How the host spreads few long sequences over a GPU, which must change no bit.
+
+Two value heads on eight processors stand for 32 on 132.
+"""
+
+import pytest
+import torch
+from delta_rule_gradients import backward_inputs
+from harness import assert_all_same_bits
+from hopper import HOPPER, use_wgmma
+from programs import BF16, F16, F32, FUSED, before_activations, boundaries
+from sweeps import sweep
+from test_many_sequences import with_empty_ones
+from test_segments import run_both
+
+AMPERE = "emu:sm_80"
+STATES = ("initial_state", "d_final_state")
+OPTIONS = FUSED | {"tile.processors": 8}
+#: The launches of the forward and of the backward on a packed row with sequences enough.
+PLAIN = {AMPERE: [3, 6], HOPPER: [2, 6]}
+
+
+@pytest.fixture
+def gdn(gdn):
+    return use_wgmma(gdn)
+
+
+def make_inputs(dtype, lengths, device, **shapes):
+    sizes = (64, 128) if device == HOPPER else (32, 32)
+    inputs = before_activations(backward_inputs(dtype, lengths, sizes=sizes, **shapes))
+    # A state outlasts a piece, and a run of one token takes the further terms.
+    inputs["a_log"] -= 3
+    inputs["beta"] -= 2
+    inputs["k"][:, 500:600] = inputs["k"][:, 500:501]
+    inputs["beta"][:, 500:600] = 3
+    inputs["beta"][:, 700] = -torch.inf
+    return inputs
+
+
+def run(gdn, inputs, device):
+    got, reports = run_both(gdn, inputs, device, "det", **OPTIONS)
+    return got, [report["emulator"] for report in reports]
+
+
+def count(counters, name):
+    return [each[name] for each in counters]
+
+
+def among_empty_ones(inputs, count=4):
+    states = {n: torch.cat([inputs[n], inputs[n][:1].expand(count, -1, -1, -1)]) for n in STATES}
+    return with_empty_ones(inputs, count) | states
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype"),
+    [(AMPERE, BF16), (AMPERE, F16), (AMPERE, F32), (HOPPER, BF16), (HOPPER, F16)],
+    ids=str,
+)
+@pytest.mark.parametrize("lengths", [(2030,), (300, 0, 1730)], ids=str)
+@sweep(dtype=[F16, F32])
+def test_all_arrangements_give_the_same_bits(gdn, device, dtype, lengths):
+    inputs = make_inputs(dtype, lengths, device, tail=20)
+    got, spread = run(gdn, inputs, device)
+    want, plain = run(gdn, among_empty_ones(inputs), device)
+    for name in ("final_state", "d_initial_state"):
+        want[name] = want[name][: len(lengths)]
+    assert_all_same_bits(got, want)
+
+    assert count(plain, "launches") == PLAIN[device]
+    if device == HOPPER:  # The factors, and the relay.
+        assert count(spread, "launches") == [4, 8]
+    else:  # The relay. The walks of a lone sequence's backward split V, and read more.
+        assert count(spread, "launches") == [4, 6]
+        read = [counters[1]["global_bytes_read"] for counters in (spread, plain)]
+        assert (read[0] > 1.1 * read[1]) == (len(lengths) == 1)
+
+
+@pytest.mark.parametrize("device", [AMPERE, HOPPER])
+@sweep
+def test_a_batch_is_spread_too(gdn, device):
+    inputs = make_inputs(BF16, [2050], device, packed=False)
+    got, spread = run(gdn, inputs, device)
+    want, _ = run(gdn, among_empty_ones(inputs | {"cu_seqlens": boundaries(2050)}), device)
+    for name in ("final_state", "d_initial_state"):
+        want[name] = want[name][:1]
+    assert_all_same_bits(got, want)
+    assert count(spread, "launches")[0] == 3
+
+
+@pytest.mark.parametrize("device", [AMPERE, HOPPER])
+def test_four_documents_of_8192_take_at_most_three_and_six_launches(gdn, device):
+    """The host sees only the shapes, so the row can be nearly all padding."""
+    inputs = make_inputs(BF16, [1] * 4, device, tail=4 * 8192 - 4)
+    assert count(run(gdn, inputs, device)[1], "launches") == PLAIN[device]
+
+
+@pytest.mark.parametrize("device", [AMPERE, HOPPER])
+def test_the_work_of_the_relay_is_counted(gdn, device):
+    inputs = make_inputs(BF16, [900], device, tail=1200)
+    inputs["k"] = torch.randn_like(inputs["k"])
+    for report in run_both(gdn, inputs, device, "det", **OPTIONS)[1]:
+        assert report["tensor_core_flops"] == report["emulator"]["tensor_core_flops"]
