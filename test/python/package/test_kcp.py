@@ -94,6 +94,28 @@ def test_without_segments_the_ranks_share_out_heads(ranks, size, layout, heads, 
         check(ranks, size, replace(case, mode="nondet"), operators=["rule"])
 
 
+def share_out_kdas_heads(group):
+    """Its `dt_bias` has a row for each head, and both ranks compute the middle head."""
+    ctx = Case("zigzag", lengths=(100, 9), segment=None).join(group)
+    rows, edges = ctx.token_indices, ctx.partition.cu_seqlens
+    torch.manual_seed(0)
+    q, k, v, g, upstream = torch.randn(5, 1, 109, 3, 16)
+    tokens = {"q": q, "k": k, "v": v, "g": g, "beta": torch.randn(1, 109, 3)}
+    gates = {"A_log": torch.randn(3) - 3, "dt_bias": torch.randn(48)}
+    whole = functools.partial(det.chunk_kda_det, cu_seqlens=edges, **FUSED)
+    want = differentiate(lambda **x: whole(**x)[:1], tokens | gates, [upstream])
+    own = {name: tensor[:, rows] for name, tensor in tokens.items()} | gates
+    split = functools.partial(det.chunk_kda_det_kcp, ctx=ctx, **FUSED)
+    for name, got in differentiate(lambda **x: [split(**x)], own, [upstream[:, rows]]).items():
+        if name in gates:
+            dist.all_reduce(got, group=group)
+        assert_same_bits(got, want[name] if name in gates else want[name][:, rows])
+
+
+def test_kdas_heads_are_shared_out_too(ranks):
+    ranks.run(2, share_out_kdas_heads)
+
+
 def test_f16_and_odd_sizes(ranks):
     """No row or state is a multiple of 16 bytes."""
     check(ranks, 2, Case("zigzag_per_document", F16, (300, 5, 300), shape=(7, (1, 3), (5, 3))))
