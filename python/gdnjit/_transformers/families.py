@@ -25,6 +25,21 @@ _INDEXER = {
     "indexer_compress_ratio": 2,
 }
 _NGRAMS = {"ple_layer_ids": [1], "ngram_vocab_size_base": 11, "eos_token_id": 7}
+_KDA = {
+    "linear_num_heads": 2,
+    "linear_head_dim": 16,
+    "mlp_layer_types": ["dense", "dense"],
+    **dict.fromkeys(("q_lora_rank", "kv_lora_rank", "qk_nope_head_dim", "v_head_dim"), 8),
+}
+# With the usual bound, these gates would leave a state too little to show.
+_BAILING = {"kda_lower_bound": -0.2}
+_GLM = {
+    "linear_lower_bound": -0.2,
+    "index_n_heads": 16,
+    "index_head_dim": 8,
+    "index_topk": 2,
+    "index_kpool": 2,
+}
 
 #: By their folders in `transformers.models`.
 FAMILIES = {
@@ -36,11 +51,14 @@ FAMILIES = {
     "qwen4_moe": Family("Qwen4MoeTextModel", _INDEXER | _NGRAMS),
     "olmo_hybrid": Family("OlmoHybridModel"),
     "lara_mini": Family("LaraMiniModel", _SLIDING),
+    "kimi_linear": Family("KimiLinearModel", _KDA),
+    "bailing_hybrid": Family("BailingHybridModel", _KDA | _BAILING),
+    "glm5_next": Family("Glm5NextTextModel", _KDA | _GLM),
 }
 
 #: By how the names of their classes end.
 _PARTS = {
-    "layer": ("GatedDeltaNet", "DeltaAttention", "LinearAttention"),
+    "layer": ("GatedDeltaNet", "DeltaAttention", "TextLinearAttention"),
     "norm": ("RMSNormGated",),
     "attention": ("Attention",),
     "indexer": ("Indexer",),

@@ -133,6 +133,12 @@ def _filter(
     return ACT2FN[activation](y).to(y.dtype), state
 
 
+def _choose_rule(g: Tensor, is_chunked: bool) -> Callable[..., Any]:
+    if g.dim() == 4:
+        return det.chunk_kda_det if is_chunked else det.recurrent_kda_det
+    return det.chunk_gated_delta_rule_det if is_chunked else det.recurrent_gated_delta_rule_det
+
+
 def _make_rule(is_chunked: bool) -> Callable[..., Any]:
     def apply_rule(
         query: Tensor,
@@ -174,7 +180,7 @@ def _make_rule(is_chunked: bool) -> Callable[..., Any]:
             state = None if state is None else state.clone()
         elif call.is_step and not is_chunked:
             options["inplace_final_state"] = True
-        rule = det.chunk_gated_delta_rule_det if is_chunked else det.recurrent_gated_delta_rule_det
+        rule = _choose_rule(g, is_chunked)
         return rule(*inputs, initial_state=state, output_final_state=output_final_state, **options)
 
     return apply_rule
@@ -184,7 +190,7 @@ def _mix_samples(
     inputs: tuple[Tensor, ...], numbers: Tensor, most: int, wants_state: bool, options: Any
 ) -> tuple[Tensor, Any]:
     """Rows hold several samples. The state is that of each row's last one."""
-    rule: Any = det.chunk_gated_delta_rule_det
+    rule = _choose_rule(inputs[3], is_chunked=True)
     joined = [t.flatten(0, 1)[None] for t in inputs]
     boundaries = make_boundaries(numbers, most)
     if wants_state and (most - len(numbers)) * TOKENS_PER_STATE <= numbers.numel():
@@ -207,4 +213,6 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "causal_conv1d_update": convolve_step,
     "torch_chunk_gated_delta_rule": _make_rule(is_chunked=True),
     "torch_recurrent_gated_delta_rule": _make_rule(is_chunked=False),
+    "chunk_kimi_delta_attention": _make_rule(is_chunked=True),
+    "recurrent_kimi_delta_attention": _make_rule(is_chunked=False),
 }

@@ -58,7 +58,7 @@ class Shard:
         return _pad(y, x.shape[1]), None
 
     def apply_rule(self, inputs: tuple[Tensor, ...], options: dict[str, Any]) -> Any:
-        rule: Any = det.chunk_gdn_det_kcp
+        rule: Any = det.chunk_kda_det_kcp if inputs[3].dim() == 4 else det.chunk_gdn_det_kcp
         return _pad(rule(*map(self.cut, inputs), self.ctx, **options), inputs[0].shape[1]), None
 
 

@@ -15,6 +15,7 @@ from small_models import (
     DENSE,
     EXPERTS,
     TEXT,
+    VISION,
     assert_close,
     differentiate,
     make_samples,
@@ -46,6 +47,25 @@ QWEN4 = {
     "indexer_compress_ratio": 3,
 }
 NGRAMS = {"ple_layer_ids": [3], "heads_per_ngram": 2, "ngram_vocab_size_base": 101}
+KDA = {
+    "linear_num_heads": 2,
+    "linear_head_dim": 16,
+    "num_key_value_heads": 2,
+    "num_local_experts": 2,
+    "n_group": 1,
+    "topk_group": 1,
+    "mlp_layer_types": ["dense", "sparse", "dense"],
+    "kv_lora_rank": 8,
+    "qk_nope_head_dim": 8,
+    "v_head_dim": 16,
+}
+GLM = {
+    "q_lora_rank": 16,
+    "index_n_heads": 32,
+    "index_head_dim": 8,
+    "index_topk": 6,
+    "index_kpool": 3,
+}
 CONFIGS = {
     "olmo_hybrid": {},
     "lara_mini": {
@@ -55,8 +75,11 @@ CONFIGS = {
     "qwen4": QWEN4 | {"output_gate_type": "sigmoid"},
     "qwen4_exp": QWEN4 | NGRAMS | {"ngram_size": 2},
     "qwen4_moe": QWEN4 | NGRAMS,
+    "kimi_linear": KDA,
+    "bailing_hybrid": KDA | {"kda_lower_bound": -0.3},
+    "glm5_next": KDA | GLM | {"linear_lower_bound": -0.3},
 }
-INDEXED = ("qwen4", "qwen4_exp", "qwen4_moe")
+INDEXED = ("qwen4", "qwen4_exp", "qwen4_moe", "glm5_next")
 
 
 def make_stock(monkeypatch, family, **changes):
@@ -66,7 +89,12 @@ def make_stock(monkeypatch, family, **changes):
     decoder = getattr(transformers, FAMILIES[family].decoder)
     config = decoder.config_class(**copy.deepcopy(BASE | CONFIGS[family] | changes))
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    if family == "glm5_next":  # It has no class for text alone.
+        tower = VISION | {"projection_intermediate_size": 8}
+        config = transformers.Glm5NextConfig(text_config=config, vision_config=tower)
+        model = transformers.Glm5NextForConditionalGeneration(config)
+    else:
+        model = transformers.AutoModelForCausalLM.from_config(config)
     for name, parameter in model.named_parameters():
         if name.endswith("A_log"):
             parameter.data = torch.linspace(-6, 0, parameter.numel()).view(parameter.shape)
@@ -90,7 +118,6 @@ def test_every_installed_model_with_a_delta_rule_is_served():
     rule = re.compile(rb"delta_?(rule|net|att)|_kda\b")
     files = MODELS.glob("*/modeling_*.py")
     found = {file.parent.name for file in files if rule.search(file.read_bytes().lower())}
-    found -= {"kimi_linear", "bailing_hybrid", "glm5_next"}  # KDA
     assert found == {family for family in FAMILIES if (MODELS / family).is_dir()}
     assert FAMILIES.keys() == CONFIGS.keys() | {"qwen3_5", "qwen3_5_moe", "qwen3_next"}
 
@@ -151,6 +178,10 @@ def derive_ids(model):
 
     if getattr(model.config, "ple_layer_ids", None):
         model.model.register_forward_pre_hook(add, with_kwargs=True)
+    for name, module in model.named_modules():
+        # Their gate is the root of these two's product, whose slope near 0 would amplify rounding.
+        if name.endswith(("ple.norm_key", "ple.norm_query")):
+            module.register_forward_hook(lambda module, inputs, output: output.abs())
     return model
 
 
@@ -204,6 +235,37 @@ def test_each_mask_of_a_dict_marks_samples_for_all_layers(make_pair):
     for kind, mask in masks.items():
         marked = masks | {kind: mask & (numbers[:, None] == numbers)}
         assert_close(patched(ids, marked).logits[0], run_alone(stock, samples))
+
+
+@torch.no_grad()
+def test_layers_that_share_an_indexer_which_leaves_queries_without_keys(make_pair):
+    stock, patched = make_pair(
+        "glm5_next",
+        layer_types=["linear_attention", "full_attention", "full_attention"],
+        indexer_types=["full", "full", "shared"],
+        index_kpool_always_select_tail=False,
+    )
+    samples = make_samples((5, 1, 14))
+    assert_close(run(patched, pack(samples)), run_alone(stock, samples))
+    patched.set_attn_implementation("eager")
+    with pytest.raises(ValueError, match="shows all samples to a query that has no key"):
+        run(patched, pack(samples))
+
+
+@sweep(family=["olmo_hybrid", "lara_mini", "qwen4", "qwen4_exp", "kimi_linear", "glm5_next"])
+@pytest.mark.parametrize("family", CONFIGS)
+@torch.no_grad()
+def test_a_checkpoint_in_bf16_is_as_accurate_as_stock(make_pair, family, tmp_path):
+    """Loading keeps some weights in f32. Indexers pick all keys, so rounding cannot sway them."""
+    exact, _ = make_pair(family, indexer_budget=96, index_topk=96)
+    exact.save_pretrained(tmp_path)
+    stock = type(exact).from_pretrained(tmp_path, dtype=torch.bfloat16)
+    samples = make_samples((2, 70, 20))
+    want = run_alone(exact, samples)
+    theirs = relative_error(run_alone(stock, samples), want)
+    ours = run(gdnjit.patch_transformers(stock), pack(samples))
+    assert relative_error(ours, want) <= 1.5 * theirs
+    generate(stock, pad_left(samples[::2]), 2, eos_token_id=None)
 
 
 @pytest.mark.parametrize("family", ["lara_mini", "qwen4"])

@@ -109,15 +109,22 @@ def present(layers):
     sys.modules["fla.layers"] = types.ModuleType("fla.layers")
     sys.modules["fla.layers"].__path__ = [layers]
     from fla.layers.gated_deltanet import GatedDeltaNet
+    from fla.layers.kda import KimiDeltaAttention
     from fla.ops import gated_delta_rule as gdn
+    from fla.ops import kda
 
     def recall_gdn(layer, x, q, k, v):
         g = gdn.naive_gdn_gate(layer.a_proj(x), layer.A_log, layer.dt_bias)
         assert_close(gdn.fused_gdn_gate(layer.a_proj(x), layer.A_log, layer.dt_bias), g)
         return gdn.naive_recurrent_gated_delta_rule(q, k, v, layer.b_proj(x).sigmoid(), g)[0]
 
+    def recall_kda(layer, x, q, k, v):
+        g = kda.naive_kda_gate(layer.f_proj(x).view(k.shape), layer.A_log, layer.dt_bias)
+        return kda.naive_recurrent_kda(q, k, v, g, layer.b_proj(x).sigmoid())[0]
+
     sizes = {"hidden_size": 32, "head_dim": 16, "num_heads": 2, "conv_bias": True, "layer_idx": 0}
     check_layer(GatedDeltaNet(**sizes), recall_gdn, functional.silu)
+    check_layer(KimiDeltaAttention(**sizes), recall_kda, torch.sigmoid)
 
 
 class Cache(list):
