@@ -147,7 +147,9 @@ class _Finder:
             )
         others = (finder for finder in sys.meta_path if finder is not self and not is_ours)
         spec = next(filter(None, (f.find_spec(name, path, target) for f in others)), None)
-        # A folder without `__init__.py` has no origin.
+        # A folder without `__init__.py` has no origin. Only within the real package is it a part.
+        if spec is not None and spec.origin is None and parent is not None:
+            return spec
         if spec is None or spec.origin is None:
             return ModuleSpec(name, _StandIn(), origin="gdnjit", is_package=True)  # type: ignore[arg-type]
         spec.loader = _Redirecting(spec.loader)  # type: ignore[assignment]
