@@ -35,6 +35,9 @@ readonly OLDEST_TRANSFORMERS=(transformers==5.17.0 huggingface_hub==1.33.0 httpx
 # TRL, and what it needs beyond requirements-dev.txt. transformers changes course if it finds them.
 readonly TRL_PACKAGES=(trl==1.21.0 datasets==5.2.0 dill==0.4.1 multiprocess==0.70.19 pandas==3.1.2
   pyarrow==27.0.0 xxhash==4.1.0)
+# Its wheels ask for Python 3.12, but under 3.11 it lacks only one name, which its tests supply.
+readonly MEGATRON=(--python-version=3.12 --ignore-requires-python --only-binary=:all:
+  megatron-core==0.21.0)
 
 say() { printf '\n==> %s\n' "$*"; }
 
@@ -158,6 +161,7 @@ ensure_test_packages() {
   ensure_packages_apart oldest-tvm-ffi $OLDEST_TVM_FFI_WHEEL
   ensure_packages_apart oldest-transformers "${OLDEST_TRANSFORMERS[@]}"
   ensure_packages_apart trl "${TRL_PACKAGES[@]}"
+  ensure_packages_apart megatron "${MEGATRON[@]}"
   ensure_packages_apart oldest-nvrtc $OLDEST_NVRTC_WHEEL
   ensure_packages_apart extra-nvrtc $NVRTC_WHEEL_FOR_CUDA_12
 }

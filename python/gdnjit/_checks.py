@@ -49,6 +49,15 @@ def require(holds: Tensor, name: str, problem: str) -> None:
         raise refuse(name, problem)
 
 
+def check_release(package: str, found: str, verified: str) -> None:
+    """For an adapter that leans on private parts of `package`, which any release may change."""
+    if found.split(".")[:2] != verified.split("."):
+        raise RuntimeError(
+            f"gdnjit is verified with {package} {verified} only, and relies on its private "
+            f"methods, but found {found}. Install '{package}=={verified}.*'"
+        )
+
+
 def check_is_tensor(name: str, value: Any) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"'{name}' must be a tensor, but is {type(value).__name__}") from None

@@ -21,6 +21,7 @@ import gdnjit
 
 HERE = Path(__file__).parent
 FROZEN = HERE / "frozen"
+MEGATRON = ROOT / ".venv/megatron"
 COMMAND = ".venv/bin/python -m pytest test/python/surface --record-surface"
 INPUTS = without(conv_inputs(F32, (5,), channels=16), "initial_state")
 PROGRAM = conv_ir(INPUTS, final_state=False)
@@ -82,6 +83,18 @@ def test_python(check):
             *list_keys(cost, "gdnjit.Program.cost()"),
         ]
     )
+
+
+@pytest.mark.skipif(not MEGATRON.exists(), reason="scripts/test.sh installs megatron-core")
+def test_megatron(check):
+    code = f"""if True:
+        import sys, typing, typing_extensions
+        sys.path += {[str(path) for path in (HERE, HERE.parent, MEGATRON)]}
+        vars(typing).setdefault("override", typing_extensions.override)
+        import gdnjit.megatron, surface_facts
+        print(*surface_facts.list_python_names(gdnjit.megatron), sep="\\n")
+    """
+    check(read_output(sys.executable, "-W", "ignore", "-c", code).splitlines())
 
 
 def test_environment(check):
