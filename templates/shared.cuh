@@ -84,6 +84,43 @@ GDN_DEVICE void readShared(Regs<T, N> &tile, Shared buffer) {
   readPieces<Access>(tile, buffer, {}, 0, UpTo<N / Access::kWidth>());
 }
 
+/// Reads the run that starts at the index `ofThread + OfRegister` of a slice.
+template <int Width, int Rows, int Columns, typename Offsets, int OfRegister,
+          typename T>
+GDN_DEVICE void readRun(T *run, Shared buffer, unsigned ofThread, Index first,
+                        Index valid) {
+  int row = ofThread / Columns + OfRegister / Columns;
+  bool exists = row < valid && toUnsigned(row + first) < Rows;
+  int from = int(row + first) % unsigned(Rows) * Columns + ofThread % Columns;
+  loadShared<Width * sizeof(T)>(
+      run, buffer + (Offsets::of(from) ^
+                     GDN_CONSTANT(Offsets::of(OfRegister % Columns))));
+#pragma unroll
+  for (int i = 0; i < Width; ++i)
+    run[i] = choose(exists, run[i], T{});
+}
+
+template <typename Layout, int Width, int Rows, int Columns, typename Offsets,
+          typename T, int... I>
+GDN_DEVICE void readRows(T *tile, Shared buffer, Index first, Index valid,
+                         Sequence<I...>) {
+  Layout index;
+  (readRun<Width, Rows, Columns, Offsets, Layout::Registers::of(I * Width)>(
+       tile + I * Width, buffer, index.ofThread, first, valid),
+   ...);
+}
+
+/// Row i of `tile` is row `first + i` of a Rows x Columns matrix, if it has one
+/// and i is below `valid`, and else zero. `Layout` gives indices, and `Offsets`
+/// their bytes.
+template <typename Layout, int Width, int Rows, int Columns, typename Offsets,
+          typename T, int N>
+GDN_DEVICE void readRows(Regs<T, N> &tile, Shared buffer, Index first,
+                         Index valid) {
+  readRows<Layout, Width, Rows, Columns, Offsets>(tile, buffer, first, valid,
+                                                  UpTo<N / Width>());
+}
+
 template <typename Access, typename T, int... I>
 GDN_DEVICE void writePieces(const T *tile, Shared buffer, Sequence<I...>) {
   using Registers = typename Access::Layout::Registers;

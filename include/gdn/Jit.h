@@ -340,6 +340,8 @@ public:
                   const CompileOptions &options = {}) const;
   Program compile(const RecurrentGatedDeltaRule &op,
                   const CompileOptions &options = {}) const;
+  Program compile(const ExtendDeltaRule &op,
+                  const CompileOptions &options = {}) const;
   Program compile(const DeltaRuleSummary &op,
                   const CompileOptions &options = {}) const;
   Program compile(const DeltaRuleSummaryBackward &op,
@@ -348,6 +350,10 @@ public:
                   const CompileOptions &options = {}) const;
   Program compile(const RoundLimbs &op,
                   const CompileOptions &options = {}) const;
+
+  /// The size of a row of that program's pool. It compiles nothing.
+  size_t getSlotBytes(const ExtendDeltaRule &op,
+                      const CompileOptions &options = {}) const;
 
   /// Compiles into the cache with no device, and ignores `options.device`.
   /// `target` is "cpu", "cpu:MODEL", or a GPU's such as "sm_90a".

@@ -132,6 +132,8 @@ struct CausalConv1dUpdate {
   std::optional<DType> slotsType;
   /// With positions, each state is a ring.
   std::optional<DType> positionsType;
+  /// The tokens before position 0 are zero, whatever the ring holds.
+  bool freshAtZero = false;
 };
 
 /// `gdn.recurrent_gated_delta_rule`.
@@ -143,6 +145,19 @@ struct RecurrentGatedDeltaRule {
   /// A pool takes the place of the initial and the final state.
   std::optional<DType> poolType;
   std::optional<DType> slotsType;
+};
+
+/// `gdn.extend_delta_rule`.
+///
+/// Inputs: those of `rule`, then pool [P, Jit::getSlotBytes] in U8, which is
+/// changed in place, slots [N] and positions [N]. Results: those of `rule`.
+struct ExtendDeltaRule {
+  /// Deterministic, and without a segment length. Only a sequence at position 0
+  /// takes its initial state.
+  ChunkGatedDeltaRule rule;
+  int64_t maxRollback = 0;
+  DType slotsType = DType::I32;
+  DType positionsType = DType::I32;
 };
 
 /// `gdn.delta_rule_summary`.
@@ -197,6 +212,7 @@ GDN_API std::string toIR(const CausalConv1dBackward &op);
 GDN_API std::string toIR(const GatedDeltaRuleBackward &op);
 GDN_API std::string toIR(const CausalConv1dUpdate &op);
 GDN_API std::string toIR(const RecurrentGatedDeltaRule &op);
+GDN_API std::string toIR(const ExtendDeltaRule &op);
 GDN_API std::string toIR(const DeltaRuleSummary &op);
 GDN_API std::string toIR(const DeltaRuleSummaryBackward &op);
 GDN_API std::string toIR(const DeltaRuleFold &op);

@@ -1,6 +1,7 @@
 // gdn::Jit: chooses a device, and hands the text to the Engine.
 
 #include "Options.h"
+#include "Pipeline.h"
 #include "ProgramImpl.h"
 #include "Toolchain.h"
 #include "gdn/Runtime/Cuda/Driver.h"
@@ -64,8 +65,24 @@ public:
                                          std::string_view targetName,
                                          const CompileOptions &options);
 
+  llvm::Expected<size_t> getSlotBytes(std::string text,
+                                      const CompileOptions &options) {
+    auto device = getDevice(options.device);
+    if (!device)
+      return device.takeError();
+    ForkGuard guard;
+    return findSlotBytes(
+        {std::move(text), options.fileName,
+         resolveCompilerOptions((*device)->getTarget(), options.schedule)});
+  }
+
 private:
   llvm::Expected<std::shared_ptr<Device>> chooseDevice() const;
+  llvm::Expected<std::shared_ptr<Device>> getDevice(const std::string &name) {
+    return devices.get(name, [&] {
+      return name == "auto" ? chooseDevice() : Device::get(name);
+    });
+  }
 
   std::shared_ptr<Engine> engine;
   /// By the names that callers use.
@@ -104,10 +121,7 @@ llvm::Expected<std::shared_ptr<Device>> Jit::Impl::chooseDevice() const {
 
 llvm::Expected<Program> Jit::Impl::compile(std::string_view text,
                                            const CompileOptions &options) {
-  auto device = devices.get(options.device, [&] {
-    return options.device == "auto" ? chooseDevice()
-                                    : Device::get(options.device);
-  });
+  auto device = getDevice(options.device);
   if (!device)
     return device.takeError();
 
@@ -160,6 +174,12 @@ Program Jit::compile(std::string_view ir, const CompileOptions &options) const {
 Program signature::compile(const Jit &jit, const Description &description,
                            const CompileOptions &options) {
   return valueOrThrow(Jit::Impl::of(jit).compile(description, options));
+}
+
+size_t signature::getSlotBytes(const Jit &jit, const Description &description,
+                               const CompileOptions &options) {
+  return valueOrThrow(
+      Jit::Impl::of(jit).getSlotBytes(description.toIR(), options));
 }
 
 Precompiled Jit::precompile(std::string_view ir, std::string_view target,

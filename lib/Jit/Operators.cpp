@@ -62,6 +62,7 @@ static Description describe(const CausalConv1dUpdate &op) {
       .with("pool", op.poolType.value_or(op.conv.dtype))
       .with("slots", op.slotsType)
       .with("positions", op.positionsType)
+      .with("fresh_at_zero", op.freshAtZero)
       .with(op.conv.tiling);
 }
 
@@ -106,6 +107,19 @@ static Description describe(const RecurrentGatedDeltaRule &op) {
   return describe(op.rule, "recurrent_gated_delta_rule")
       .with("pool", op.poolType)
       .with("slots", op.slotsType);
+}
+
+static Description describe(const ExtendDeltaRule &op) {
+  return describe(op.rule, "extend_delta_rule")
+      .with("pool", DType::U8)
+      .with("slots", op.slotsType)
+      .with("positions", op.positionsType)
+      .withCount("max_rollback", op.maxRollback);
+}
+
+size_t Jit::getSlotBytes(const ExtendDeltaRule &op,
+                         const CompileOptions &options) const {
+  return signature::getSlotBytes(*this, describe(op), options);
 }
 
 static Description describe(const GatedDeltaRuleBackward &op) {
@@ -164,13 +178,14 @@ static Description describe(const RoundLimbs &op) {
 GDN_FRONT(CausalConv1d, d, w, x, weight, bias, first, last, edges, s, silu, det,
           tiling)
 GDN_FRONT(CausalConv1dBackward, forward, x, weight, bias, first, tiling, limbs)
-GDN_FRONT(CausalConv1dUpdate, conv, pool, slots, positions)
+GDN_FRONT(CausalConv1dUpdate, conv, pool, slots, positions, fresh)
 GDN_FRONT(ChunkGatedDeltaRule, h, hv, k, v, q, g, beta, scale, aLog, dtBias,
           first, edges, last, norm, sigmoid, negative, layout, det, tiling,
           segment, channels, bound)
 GDN_FRONT(DeltaRuleFold, hv, k, v, first, edges, reverse, layout, det)
 GDN_FRONT(DeltaRuleSummary, rule, transition)
 GDN_FRONT(DeltaRuleSummaryBackward, forward, tiling)
+GDN_FRONT(ExtendDeltaRule, rule, rollback, slots, positions)
 GDN_FRONT(GatedDeltaRuleBackward, forward, q, k, v, g, beta, aLog, dtBias,
           first, tiling, limbs)
 GDN_FRONT(RecurrentGatedDeltaRule, rule, pool, slots)

@@ -3,6 +3,8 @@
 #include "Pipeline.h"
 
 #include "gdn/Compiler/Compiler.h"
+#include "gdn/Dialect/Gdn/IR/SlotLayout.h"
+#include "gdn/Dialect/Gdn/Transforms/Passes.h"
 #include "gdn/Target/Cpu/CpuBackEnd.h"
 #include "gdn/Target/Cuda/Nvrtc.h"
 #include "gdn/Target/Host/PlanBuilder.h"
@@ -87,4 +89,19 @@ llvm::Expected<CompiledProgram> gdn::runPipeline(Source &source,
     return error;
   return CompiledProgram{target.name, std::move(*plan), std::move(*binary),
                          std::move(tileIr)};
+}
+
+llvm::Expected<size_t> gdn::findSlotBytes(const Request &request) {
+  std::unique_ptr<Source> source;
+  if (llvm::Error error = Source::parse(request, {}).moveInto(source))
+    return error;
+  ModuleOp module = source->getModule();
+  PassManager passes(module.getContext(), ModuleOp::getOperationName());
+  passes.addPass(createSelectSchedule(
+      {request.options.target.name, request.options.schedule}));
+  if (failed(passes.run(module)))
+    return source->takeDiagnostics("cannot size a slot");
+  size_t bytes = 0;
+  module.walk([&](ExtendDeltaRuleOp op) { bytes = SlotLayout(op).bytes; });
+  return bytes;
 }

@@ -14,6 +14,9 @@ llvm::Expected<CompiledProgram> runPipeline(Source &source,
                                             const std::string &nvrtcPath,
                                             Dump &dump);
 
+/// Those of the program's `gdn.extend_delta_rule`, from its schedule alone.
+llvm::Expected<size_t> findSlotBytes(const Request &request);
+
 } // namespace gdn
 
 #endif // GDN_LIB_JIT_PIPELINE_H

@@ -95,7 +95,8 @@ static Fields makeModule(ffi::Function logger) {
                    {"signatures", getSignatures()},
                    {"det", makeOperators(Purpose::RunDet)},
                    {"nondet", makeOperators(Purpose::RunNondet)},
-                   {"write_ir", makeOperators(Purpose::WriteIr)}};
+                   {"write_ir", makeOperators(Purpose::WriteIr)},
+                   {"size_slots", makeOperators(Purpose::SizeSlots)}};
   addPrograms(module);
   addFlops(module);
   return module;

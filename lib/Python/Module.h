@@ -27,8 +27,9 @@ ffi::Function expose(Callable callable) {
   return translateErrors(ffi::Function::FromTyped(std::move(callable)));
 }
 
-/// An operator runs in one of the modes, or only answers with its IR.
-enum class Purpose : uint8_t { RunDet, RunNondet, WriteIr };
+/// An operator runs in one of the modes, or only answers: with its IR, or with
+/// the bytes of a slot.
+enum class Purpose : uint8_t { RunDet, RunNondet, WriteIr, SizeSlots };
 
 Fields makeOperators(Purpose purpose);
 Fields getSignatures();

@@ -20,6 +20,10 @@ static void take(Call &call, const Field &field, Description &described) {
   if (field.kind == Kind::Flag)
     return described.set(field, call.take<bool>() ? std::optional(DType())
                                                   : std::nullopt);
+  if (field.kind == Kind::Count) {
+    described.withCount(field.name, call.take<int64_t>());
+    return;
+  }
   if (field.kind == Kind::Constant) {
     auto given = call.take<ffi::Optional<double>>();
     described.withConstant(field.name,
@@ -64,6 +68,9 @@ Fields python::makeOperators(Purpose purpose) {
                       take(call, field, described);
                     if (purpose == Purpose::WriteIr)
                       return described.toIR();
+                    if (purpose == Purpose::SizeSlots)
+                      return int64_t(getSlotBytes(getJit(), described,
+                                                  call.getCompileOptions()));
                     return call.finish(
                         compile(getJit(), described, call.getCompileOptions()));
                   }));
@@ -74,6 +81,8 @@ static const char *getName(Kind kind) {
   switch (kind) {
   case Kind::Flag:
     return "flag";
+  case Kind::Count:
+    return "count";
   case Kind::Constant:
   case Kind::Scalar:
     return "scalar";

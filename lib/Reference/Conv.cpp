@@ -123,6 +123,12 @@ void reference::compute(CausalConv1dUpdateOp op, Environment &values) {
       continue;
     // In a ring, the next token takes the place of the oldest.
     auto oldest = std::llround(std::fmod(positions[n], state->getSize(1)));
+    // Without a past, it is as if the ring held zeros there.
+    int64_t size = state->getSize(1);
+    for (auto back = int64_t(std::min<double>(positions[n], size));
+         op.getFreshAtZero() && back < size; ++back)
+      state->transposed()[(oldest + size - 1 - back) % size].write(
+          Vector(state->getSize(0)));
     Line x{values.getView(op.getInput()), sequences[n], state, oldest};
     filter.apply(x, values.getView(op.getOutput()));
     writeState(x, *state, op.getPositions() ? oldest + x.sequence.size() : 0);

@@ -243,6 +243,22 @@ void reference::compute(RecurrentGatedDeltaRuleOp op, Environment &values) {
   });
 }
 
+/// From position 0, since a slot's bytes mean nothing here.
+void reference::compute(ExtendDeltaRuleOp op, Environment &values) {
+  computeWithoutPool(op, values);
+  std::vector<Sequence> sequences = getSequences(op, values);
+  claimStates(op.getPool(), op.getSlots(), sequences, values);
+  auto clear = [](const View &view) { view.write(Vector(view.read().size())); };
+  for (auto [n, slot] : llvm::enumerate(values.getView(op.getSlots()).read())) {
+    if (slot >= 0 || sequences.empty())
+      continue;
+    auto [row, begin, end] = sequences[n];
+    clear(values.getView(op.getOutput())[row].slice(0, begin, end - begin, 1));
+    if (op.getFinalState())
+      clear(values.getView(op.getFinalState())[int64_t(n)]);
+  }
+}
+
 //===----------------------------------------------------------------------===//
 // Backward
 //===----------------------------------------------------------------------===//

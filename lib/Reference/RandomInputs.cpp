@@ -43,6 +43,7 @@ private:
   void fill(CausalConv1dUpdateOp op);
   void fill(DeltaRuleOperator op);
   void fill(RecurrentGatedDeltaRuleOp op);
+  void fill(ExtendDeltaRuleOp op);
   void fill(DeltaRuleFoldOp op) { setRowLengths(op.getTransitions(), 1); }
   void fill(LinearOp op) { fillWeights(op.getWeight(), op.getBias(), 1); }
   void fill(AttentionOp op);
@@ -205,6 +206,11 @@ void RoleFiller::fill(CausalConv1dUpdateOp op) {
 }
 
 void RoleFiller::fill(RecurrentGatedDeltaRuleOp op) {
+  fill(DeltaRuleOperator(op));
+  fillSlots(op.getSlots(), op.getPool());
+}
+
+void RoleFiller::fill(ExtendDeltaRuleOp op) {
   fill(DeltaRuleOperator(op));
   fillSlots(op.getSlots(), op.getPool());
 }

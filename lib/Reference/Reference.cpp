@@ -81,6 +81,11 @@ bool reference::canEvaluate(func::FuncOp function) {
 static llvm::Error evaluateOperator(Operator op, Environment &values) {
   if (op->hasAttr("limbs"))
     return llvm::createStringError("an op with 'limbs' has no reference");
+  if (auto extend = dyn_cast<ExtendDeltaRuleOp>(*op))
+    if (llvm::any_of(values.getView(extend.getPositions()).read(),
+                     std::identity()))
+      return llvm::createStringError("only position 0 has a reference, since "
+                                     "a slot's bytes depend on the target");
   for (OpResult result : op->getResults())
     if (llvm::Error error = values.allocate(result, getShape(result, values)))
       return error;
@@ -142,6 +147,8 @@ Comparison reference::compare(const HostTensor &actual,
           got != want && !(std::isnan(got) && std::isnan(want));
       continue;
     }
+    if (actual.getElement() == Element::U8)
+      continue;
     comparison.notFiniteActual += !std::isfinite(got);
     comparison.notFiniteExpected += !std::isfinite(want);
     squaredError += (got - want) * (got - want);

@@ -91,15 +91,58 @@ static llvm::Error checkSpans(const Entries &entries) {
   return llvm::Error::success();
 }
 
+static llvm::Error checkReach(const Entries &positions, const Entries &slots,
+                              const Operand &records, int32_t stamp) {
+  struct Header {
+    int32_t stamp, least, most;
+  };
+  for (int64_t entry = 0; entry < std::min(positions.count, slots.count);
+       ++entry) {
+    int64_t slot = slots.get(entry), position = positions.get(entry);
+    if (slot < 0 || slot >= records.getShape()[0] || position == 0)
+      continue;
+    Header header{~stamp};
+    if (records.getShape()[1] >= int64_t(sizeof(Header)))
+      header = records.readAt<Header>(slot * records.getStride(0));
+    if (position < 0)
+      return positions.input.refuse("cannot be negative, but entry {0} is {1}",
+                                    entry, position);
+    if (header.stamp != stamp)
+      return records.refuse(
+          "has no sequence in slot {0} that entry {1} could go on with at "
+          "position {2}: start at 0, and keep to one version, device, "
+          "schedule, "
+          "set of types and sizes, 'max_rollback' and 'qk_l2norm'",
+          slot, entry, position);
+    if (position < header.least || position > header.most)
+      return positions.input.refuse(
+          "has {0} in entry {1}, but slot {2} reaches only the positions from "
+          "{3} to {4}, and 0",
+          position, entry, slot, header.least, header.most);
+  }
+  return llvm::Error::success();
+}
+
 llvm::Error Call::checkContents() const {
   static constexpr std::array kChecks = {checkBoundaries, checkSlots,
                                          checkNonnegative, checkSpans};
-  for (const Contents &check : plan.contents) {
-    Entries entries{getInput(check.input), values[check.offset],
-                    values[check.count],   values[check.stride],
-                    values[check.limit],   values[check.columnStride]};
-    if (entries.input.isReadable())
+  auto getEntries = [&](const Contents &check) {
+    return Entries{getInput(check.input), values[check.offset],
+                   values[check.count],   values[check.stride],
+                   values[check.limit],   values[check.columnStride]};
+  };
+  for (const Contents &check : plan.contents)
+    if (Entries entries = getEntries(check); entries.input.isReadable())
       if (llvm::Error error = kChecks[llvm::to_underlying(check.rule)](entries))
+        return error;
+  for (const Reach &check : plan.reaches) {
+    Entries positions = getEntries(check.positions);
+    Entries slots = getEntries(check.slots);
+    Operand records = getInput(check.records);
+    if (positions.input.isReadable() && slots.input.isReadable() &&
+        records.isReadable())
+      if (llvm::Error error =
+              checkReach(positions, slots, records, check.stamp))
         return error;
   }
   return llvm::Error::success();

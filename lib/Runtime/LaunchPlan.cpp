@@ -58,6 +58,11 @@ public:
       print(requirement);
     for (const Contents &check : plan.contents)
       print(check);
+    for (const Reach &check : plan.reaches)
+      os << formatv("  positions {0} slots {1} records {2} stamp {3}\n",
+                    plan.inputs[check.positions.input].spec.name,
+                    plan.inputs[check.slots.input].spec.name,
+                    plan.inputs[check.records].spec.name, check.stamp);
     for (const Result &result : plan.results) {
       os << formatv("  result {0}: {1} [", result.spec.name,
                     getName(result.spec.dtype));

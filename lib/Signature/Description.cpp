@@ -56,6 +56,14 @@ Description &Description::withConstant(Name field, std::optional<float> value) {
   return with(field, value.has_value());
 }
 
+Description &Description::withCount(Name field, int64_t value) {
+  if (!llvm::isUInt<31>(value))
+    throw Error(ErrorKind::InvalidArgument,
+                formatv("'{0}' cannot be {1}", field, value));
+  constants[getIndex(getField(field))] = value;
+  return with(field, value != 0);
+}
+
 bool Description::has(Name name) const {
   const Field *field = name.empty() ? nullptr : op->find(name);
   return field && types[getIndex(*field)];
@@ -100,6 +108,7 @@ std::string Description::toIR() const {
   using Texts = std::vector<std::string>;
   Texts arguments, operands, keywords, attributes, operandTypes;
   Texts results, resultTypes, returned, returnedTypes, namedTypes;
+  int needed = 0;
   for (const Field &field : op->fields) {
     bool isGiven = has(field.name);
     if (field.variable.empty() ? field.isOptional && !isGiven
@@ -107,6 +116,11 @@ std::string Description::toIR() const {
       continue;
     if (field.kind == Kind::Flag) {
       attributes.emplace_back(field.name);
+      continue;
+    }
+    if (field.kind == Kind::Count) {
+      attributes.push_back(
+          formatv("{0} = {1} : i32", field.name, constants[getIndex(field)]));
       continue;
     }
     if (field.kind == Kind::Constant) {
@@ -124,8 +138,9 @@ std::string Description::toIR() const {
       namedTypes.push_back(named);
     }
     if (field.hasKeyword) {
-      // One that the op needs comes before the others.
-      keywords.insert(field.isOptional ? keywords.end() : keywords.begin(),
+      // Those that the op needs come before the others.
+      keywords.insert(field.isOptional ? keywords.end()
+                                       : keywords.begin() + needed++,
                       formatv("\n      {0}({1}{2})", field.nameInOp, value,
                               field.showsType ? " : " + type : ""));
       continue;

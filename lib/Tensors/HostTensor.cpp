@@ -19,8 +19,9 @@ struct ElementInfo {
 } // namespace
 
 /// In the order of `Element`.
-static constexpr ElementInfo kElements[] = {
-    {"bf16", 2}, {"f16", 2}, {"f32", 4}, {"f64", 8}, {"i32", 4}, {"i64", 8}};
+static constexpr ElementInfo kElements[] = {{"bf16", 2}, {"f16", 2}, {"f32", 4},
+                                            {"f64", 8},  {"i32", 4}, {"i64", 8},
+                                            {"ui8", 1}};
 
 /// What a GPU's allocator gives, so that the emulator sees the same.
 static constexpr size_t kAlignment = 256;
@@ -40,9 +41,7 @@ int64_t gdn::getByteWidth(Element element) {
   return kElements[static_cast<int>(element)].bytes;
 }
 
-bool gdn::isFloat(Element element) {
-  return element != Element::I32 && element != Element::I64;
-}
+bool gdn::isFloat(Element element) { return element < Element::I32; }
 
 /// Rounds to nearest, ties to even. APFloat is too slow for whole tensors.
 static uint16_t encodeBFloat(float value) {
@@ -123,6 +122,8 @@ double HostTensor::get(int64_t index) const {
     return reinterpret_cast<const int32_t *>(data)[index];
   case Element::I64:
     return static_cast<double>(reinterpret_cast<const int64_t *>(data)[index]);
+  case Element::U8:
+    return reinterpret_cast<const uint8_t *>(data)[index];
   }
   llvm_unreachable("unknown element type");
 }
@@ -149,11 +150,14 @@ void HostTensor::set(int64_t index, double value) {
     return store<int32_t>(data, index, value);
   case Element::I64:
     return store<int64_t>(data, index, value);
+  case Element::U8:
+    return store<uint8_t>(data, index, value);
   }
 }
 
 Expected<HostTensor> HostTensor::convertTo(Element target) const {
-  if (isFloat(target) != isFloat(element))
+  if (isFloat(target) != isFloat(element) ||
+      (target == Element::U8) != (element == Element::U8))
     return createStringError(getName(element) + " cannot be converted to " +
                              getName(target));
   Expected<HostTensor> result = zeros(target, shape);

@@ -76,6 +76,7 @@ static std::optional<Element> getElement(StringRef code) {
       .Cases({"f8", "d", "float64"}, Element::F64)
       .Cases({"i4", "i", "int32"}, Element::I32)
       .Cases({"i8", "q", "int64"}, Element::I64)
+      .Cases({"u1", "B", "uint8"}, Element::U8)
       .Default(std::nullopt);
 }
 

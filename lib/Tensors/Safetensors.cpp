@@ -26,7 +26,11 @@ static Error invalid(const char *format, Args &&...args) {
 }
 
 static std::optional<Element> getElement(StringRef dtype) {
-  return parseElement(dtype.lower());
+  return dtype == "U8" ? Element::U8 : parseElement(dtype.lower());
+}
+
+static std::string getDtype(Element element) {
+  return element == Element::U8 ? "U8" : getName(element).upper();
 }
 
 /// What a file is, if it is one that people confuse with safetensors.
@@ -240,7 +244,7 @@ Error gdn::writeSafetensors(ArrayRef<NamedTensor> tensors, raw_ostream &os) {
     if (name == kMetadata || !json::isUTF8(name))
       return invalid("safetensors cannot hold a tensor named '{0}'", name);
     json::Object entry{
-        {"dtype", getName(tensor.getElement()).upper()},
+        {"dtype", getDtype(tensor.getElement())},
         {"shape", json::Array(tensor.getShape())},
         {"data_offsets", {offset, offset + tensor.getNumBytes()}}};
     if (!entries.try_emplace(name, std::move(entry)).second)

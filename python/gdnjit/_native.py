@@ -17,6 +17,7 @@ DTYPES = {
     "f16": torch.float16,
     "i32": torch.int32,
     "i64": torch.int64,
+    "ui8": torch.uint8,
 }
 
 

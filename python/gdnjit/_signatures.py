@@ -61,7 +61,7 @@ class Signature:
         self.limits = {str(dim): Limit(**_read(limit)) for dim, limit in table["limits"].items()}
         #: The binding's inputs. A `segment` of zero is none.
         self.defaults = {"segment": 0} | {
-            field.name: False if field.kind == "flag" else None for field in self.inputs
+            field.name: {"flag": False, "count": 0}.get(field.kind) for field in self.inputs
         }
 
     def arrange(self, arguments: Arguments) -> tuple[list[Any], list[Any]]:
@@ -88,7 +88,7 @@ class Signature:
                 check_flags(**{name: value})
             elif field.kind == "boundaries":
                 shapes.check_sequences(value)
-            elif field.kind != "scalar":
+            elif field.dims:
                 dims = list(field.dims)
                 if field.optional_dims and not field.is_optional:
                     has_optional_dims = getattr(value, "ndim", 0) > len(dims)

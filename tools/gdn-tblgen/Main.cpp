@@ -49,6 +49,8 @@ static void addFields(const Record &op, bool areResults,
       fields.push_back({name.str(), name, "Flag"});
     if (type->getName() == "Gdn_Constant")
       fields.push_back({name.str(), name, "Constant"});
+    if (type->getName() == "Gdn_Count")
+      fields.push_back({name.str(), name, "Count"});
     if (type->isSubClassOf("Attr") || type->isSubClassOf("AttrDef"))
       continue;
     if (areResults && name == "gradients") {

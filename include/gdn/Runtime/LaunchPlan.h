@@ -114,6 +114,14 @@ struct Contents {
   ValueId columnStride = 0;
 };
 
+/// `tile.require_positions`.
+struct Reach {
+  Contents positions, slots;
+  /// The input that holds the records.
+  uint32_t records = 0;
+  int32_t stamp = 0;
+};
+
 } // namespace gdn::plan
 
 namespace gdn {
@@ -128,6 +136,7 @@ struct LaunchPlan {
   std::vector<plan::Step> steps;
   std::vector<plan::Requirement> requirements;
   std::vector<plan::Contents> contents;
+  std::vector<plan::Reach> reaches;
   std::vector<plan::Temporary> temporaries;
   plan::ValueId workspaceBytes = 0;
   std::vector<plan::Launch> launches;

@@ -68,13 +68,17 @@ public:
 
   /// Whether its elements, if it has any, lie in host memory.
   bool isReadable() const;
+  template <typename T>
+  T readAt(int64_t byte) const {
+    T value;
+    std::memcpy(&value, std::bit_cast<const char *>(getAddress()) + byte,
+                sizeof(T));
+    return value;
+  }
   /// `offset` is in elements, which must be of the size of `T`.
   template <typename T>
   T read(int64_t offset) const {
-    T value;
-    std::memcpy(&value, std::bit_cast<const T *>(getAddress()) + offset,
-                sizeof(T));
-    return value;
+    return readAt<T>(offset * int64_t(sizeof(T)));
   }
   int64_t readInteger(int64_t offset) const {
     return spec.dtype == DType::I64 ? read<int64_t>(offset)

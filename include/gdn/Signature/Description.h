@@ -23,6 +23,7 @@ public:
   Description &with(Name field, bool isGiven);
   Description &with(const std::optional<Tiling> &tiling);
   Description &withConstant(Name field, std::optional<float> value);
+  Description &withCount(Name field, int64_t value);
   bool has(Name field) const;
 
   /// Zero until it is set.
@@ -55,6 +56,9 @@ private:
 
 GDN_API Program compile(const Jit &jit, const Description &description,
                         const CompileOptions &options);
+/// For `gdn.extend_delta_rule`. It compiles nothing.
+GDN_API size_t getSlotBytes(const Jit &jit, const Description &description,
+                            const CompileOptions &options);
 
 } // namespace gdn::signature
 

@@ -26,6 +26,8 @@ enum class Kind : uint8_t {
   Flag,
   /// A float that is compiled in.
   Constant,
+  /// So is this integer. Zero is as if it were absent.
+  Count,
   Scalar,
   /// It has a gradient.
   Variable,
@@ -50,7 +52,7 @@ struct Dim {
 /// An attribute, an operand or a result.
 struct Field {
   bool isAttribute() const {
-    return kind == Kind::Flag || kind == Kind::Constant;
+    return kind == Kind::Flag || kind == Kind::Constant || kind == Kind::Count;
   }
   size_t getRank(bool hasOptionalDims) const {
     return dims.size() + (hasOptionalDims ? optionalDims.size() : 0);

@@ -17,7 +17,7 @@
 namespace gdn {
 
 /// No program takes F64: it is for the reference and for files.
-enum class Element : uint8_t { BF16, F16, F32, F64, I32, I64 };
+enum class Element : uint8_t { BF16, F16, F32, F64, I32, I64, U8 };
 
 /// As MLIR spells it: "bf16", "i32".
 llvm::StringRef getName(Element element);

@@ -110,11 +110,22 @@ public:
     }
   }
 
+  /// Most questions take a few splits in any order. The others start again, and
+  /// split on the fact that leaves the fewest cases.
+  bool decide() {
+    bool found = mayFindPoint();
+    if (steps <= kQuickSteps)
+      return found;
+    isCareful = true;
+    return mayFindPoint();
+  }
+
+private:
   bool mayFindPoint() {
     std::optional<SmallVector<Fraction, 8>> point = simplex.getRationalSample();
     if (!point)
       return false;
-    if (++steps > kMaxSteps)
+    if (++steps > (isCareful ? kMaxSteps : kQuickSteps))
       return true;
     const Alternatives *broken = findBroken(*point);
     if (!broken && !simplex.getSamplePointIfIntegral()) {
@@ -133,8 +144,7 @@ public:
     });
   }
 
-private:
-  static constexpr unsigned kMaxSteps = 4096;
+  static constexpr unsigned kQuickSteps = 16, kMaxSteps = 4096;
   using Row = SmallVector<DynamicAPInt, 0>;
 
   static DenseMap<unsigned, unsigned>
@@ -156,7 +166,15 @@ private:
     }
   }
 
-  const Alternatives *findBroken(ArrayRef<Fraction> point) const {
+  bool isPossible(const Condition &condition) {
+    SimplexRollbackScopeExit rollback(simplex);
+    size_t size = rows.size();
+    assume(condition);
+    rows.resize(size);
+    return !simplex.isEmpty();
+  }
+
+  const Alternatives *findBroken(ArrayRef<Fraction> point) {
     auto holds = [&](const Condition &condition) {
       return all_of(condition.nonNegative, [&](const Linear &expression) {
         Fraction sum(expression.constant, 1);
@@ -165,10 +183,24 @@ private:
         return sum >= 0;
       });
     };
-    for (const Alternatives *choice : choices)
-      if (none_of(*choice, holds))
+    const Alternatives *best = nullptr;
+    int64_t fewest = INT64_MAX;
+    for (const Alternatives *choice : choices) {
+      if (any_of(*choice, holds))
+        continue;
+      int64_t cases = isCareful ? count_if(*choice,
+                                           [&](const Condition &each) {
+                                             return isPossible(each);
+                                           })
+                                : 0;
+      if (cases <= 1)
         return choice;
-    return nullptr;
+      if (cases < fewest) {
+        best = choice;
+        fewest = cases;
+      }
+    }
+    return best;
   }
 
   std::optional<SmallVector<Fraction, 8>> findIntegerPoint() const {
@@ -187,6 +219,7 @@ private:
   std::vector<Row> rows;
   SmallVector<const Alternatives *> choices;
   unsigned steps = 0;
+  bool isCareful = false;
 };
 } // namespace
 
@@ -236,9 +269,8 @@ bool Constraints::allows(const Condition &goal) const {
   MapVector<unsigned, SmallVector<const Alternatives *>> groups;
   for (const Alternatives *fact : all)
     groups[linked.findLeader(getVariables(*fact).front())].push_back(fact);
-  return all_of(groups, [](const auto &group) {
-    return Search(group.second).mayFindPoint();
-  });
+  return all_of(
+      groups, [](const auto &group) { return Search(group.second).decide(); });
 }
 
 } // namespace gdn::determinism

@@ -300,7 +300,17 @@ Linear IndexModel::evaluateResult(OpResult result, Side side) {
           return addVariable();
         std::vector<Linear> operands{identify(op.getMemRef())};
         llvm::append_range(operands, llvm::map_range(op.getIndices(), valueOf));
-        return apply("load", operands);
+        // Two loads from one place give one value.
+        return apply("load", operands, [&](const Linear &value) {
+          for (const auto &[term, other] : applications) {
+            if (term.first != "load" || term.second[0] != operands[0])
+              continue;
+            Alternatives cases{equal(value, other)};
+            for (auto [a, b] : llvm::zip_equal(term.second, operands))
+              cases.insert(cases.end(), {less(a, b), less(b, a)});
+            addEither(cases);
+          }
+        });
       })
       .Case([&](scf::IfOp op) {
         Linear condition = valueOf(op.getCondition());

@@ -23,7 +23,7 @@ static bool isKnownInKernel(Operation *op) {
          isa<scf::ForOp, scf::IfOp, scf::YieldOp, memref::DimOp, memref::LoadOp,
              BroadcastOp, CumsumOp, DecayedDotBackwardOp, DecayedDotOp, DotOp,
              FindPieceOp, IotaOp, LoadOp, PoolSlotOp, ProgramIdOp, ReduceOp,
-             SpanOp, SplatOp, StoreOp, TransposeOp, TriInverseOp>(op);
+             SliceOp, SpanOp, SplatOp, StoreOp, TransposeOp, TriInverseOp>(op);
 }
 
 static LogicalResult checkKernelOp(Operation *op, tile::KernelOp kernel) {
@@ -77,7 +77,8 @@ static bool isKnownOnHost(Operation *op) {
   return isArithmetic(op) ||
          isa<func::ReturnOp, memref::DimOp, tile::LaunchOp, tile::RequireOp,
              tile::RequireBoundariesOp, tile::RequireNonnegativeOp,
-             tile::RequireSlotsOp, tile::RequireSpansOp>(op);
+             tile::RequirePositionsOp, tile::RequireSlotsOp,
+             tile::RequireSpansOp>(op);
 }
 
 LogicalResult checkKnownOps(func::FuncOp host) {

@@ -53,7 +53,8 @@ Value getViewed(Value memory) {
   Operation *op = memory.getDefiningOp();
   if (isa_and_present<memref::CastOp, memref::CollapseShapeOp,
                       memref::ExpandShapeOp, memref::ReinterpretCastOp,
-                      memref::SubViewOp, memref::TransposeOp>(op))
+                      memref::SubViewOp, memref::TransposeOp, tile::FieldOp>(
+          op))
     return op->getOperand(0);
   return {};
 }

@@ -168,6 +168,10 @@ static void relateView(IndexModel &model, Value view, const Position &inner,
   } else if (auto op = view.getDefiningOp<memref::CollapseShapeOp>()) {
     relateReshape(model, op.getSrc(), op.getReassociationIndices(), outer,
                   inner);
+  } else if (auto op = view.getDefiningOp<tile::FieldOp>()) {
+    model.add(equal(inner[0], outer[0]) &&
+              within(outer[1], model.evaluate(op.getOffsetAttr()),
+                     model.evaluate(Builder(op).getIndexAttr(op.getEnd()))));
   } else if (auto op = view.getDefiningOp<memref::SubViewOp>()) {
     llvm::SmallBitVector dropped = tile::getDroppedDims(op);
     const Linear *kept = inner.begin();

@@ -60,7 +60,7 @@ static bool isRounded(Value value) {
   return !isa<arith::ExtFOp, arith::MaximumFOp, arith::MaxNumFOp,
               arith::MinimumFOp, arith::MinNumFOp, arith::SelectOp,
               math::AbsFOp, memref::LoadOp, scf::ForOp, scf::IfOp,
-              tile::BroadcastOp, tile::LoadOp, tile::SplatOp,
+              tile::BroadcastOp, tile::LoadOp, tile::SliceOp, tile::SplatOp,
               tile::TransposeOp>(op);
 }
 

@@ -199,6 +199,14 @@ struct ConvertGdnToTile : gdn::impl::ConvertGdnToTileBase<ConvertGdnToTile> {
         return function.emitOpError("takes a memref with any strides, so '")
                << tile::getArgumentName(function, position)
                << "' needs no layout or memory space, got " << type;
+      if (pool && pool.getElementType().isUnsignedInteger(8)) {
+        if (!function.getArgAttr(position, tile::kStridedAttr))
+          continue;
+        return function.emitOpError("needs the slots of '")
+               << tile::getArgumentName(function, position)
+               << "' to be dense, and to start at multiples of "
+               << tile::kMaxAlignment << " bytes";
+      }
       if (!type.isF32() && !(isa<RankedTensorType, MemRefType>(type) &&
                              tile::isStorable(getElementTypeOrSelf(type))))
         return function.emitOpError("takes f32 and ranked tensors of f32, "

@@ -81,8 +81,8 @@ private:
                 tile::IotaOp, tile::LoadOp, tile::ProgramIdOp, tile::ReduceOp,
                 tile::SplatOp, tile::StoreOp, tile::TransposeOp, AllocOp,
                 BarrierOp, CommitOp, CopyAsyncOp, InvertDiagonalOp,
-                MergeInverseOp, MmaOp, ReadOp, SlotOp, WaitOp, WriteOp>(
-              [&](auto op) { emit(op); })
+                MergeInverseOp, MmaOp, ReadOp, ReadSliceOp, SlotOp, WaitOp,
+                WriteOp>([&](auto op) { emit(op); })
           .Default([&](Operation *op) { call(op, getElementwiseName(op)); });
     }
   }
@@ -276,6 +276,18 @@ private:
     call(op, instantiate("readShared",
                          names.getAccess(op.getType(), op.getBuffer().getType(),
                                          /*writing=*/false)));
+  }
+
+  /// A vector counts as one column.
+  void emit(ReadSliceOp op) {
+    SharedType buffer = op.getBuffer().getType();
+    TileType type = op.getType();
+    int64_t columns = type.getNumElements() / type.getDimSize(0);
+    int64_t width = std::min({getRun(type), columns,
+                              tile::kMaxAlignment / buffer.getElementBytes()});
+    call(op, instantiate("readRows", names.getIndices(getLayout(type)), width,
+                         buffer.getTile().getDimSize(0), columns,
+                         names.getOffsets(buffer)));
   }
 
   void emit(WriteOp op) {

@@ -40,7 +40,7 @@ bool canEmit(Operation *op) {
            uint64_t(cast<ShapedType>(dim.getSource().getType()).getRank());
   if (llvm::any_of(op->getResultTypes(), llvm::IsaPred<BaseMemRefType>) ||
       isa<tile::DotOp, tile::DecayedDotOp, tile::DecayedDotBackwardOp,
-          tile::TriInverseOp, tile::SpanOp, tile::FindPieceOp,
+          tile::SliceOp, tile::TriInverseOp, tile::SpanOp, tile::FindPieceOp,
           tile::PoolSlotOp>(op))
     return false;
   if (auto product = dyn_cast<WgmmaOp>(op))

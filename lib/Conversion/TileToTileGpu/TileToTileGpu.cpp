@@ -224,6 +224,10 @@ private:
 
   /// Makes a free tile, as `type`, at the insertion point.
   Value remake(Operation *op, TileType type) {
+    if (auto slice = dyn_cast<tile::SliceOp>(op))
+      return ReadSliceOp::create(builder, op->getLoc(), type,
+                                 getBuffer(slice.getInput()), slice.getFirst(),
+                                 slice.getValid());
     OpBuilder::InsertionGuard guard(builder);
     Operation *copy = builder.clone(*op);
     copy->getResult(0).setType(type);

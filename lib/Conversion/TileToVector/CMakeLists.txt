@@ -7,6 +7,7 @@ gdn_add_library(GdnTileToVector MLIR
   LowerDecayedDot.cpp
   LowerDot.cpp
   LowerMemory.cpp
+  LowerSlice.cpp
   LowerStream.cpp
   LowerSums.cpp
   LowerTranspose.cpp

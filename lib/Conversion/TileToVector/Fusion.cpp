@@ -45,6 +45,8 @@ bool Fusion::needsBuffer(OpOperand &use) const {
   Operation *user = use.getOwner();
   if (auto dot = dyn_cast<tile::DotOp>(user))
     return &use != &dot.getAccumulatorMutable();
+  if (isa<tile::SliceOp>(user))
+    return getShape(use.get()).size() == 1;
   if (isa<tile::TransposeOp>(user))
     return isFused(user);
   return isa<tile::BroadcastOp, tile::CumsumOp, tile::DecayedDotOp,

@@ -63,7 +63,7 @@ void KernelLowering::lowerOp(Operation *op) {
       .Case<scf::ForOp, scf::IfOp, memref::LoadOp, memref::DimOp, tile::LoadOp,
             tile::StoreOp, tile::AtomicAddOp, tile::DotOp, tile::ReduceOp,
             tile::CumsumOp, tile::DecayedDotOp, tile::DecayedDotBackwardOp,
-            tile::TriInverseOp, tile::TransposeOp>(
+            tile::SliceOp, tile::TriInverseOp, tile::TransposeOp>(
           [&](auto known) { lower(known); })
       .Case([&](tile::ProgramIdOp id) {
         scalars.map(id.getResult(), programIds[id.getAxis()]);

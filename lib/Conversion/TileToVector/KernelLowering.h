@@ -104,6 +104,9 @@ private:
   void lower(tile::CumsumOp cumsum);
   void lower(tile::TriInverseOp inverse);
 
+  // LowerSlice.cpp
+  void lower(tile::SliceOp slice);
+
   // LowerTranspose.cpp
   void lower(tile::TransposeOp transpose);
 

@@ -182,6 +182,8 @@ struct GdnModel {
     countDeltaRule(op, op.getSlots());
   }
 
+  void count(ExtendDeltaRuleOp op) { countDeltaRule(op, op.getSlots()); }
+
   void count(GatedDeltaRuleBackwardOp op) {
     auto used = op.getUsedGradients();
     int products =

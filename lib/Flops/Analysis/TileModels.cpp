@@ -123,6 +123,11 @@ struct TileModel {
       counter.setTable(op, counter.checkedBoundaries);
   }
 
+  void count(FieldOp op) {
+    counter.setSizes(op, counter.getSize(op.getRecords(), 0));
+    counter.setView(op, op.getRecords());
+  }
+
   void count(RequireBoundariesOp op) {
     counter.noteTable(op.getBoundaries(), Holds::Documents);
     counter.checkedBoundaries = counter.get(op.getBoundaries()).table;
@@ -150,12 +155,12 @@ struct FreeModel {
 
 void attachTileModels(MLIRContext &context) {
   Attach<TileModel, AtomicAddOp, DecayedDotBackwardOp, DecayedDotOp, DotOp,
-         FindPieceOp, LoadOp, PoolSlotOp, ProgramIdOp, RequireBoundariesOp,
-         RequireSpansOp, SpanOp, StoreOp, TriInverseOp,
+         FieldOp, FindPieceOp, LoadOp, PoolSlotOp, ProgramIdOp,
+         RequireBoundariesOp, RequireSpansOp, SpanOp, StoreOp, TriInverseOp,
          WorkspaceOp>::to(context);
   Attach<FreeModel, BroadcastOp, CumsumOp, IotaOp, ReduceOp,
-         RequireNonnegativeOp, RequireOp, RequireSlotsOp, SplatOp,
-         TransposeOp>::to(context);
+         RequireNonnegativeOp, RequireOp, RequirePositionsOp, RequireSlotsOp,
+         SliceOp, SplatOp, TransposeOp>::to(context);
 }
 
 } // namespace gdn::flops

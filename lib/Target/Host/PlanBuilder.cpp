@@ -32,6 +32,8 @@ static std::optional<DType> getDType(Type type) {
     return DType::I32;
   if (type.isSignlessInteger(64))
     return DType::I64;
+  if (type.isUnsignedInteger(8))
+    return DType::U8;
   return std::nullopt;
 }
 
@@ -98,6 +100,9 @@ private:
   LogicalResult add(tile::WorkspaceOp op);
   LogicalResult add(tile::RequireOp op);
   LogicalResult addContents(Operation *op, Rule rule);
+  LogicalResult add(tile::RequirePositionsOp op);
+  /// Without a limit. `memory` is an operand of `op`.
+  FailureOr<Contents> getContents(Operation *op, Value memory, Rule rule);
   LogicalResult add(tile::LaunchOp op);
   LogicalResult add(func::ReturnOp op);
 
@@ -119,6 +124,11 @@ private:
     return views.at(op.getIn()).transpose(op.getPermutation());
   }
   View makeView(memref::CastOp op) { return views.at(op.getSource()); }
+  View makeView(tile::FieldOp op) {
+    return views.at(op.getRecords())
+        .field(exprs, op.getType(), int64_t(op.getOffset()),
+               int64_t(op.getEnd()));
+  }
 
   Values getValues(ArrayRef<OpFoldResult> list);
   ValueId toBytes(ValueId elements, MemRefType type) {
@@ -261,19 +271,40 @@ LogicalResult PlanBuilder::add(tile::RequireOp op) {
   return success();
 }
 
-/// These ops take a memref, and then a limit if their rule has one.
-LogicalResult PlanBuilder::addContents(Operation *op, Rule rule) {
-  const View &view = views.at(op->getOperand(0));
+FailureOr<Contents> PlanBuilder::getContents(Operation *op, Value memory,
+                                             Rule rule) {
+  const View &view = views.at(memory);
   if (view.base != Base::Input)
     return op->emitOpError("is checked before any launch, so it needs a view "
                            "of an input");
   Contents check{rule, view.index, view.offset, view.sizes[0], view.strides[0]};
-  if (op->getNumOperands() > 1)
-    check.limit = scalars.at(op->getOperand(1));
   if (rule == Rule::Spans)
     check.columnStride = view.strides[1];
-  if (!llvm::is_contained(plan.contents, check))
-    plan.contents.push_back(check);
+  return check;
+}
+
+/// These ops take a memref, and then a limit if their rule has one.
+LogicalResult PlanBuilder::addContents(Operation *op, Rule rule) {
+  FailureOr<Contents> check = getContents(op, op->getOperand(0), rule);
+  if (failed(check))
+    return failure();
+  if (op->getNumOperands() > 1)
+    check->limit = scalars.at(op->getOperand(1));
+  if (!llvm::is_contained(plan.contents, *check))
+    plan.contents.push_back(*check);
+  return success();
+}
+
+LogicalResult PlanBuilder::add(tile::RequirePositionsOp op) {
+  auto records = dyn_cast<BlockArgument>(op.getRecords());
+  if (!records || !op.getRecords().getType().isLastDimUnitStride())
+    return op.emitOpError("needs an argument with dense rows as its records");
+  auto positions = getContents(op, op.getPositions(), Rule::Nonnegative);
+  auto slots = getContents(op, op.getSlots(), Rule::Slots);
+  if (failed(positions) || failed(slots))
+    return failure();
+  plan.reaches.push_back(
+      {*positions, *slots, records.getArgNumber(), int32_t(op.getStamp())});
   return success();
 }
 
@@ -361,15 +392,16 @@ LogicalResult PlanBuilder::visit(Operation *op) {
     return addContents(op, *rule);
   return TypeSwitch<Operation *, LogicalResult>(op)
       .Case<arith::ConstantOp, memref::DimOp, tile::WorkspaceOp,
-            tile::RequireOp, tile::LaunchOp, func::ReturnOp>(
-          [&](auto known) { return add(known); })
+            tile::RequireOp, tile::RequirePositionsOp, tile::LaunchOp,
+            func::ReturnOp>([&](auto known) { return add(known); })
       .Case<memref::SubViewOp, memref::ExpandShapeOp, memref::CollapseShapeOp,
-            memref::TransposeOp, memref::CastOp>([&](auto known) {
-        View view = makeView(known);
-        view.conform(exprs, cast<MemRefType>(known.getType()));
-        views[known.getResult()] = std::move(view);
-        return success();
-      })
+            memref::TransposeOp, memref::CastOp, tile::FieldOp>(
+          [&](auto known) {
+            View view = makeView(known);
+            view.conform(exprs, cast<MemRefType>(known.getType()));
+            views[known.getResult()] = std::move(view);
+            return success();
+          })
       .Default([](Operation *op) -> LogicalResult {
         InFlightDiagnostic diag =
             op->emitOpError("cannot run in the host function");

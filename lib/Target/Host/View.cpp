@@ -120,6 +120,22 @@ View View::transpose(AffineMap permutation) const {
   return result;
 }
 
+View View::field(Expressions &exprs, MemRefType type, int64_t begin,
+                 int64_t end) const {
+  exprs.require(sizes[1], Relation::AtLeast, exprs.constant(end),
+                "the rows of " + label + " are too short for a field");
+  View result = withoutDimensions();
+  result.sizes = {sizes[0]};
+  for (int64_t size : type.getShape().drop_front())
+    result.sizes.push_back(exprs.constant(size));
+  result.makeDense(exprs);
+  int64_t element = type.getElementTypeBitWidth() / 8;
+  result.offset = exprs.constant(begin / element);
+  result.strides[0] =
+      exprs.compute(Opcode::DivS, strides[0], exprs.constant(element));
+  return result;
+}
+
 void View::conform(Expressions &exprs, MemRefType type) {
   for (auto [dim, size] : enumerate(type.getShape())) {
     if (ShapedType::isDynamic(size))

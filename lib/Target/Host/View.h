@@ -28,6 +28,9 @@ struct View {
   View collapse(Expressions &exprs,
                 llvm::ArrayRef<mlir::ReassociationIndices> groups) const;
   View transpose(mlir::AffineMap permutation) const;
+  /// The bytes from `begin` to `end` of each row, as `type`.
+  View field(Expressions &exprs, mlir::MemRefType type, int64_t begin,
+             int64_t end) const;
 
   /// Requires the sizes and strides that `type` fixes, as kernels build them
   /// in.

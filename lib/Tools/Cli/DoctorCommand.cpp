@@ -26,7 +26,8 @@ static bool runCheck(const KernelCheck &check, const Jit &jit,
                      const CompileOptions &options, TensorMapCounters &maps) {
   ProgramText source(options.fileName, check.ir);
   Program program = jit.compile(check.ir, options);
-  std::vector<HostTensor> inputs = source.makeRandomInputs(check.lengths, 0);
+  std::vector<HostTensor> inputs =
+      source.makeRandomInputs(program, check.lengths, 0);
   Invocation invocation(program, inputs);
   invocation.run({.tensorMapCounters = &maps});
   std::vector<HostTensor> results = invocation.download();

@@ -40,10 +40,19 @@ bool ProgramText::hasReference() {
 }
 
 std::vector<HostTensor>
-ProgramText::makeRandomInputs(llvm::ArrayRef<int64_t> lengths, uint64_t seed) {
-  return valueOrBlame(
-      "--random and --seq-lens",
-      reference::makeRandomInputs(getFunction(), lengths, seed));
+ProgramText::makeRandomInputs(const Program &program,
+                              llvm::ArrayRef<int64_t> lengths, uint64_t seed) {
+  const char *culprit = "--random and --seq-lens";
+  std::vector<HostTensor> inputs = valueOrBlame(
+      culprit, reference::makeRandomInputs(getFunction(), lengths, seed));
+  // Only the compiler knows the size of a slot.
+  for (auto [spec, input] : llvm::zip_equal(program.getInputs(), inputs))
+    if (spec.dtype == DType::U8 && spec.shape.size() == 2 &&
+        spec.shape[1] != kDynamicSize)
+      input = valueOrBlame(
+          culprit,
+          HostTensor::zeros(Element::U8, {input.getShape()[0], spec.shape[1]}));
+  return inputs;
 }
 
 std::vector<reference::Comparison>

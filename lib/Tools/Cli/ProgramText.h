@@ -3,6 +3,7 @@
 #ifndef GDN_LIB_TOOLS_CLI_PROGRAMTEXT_H
 #define GDN_LIB_TOOLS_CLI_PROGRAMTEXT_H
 
+#include "gdn/Jit.h"
 #include "gdn/Reference/Reference.h"
 
 namespace gdn::cli {
@@ -21,7 +22,8 @@ public:
   // better messages.
 
   bool hasReference();
-  std::vector<HostTensor> makeRandomInputs(llvm::ArrayRef<int64_t> lengths,
+  std::vector<HostTensor> makeRandomInputs(const Program &program,
+                                           llvm::ArrayRef<int64_t> lengths,
                                            uint64_t seed);
   /// Compares each of `results` with the reference.
   std::vector<reference::Comparison> check(llvm::ArrayRef<HostTensor> inputs,

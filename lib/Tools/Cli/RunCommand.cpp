@@ -71,8 +71,9 @@ bool cli::run(const RunRequest &request) {
                     ", which is written in the tile dialect; only gdn ops "
                     "have one");
   std::vector<HostTensor> inputs =
-      request.random ? source.makeRandomInputs(request.lengths, request.seed)
-                     : std::move(files).load(program.getInputs(), request.cast);
+      request.random
+          ? source.makeRandomInputs(program, request.lengths, request.seed)
+          : std::move(files).load(program.getInputs(), request.cast);
   Invocation invocation(program, inputs);
 
   Report report(request.json);

@@ -134,6 +134,7 @@ def causal_conv1d_update(
     cache_seqlens: Tensor | None = None,
     cu_seqlens: Tensor | None = None,
     segment: Segment = "auto",
+    fresh_at_zero: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """The convolution on states that are changed in place. It has no gradient.
 
@@ -148,11 +149,15 @@ def causal_conv1d_update(
             in it. The index -1 is padding, which gives zeros and touches no state.
         cache_seqlens: [N], the tokens that each sequence has had so far. A state is then a ring,
             and token t of this call goes to its column (cache_seqlens + t) % S.
+            To take back up to S - (W - 1) tokens, pass a smaller number.
+        fresh_at_zero: The tokens before a ring's first one are zero, whatever it holds.
 
     Returns:
         y, which is like x, and `cache`.
     """
     check_segment(segment)
+    if fresh_at_zero and cache_seqlens is None:
+        raise refuse("fresh_at_zero", "needs 'cache_seqlens'")
     slots = conv_state_indices
     arguments = {
         "weight": weight,
@@ -161,6 +166,7 @@ def causal_conv1d_update(
         "pool": cache,
         "slots": slots,
         "positions": cache_seqlens,
+        "fresh_at_zero": fresh_at_zero,
         "silu": is_silu(activation),
     }
     is_column = False

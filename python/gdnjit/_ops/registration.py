@@ -103,7 +103,7 @@ class Operator:
             name += "_update"
         self.name = name = f"{name}_{mode}"
         parameters = ", ".join(f"{kind} {parameter}" for parameter, kind in self._types.items())
-        schema = f"{name}({parameters}) -> {'Tensor' if in_place else 'Tensor[]'}"
+        schema = f"{name}({parameters}) -> {self._get_return_type()}"
         _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
         _library.impl(name, self._compute, "CompositeExplicitAutograd")
         torch.library.register_fake(f"gdnjit::{name}", self._fake, lib=_library)
@@ -134,9 +134,12 @@ class Operator:
     def _get_type(self, field: Field) -> str:
         if field.kind == "pool" and self._in_place:
             return "Tensor(a!)"
-        if field.kind == "flag":
-            return "bool"
+        if field.kind in ("flag", "count"):
+            return "bool" if field.kind == "flag" else "int"
         return ("float" if field.kind == "scalar" else "Tensor") + "?" * field.is_optional
+
+    def _get_return_type(self) -> str:
+        return "Tensor" if self._in_place else "Tensor[]"
 
     def _place(self, name: str, kind: str = "") -> int:
         """Of a parameter, which is added if it is new."""
@@ -223,6 +226,9 @@ class Operator:
     def _count(self, arguments: Sequence[Any], output: Any) -> Any:
         made = iter([output] if self._in_place else output)
         results = [None if arguments[place] is None else next(made) for place, _ in self._plans]
+        return self._count_with(arguments, results)
+
+    def _count_with(self, arguments: Sequence[Any], results: Sequence[Any]) -> Any:
         fields = [*arguments[: self._bound], *results]
         flops = counting.count_token_flops(self.signature.name, fields)
         named = dict(zip(self.names, arguments, strict=True))
@@ -252,6 +258,30 @@ class Operator:
     def _below(self, keys: Any, *arguments: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return self.overload.redispatch(keys & _BELOW_AUTOGRAD, *arguments)
+
+
+class FillingOperator(Operator):
+    """One that changes a pool, and takes the tensors for its results, under their names.
+
+    It returns nothing, since torch lets no operator return a tensor that it was given.
+    """
+
+    def _get_return_type(self) -> str:
+        return "()"
+
+    def _plan(self, result: Field) -> tuple[int, Callable[[Sequence[Any]], Tensor]]:
+        alias = chr(ord("b") + self.signature.results.index(result))
+        place = self._place(result.name, f"Tensor({alias}!)" + "?" * result.is_optional)
+        return place, itemgetter(place)
+
+    def _compute(self, *arguments: Any) -> None:
+        increment_version(super()._compute(*arguments))
+
+    def _fake(self, *arguments: Any) -> None:
+        super()._fake(*arguments)
+
+    def _count(self, arguments: Sequence[Any], output: Any) -> Any:
+        return self._count_with(arguments, [arguments[place] for place, _ in self._plans])
 
 
 class Gdnjit(torch.autograd.Function):

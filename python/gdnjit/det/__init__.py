@@ -6,6 +6,7 @@ Layouts and argument names are FLA's.
 from .. import _kcp
 from .._entries import conv as _conv
 from .._entries import delta_rule as _delta_rule
+from .._entries import extend as _extend
 from .._entries import kda as _kda
 from .._entries import norm as _norm
 from .._kcp import (
@@ -37,6 +38,8 @@ __all__ = [
     "chunk_gdn_det_kcp",
     "chunk_kda_det",
     "chunk_kda_det_kcp",
+    "delta_rule_det_slot_bytes",
+    "extend_delta_rule_det",
     "gated_rms_norm_det",
     "gdn_det_comm_bytes_kcp",
     "gdn_det_saved_bytes_kcp",
@@ -53,6 +56,8 @@ causal_conv1d_det_workspace_bytes = _bind(
 causal_conv1d_update_det = _bind(_conv.causal_conv1d_update, "causal_conv1d_update_det")
 chunk_gated_delta_rule_det = _bind(_delta_rule.chunk_gated_delta_rule, "chunk_gated_delta_rule_det")
 chunk_kda_det = _bind(_kda.chunk_kda, "chunk_kda_det")
+delta_rule_det_slot_bytes = _bind(_extend.delta_rule_slot_bytes, "delta_rule_det_slot_bytes")
+extend_delta_rule_det = _bind(_extend.extend_delta_rule, "extend_delta_rule_det")
 gated_rms_norm_det = _bind(_norm.gated_rms_norm, "gated_rms_norm_det")
 recurrent_gated_delta_rule_det = _bind(
     _delta_rule.recurrent_gated_delta_rule, "recurrent_gated_delta_rule_det"

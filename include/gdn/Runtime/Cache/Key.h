@@ -15,7 +15,7 @@ namespace gdn {
 using CacheKey = llvm::BLAKE3Result<>;
 
 /// Changes whenever the layout of an entry does.
-inline constexpr int64_t kEntryFormat = 3;
+inline constexpr int64_t kEntryFormat = 4;
 
 /// Hashes named fields. Each is preceded by its length, so no two lists of
 /// fields give the same bytes.

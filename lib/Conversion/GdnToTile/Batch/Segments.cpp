@@ -22,9 +22,11 @@ static int64_t getUnit(Operator op) {
       determinism.getMode() == Mode::Nondet ? kDefaultUnit : 0);
 }
 
-/// The tail costs most where a block has its processor to itself.
+/// The tail costs most where a block has its processor to itself. But each
+/// step of decoding would pay for the order.
 static bool needsOrder(Operator op) {
-  return op.getScheduleAttr() && getFamily(op.getScheduleAttr()).hasRoles;
+  return op.getScheduleAttr() && getFamily(op.getScheduleAttr()).hasRoles &&
+         !isa<ExtendDeltaRuleOp>(*op);
 }
 
 bool Segments::needsOrderedSpans(Operator op) {

@@ -238,12 +238,20 @@ void Sequences::launchOverChunks(const KernelOptions &options, int64_t size,
 
 Sequence Sequences::get(Index number) const {
   Builder &builder = host->getBuilder();
-  if (!edges)
-    return {number, number, index(builder, 0), tokens};
-  auto span =
-      tile::SpanOp::create(builder, edges.getValue(), number.getValue());
-  return {number, index(builder, 0), Index(builder, span.getStart()),
-          Index(builder, span.getLength())};
+  Sequence whole{number, number, index(builder, 0), tokens};
+  if (edges) {
+    auto span =
+        tile::SpanOp::create(builder, edges.getValue(), number.getValue());
+    whole = {number, whole.start, Index(builder, span.getStart()),
+             Index(builder, span.getLength())};
+  }
+  auto getCut = [&](int64_t column) {
+    return load(cuts, {number, column}).to(builder.getIndexType());
+  };
+  if (!cuts)
+    return whole;
+  Index first = getCut(cutColumn);
+  return whole.trim(first, getCut(cutColumn + 1));
 }
 
 void Sequences::dispatch(const Sequence &sequence, function_ref<void()> real,

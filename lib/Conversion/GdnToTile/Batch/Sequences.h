@@ -12,6 +12,12 @@ namespace gdn::build {
 /// [B, T, ...] tensor.
 struct Sequence {
   Index number, batch, start, length;
+
+  /// Its tokens from `first` to `end`, as far as it has them.
+  Sequence trim(Index first, Index end) const {
+    first = max(first, 0);
+    return {number, batch, start + first, min(end, length) - first};
+  }
 };
 
 /// The `size` tokens from `position` in a sequence, which may end before them.
@@ -62,6 +68,14 @@ public:
 
   /// Whether these are also the sequences of another op.
   bool describes(mlir::Value tokens, mlir::Value boundaries) const;
+
+  /// Of span `n`, only the tokens from `table[n, column]` to the next entry.
+  Sequences trim(Memory table, int64_t column) const {
+    Sequences trimmed = *this;
+    trimmed.cuts = table;
+    trimmed.cutColumn = column;
+    return trimmed;
+  }
 
   // On the host.
 
@@ -129,6 +143,9 @@ private:
   /// For a packed row: [N + 2] i64, [1] f32, and the fields of `tile.idle`.
   Memory edges, fill, idle;
   WorkOrder order;
+  /// Absent unless the spans are trimmed.
+  Memory cuts;
+  int64_t cutColumn = 0;
 };
 
 } // namespace gdn::build

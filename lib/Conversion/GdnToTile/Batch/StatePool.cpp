@@ -1,5 +1,7 @@
 #include "Batch/StatePool.h"
 
+#include "gdn/Dialect/Tile/IR/Slots.h"
+
 #include <cmath>
 
 using namespace mlir;
@@ -53,6 +55,14 @@ void StatePool::dispatch(const Sequence &sequence,
     when(good, [&] { real(slot); }, refuse);
   };
   sequences.dispatch(sequence, findState, padding);
+}
+
+Index StatePool::getCheckedSlot(Index number) const {
+  Builder &builder = number.getBuilder();
+  auto op =
+      tile::PoolSlotOp::create(builder, slots.getValue(), number.getValue());
+  op->setAttr(tile::kDistinctAttr, builder.getUnitAttr());
+  return {builder, op};
 }
 
 Index StatePool::getPosition(const Sequence &sequence) const {

@@ -23,6 +23,8 @@ public:
   void dispatch(const Sequence &sequence,
                 llvm::function_ref<void(Index slot)> real,
                 llvm::function_ref<void(Scalar)> padding) const;
+  /// For a sequence that an earlier kernel has found to have a slot of its own.
+  Index getCheckedSlot(Index number) const;
   /// The tokens that a sequence has had so far; absent without a ring.
   Index getPosition(const Sequence &sequence) const;
 

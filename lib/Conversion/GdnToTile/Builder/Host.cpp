@@ -1,5 +1,6 @@
 #include "Builder/Host.h"
 
+#include "gdn/Dialect/Gdn/IR/SlotLayout.h"
 #include "gdn/Dialect/Tile/IR/IdleSpans.h"
 #include "gdn/Dialect/Tile/IR/Roles.h"
 
@@ -19,7 +20,14 @@ static Type convertArgumentType(func::FuncOp source, unsigned position) {
   SmallVector<int64_t> strides(tensor.getRank(), ShapedType::kDynamic);
   if (!strides.empty() && !source.getArgAttr(position, tile::kStridedAttr))
     strides.back() = 1;
-  return MemRefType::get(tensor.getShape(), tensor.getElementType(),
+  // So that callers can see the size of a slot.
+  SmallVector<int64_t> shape(tensor.getShape());
+  Value argument = source.getArgument(position);
+  for (auto op : source.getOps<ExtendDeltaRuleOp>())
+    if (op.getPool() == argument && op.getScheduleAttr() &&
+        ShapedType::isDynamic(shape.back()))
+      shape.back() = SlotLayout(op).bytes;
+  return MemRefType::get(shape, tensor.getElementType(),
                          StridedLayoutAttr::get(type.getContext(), 0, strides));
 }
 
@@ -73,6 +81,8 @@ Memory Host::allocate(ArrayRef<Operand> sizes, Type element) {
     if (!known)
       dynamicSizes.push_back(index(builder, size).getValue());
   }
+  if (gate && !dynamicSizes.empty())
+    dynamicSizes[0] = (Index(builder, dynamicSizes[0]) * gate).getValue();
   return {builder, tile::WorkspaceOp::create(
                        builder, MemRefType::get(shape, element), dynamicSizes)};
 }
@@ -102,11 +112,14 @@ void Host::require(tile::Relation relation, const Operand &lhs,
                           index(builder, rhs).getValue(), message.str());
 }
 
-void Host::launch(const KernelOptions &options, ArrayRef<Operand> grid,
-                  function_ref<void()> body, const IdleSpans &idle) {
+tile::LaunchOp Host::launch(const KernelOptions &options,
+                            ArrayRef<Operand> grid, function_ref<void()> body,
+                            const IdleSpans &idle) {
   SmallVector<Value> extents, arguments;
   for (const Operand &extent : grid)
     extents.push_back(index(builder, extent).getValue());
+  if (gate)
+    extents[0] = (Index(builder, extents[0]) * gate).getValue();
 
   OpBuilder detached(builder.getContext());
   auto kernel = tile::KernelOp::create(detached, builder.getLoc(), options.name,
@@ -160,7 +173,30 @@ void Host::launch(const KernelOptions &options, ArrayRef<Operand> grid,
        ++suffix)
     kernel.setSymName((options.name + "_" + Twine(suffix)).str());
   kernel->moveBefore(function);
-  tile::LaunchOp::create(builder, kernel.getSymName(), extents, arguments);
+  return tile::LaunchOp::create(builder, kernel.getSymName(), extents,
+                                arguments);
+}
+
+Index Host::makeArgument(int64_t value) {
+  // Nothing folds the host function.
+  Value constant = index(builder, value).getValue();
+  return {builder, arith::MaxSIOp::create(builder, constant, constant)};
+}
+
+void Host::relaunch(tile::LaunchOp earlier, ArrayRef<Operand> grid,
+                    Index argument, int64_t value) {
+  SmallVector<Value> extents, arguments(earlier.getArguments());
+  for (const Operand &extent : grid)
+    extents.push_back(index(builder, extent).getValue());
+  llvm::replace(arguments, argument.getValue(),
+                index(builder, value).getValue());
+  tile::LaunchOp::create(builder, earlier.getKernel(), extents, arguments);
+}
+
+void Host::onlyIf(Index flag, function_ref<void()> build) {
+  Index outer = std::exchange(gate, gate ? gate * flag : flag);
+  build();
+  gate = outer;
 }
 
 Index Host::getProgramId(int axis) {

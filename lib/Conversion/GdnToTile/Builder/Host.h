@@ -54,14 +54,26 @@ public:
 
   /// Makes a kernel of `body` and launches it. The host values that `body`
   /// uses become the kernel's arguments.
-  void launch(const KernelOptions &options, llvm::ArrayRef<Operand> grid,
-              llvm::function_ref<void()> body, const IdleSpans &idle = {});
+  tile::LaunchOp launch(const KernelOptions &options,
+                        llvm::ArrayRef<Operand> grid,
+                        llvm::function_ref<void()> body,
+                        const IdleSpans &idle = {});
+  /// A number that a kernel takes as an argument, and does not build in.
+  Index makeArgument(int64_t value);
+  /// Launches the kernel of `earlier` again, with `value` for such an argument.
+  void relaunch(tile::LaunchOp earlier, llvm::ArrayRef<Operand> grid,
+                Index argument, int64_t value);
+  /// What `build` launches runs only if `flag` is 1. If it is 0, what `build`
+  /// allocates with a dynamic size is empty.
+  void onlyIf(Index flag, llvm::function_ref<void()> build);
   Index getProgramId(int axis);
 
 private:
   Builder builder;
   mlir::func::FuncOp function;
   mlir::IRMapping mapping;
+  /// The flag of the `onlyIf` that is being built.
+  Index gate;
   llvm::DenseSet<mlir::Value> ownLengths;
   llvm::DenseMap<std::pair<mlir::Value, unsigned>, mlir::Value> knownSizes;
 };

@@ -216,6 +216,14 @@ Tile columns(Tile vector, int64_t height) {
   return broadcast(vector, 0, {height ? height : size, size});
 }
 
+Tile takeRows(Tile x, Index first, int64_t size, Index count) {
+  SmallVector<int64_t> shape(x.getShape());
+  shape[0] = size;
+  return make<tile::SliceOp>(x.getBuilder(),
+                             getTypeOf(shape, x.getElementType()), x.getValue(),
+                             first.getValue(), count.getValue());
+}
+
 Tile dot(Tile lhs, Tile rhs, Tile accumulator) {
   Builder &builder = lhs.getBuilder();
   if (!accumulator)

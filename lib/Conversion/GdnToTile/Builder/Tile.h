@@ -89,6 +89,10 @@ Tile scaleColumns(Tile matrix, Tile factors);
 Tile rows(Tile vector, int64_t width = 0);
 Tile columns(Tile vector, int64_t height = 0);
 
+/// `size` rows of a matrix, or entries of a vector: `count` of those of `x`
+/// from `first` on, which may be negative, and otherwise zeros.
+Tile takeRows(Tile x, Index first, int64_t size, Index count);
+
 Tile dot(Tile lhs, Tile rhs, Tile accumulator = {});
 /// Along the last axis.
 Tile sum(Tile x);

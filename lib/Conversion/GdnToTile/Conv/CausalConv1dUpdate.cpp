@@ -15,13 +15,16 @@ namespace {
 class ConvState {
 public:
   /// `seen` is the sequence's position in a ring, or absent.
-  ConvState(Memory pool, Index slot, Index seen)
+  ConvState(Memory pool, Index slot, Index seen, bool freshAtZero)
       : pool(pool), slot(slot), length(pool.getShape()[2]),
-        origin(seen ? seen % length : Index()) {}
+        origin(seen ? seen % length : Index()),
+        known(freshAtZero ? seen : Index()) {}
 
   /// `position` counts from the call's first token, and so is negative.
   Tile loadPast(Index position, const Range &channels) const {
-    return load(pool, {slot, channels, getColumn(position)});
+    return load(
+        pool, {slot, known ? onlyIf(0 <= known + position, channels) : channels,
+               getColumn(position)});
   }
 
   /// `before` is the newest tokens of the state, which are not read again.
@@ -61,6 +64,8 @@ private:
   int64_t length;
   /// In a ring, the column of the call's first token.
   Index origin;
+  /// How many tokens it has had, if those before them count as zero.
+  Index known;
 };
 
 } // namespace
@@ -74,7 +79,7 @@ void lower(Host &host, const Sequences &sequences, CausalConv1dUpdateOp op) {
 
   auto update = [&](const Chunk &chunk, Index slice, Index slot) {
     ConvState state(host.get(op.getPool()), slot,
-                    pool.getPosition(chunk.sequence));
+                    pool.getPosition(chunk.sequence), op.getFreshAtZero());
     auto past = [&](Index position, const Range &channels) {
       return state.loadPast(position, channels);
     };

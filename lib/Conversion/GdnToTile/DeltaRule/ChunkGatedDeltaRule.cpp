@@ -1,5 +1,7 @@
 // The chunked gated delta rule: a walk through each segment, from its state.
 
+#include "DeltaRule/ChunkGatedDeltaRule.h"
+
 #include "Algorithms.h"
 #include "DeltaRule/SegmentStates.h"
 
@@ -11,6 +13,11 @@ void lower(Host &host, const Sequences &sequences, ChunkGatedDeltaRuleOp op) {
       op.getOutput(), {sequences.getBatchSize(), sequences.getTokens()});
   Memory finalState =
       host.allocateResult(op.getFinalState(), sequences.getCount());
+  walkChunks(inputs, output, finalState);
+}
+
+void walkChunks(const DeltaRuleInputs &inputs, Memory output,
+                Memory finalState) {
   DeltaRuleWalks walks(inputs, {/*backward=*/false, /*mayCut=*/true,
                                 /*givesStates=*/bool(finalState)});
   SegmentStates ends(inputs, walks);
@@ -21,7 +28,7 @@ void lower(Host &host, const Sequences &sequences, ChunkGatedDeltaRuleOp op) {
     Tile state = ends.loadState(walk);
     state = walks.forwards(segment, state, [&](const Chunk &chunk, Tile z) {
       Step step = walks.getStep(chunk, head);
-      Tile v = load(host.get(op.getV()), chunk.at(head, slice));
+      Tile v = load(inputs.host.get(inputs.op.getV()), chunk.at(head, slice));
       auto put = [&](Tile oT) { store(oT.t(), output, chunk.at(head, slice)); };
       Tile remainder = step.recallRemainder(z);
       Narrowed entering = step.narrow(z);

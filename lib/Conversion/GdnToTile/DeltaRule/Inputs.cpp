@@ -131,4 +131,14 @@ Gates DeltaRuleInputs::getActivatedGates(const Chunk &chunk, Index head) const {
           ofTokens(chunk, activateBeta(given.beta))};
 }
 
+Gates DeltaRuleInputs::getWalkGates(const Chunk &chunk, Index head) const {
+  Gates gates = getActivatedGates(chunk, head);
+  // The fused backward divides by beta, and all walks must agree on the state.
+  // Times a small gradient, this is still within the range of f32.
+  constexpr double kLeastBeta = 0x1p-60;
+  if (family.hasRoles)
+    gates.beta = select(abs(gates.beta) < kLeastBeta, 0.0, gates.beta);
+  return gates;
+}
+
 } // namespace gdn::build

@@ -49,6 +49,8 @@ public:
   Gates loadGates(const Chunk &chunk, Index head) const;
   /// The result is zero past the end of the sequence, and g has a floor.
   Gates getActivatedGates(const Chunk &chunk, Index head) const;
+  /// The same as a walk takes them.
+  Gates getWalkGates(const Chunk &chunk, Index head) const;
 
   Host &host;
   const Sequences &sequences;
@@ -56,6 +58,9 @@ public:
   const ScheduleAttr schedule;
   const Family family;
   const StateLayout layout;
+  /// If it is set, the walks take a sequence's state from this place in a pool,
+  /// and leave it there.
+  std::function<StoredMatrix(Index sequence, Index head)> locateInPool;
 
 private:
   Tile addBias(Tile g, Index head) const;

@@ -39,6 +39,9 @@ Tile SegmentStates::loadAt(const Walk &walk, Side side, Memory ends,
 }
 
 Tile SegmentStates::loadState(const Walk &walk) const {
+  if (inputs.locateInPool)
+    return inputs.locateInPool(walk.segment.sequence.number, walk.head)
+        .load(walk.slice, inputs.getKeyColumns());
   return loadAt(walk, Side::Before, host.get(op.getInitialState()), cutStates);
 }
 
@@ -48,6 +51,12 @@ Tile SegmentStates::loadGradient(const Walk &walk, Memory dFinalState) const {
 
 void SegmentStates::storeAtEnd(const Walk &walk, Side side, Tile state,
                                Memory result) const {
+  if (inputs.locateInPool) {
+    StoredMatrix slot =
+        inputs.locateInPool(walk.segment.sequence.number, walk.head);
+    return when(0 <= slot.place.front(),
+                [&] { slot.store(state, walk.slice, inputs.getKeyColumns()); });
+  }
   auto put = [&] {
     inputs.layout.locate(result, {walk.segment.sequence.number, walk.head})
         .store(sequences.orNan(state), walk.slice, inputs.getKeyColumns());

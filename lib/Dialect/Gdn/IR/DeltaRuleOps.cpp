@@ -36,6 +36,18 @@ LogicalResult RecurrentGatedDeltaRuleOp::verify() {
   return success();
 }
 
+LogicalResult ExtendDeltaRuleOp::verify() {
+  // A step may carry the state through all these tokens.
+  constexpr int64_t kMaxRollback = 256;
+  if (getDeterminism() != DeterminismAttr::get(getContext(), Mode::Det))
+    return emitOpError("gives the bits of the uncut chunked form, and so is "
+                       "'det' with no 'segment'");
+  if (getRollback() < 0 || getRollback() > kMaxRollback)
+    return emitOpError("needs a 'max_rollback' from 0 to ")
+           << kMaxRollback << ", got " << getRollback();
+  return success();
+}
+
 static LogicalResult verifySummary(Operator op) {
   if (op.getDeterminism().getSegment())
     return op.emitOpError(

@@ -32,6 +32,12 @@ static LogicalResult inferGradientTypes(StringRef name, auto operands,
   return success();
 }
 
+LogicalResult CausalConv1dUpdateOp::verify() {
+  if (getFreshAtZero() && !getPositions())
+    return emitOpError("takes 'fresh_at_zero' only together with 'positions'");
+  return success();
+}
+
 #include "gdn/Dialect/Gdn/IR/GdnInterfaces.cpp.inc"
 
 #define GET_OP_CLASSES

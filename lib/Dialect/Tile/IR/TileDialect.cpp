@@ -102,6 +102,9 @@ std::string gdn::tile::getResultName(func::FuncOp function, unsigned index) {
 
 int64_t gdn::tile::getNaturalAlignment(ShapedType type) {
   int64_t bytes = type.getElementTypeBitWidth() / 8;
+  // Bytes are records, whose fields may be of any type.
+  if (bytes == 1)
+    return kMaxAlignment;
   if (type.getRank() == 0 || ShapedType::isDynamic(type.getShape().back()))
     return bytes;
   return std::gcd(kMaxAlignment,

@@ -29,7 +29,7 @@ int64_t inferAlignment(Value memory) {
     return strided ? element : getNaturalAlignment(type);
   }
   Operation *op = memory.getDefiningOp();
-  if (isa<WorkspaceOp>(op))
+  if (isa<FieldOp, WorkspaceOp>(op))
     return getNaturalAlignment(type);
   if (!isa<memref::CastOp, memref::CollapseShapeOp, memref::ExpandShapeOp,
            memref::SubViewOp>(op) ||

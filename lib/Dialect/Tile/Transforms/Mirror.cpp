@@ -41,8 +41,8 @@ void shield(Operation *op) {
 
 /// The operands of `op` are mirrored already.
 void mirror(Operation *op) {
-  if (isa<AccessOpInterface, DecayedDotOp, DecayedDotBackwardOp, TriInverseOp,
-          arith::ConstantOp>(op))
+  if (isa<AccessOpInterface, DecayedDotOp, DecayedDotBackwardOp, SliceOp,
+          TriInverseOp, arith::ConstantOp>(op))
     return shield(op);
 
   if (auto dot = dyn_cast<DotOp>(op)) {

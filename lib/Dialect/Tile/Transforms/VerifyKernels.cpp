@@ -20,7 +20,7 @@ constexpr int64_t kMaxInverseSize = 128;
 
 /// Ops that only move or convert, and so also take 16-bit floats.
 bool movesData(Operation *op) {
-  return isa<LoadOp, StoreOp, DotOp, SplatOp, BroadcastOp, TransposeOp,
+  return isa<LoadOp, StoreOp, DotOp, SliceOp, SplatOp, BroadcastOp, TransposeOp,
              memref::LoadOp, scf::ForOp, scf::YieldOp, arith::ConstantOp,
              arith::SelectOp, arith::ExtFOp, arith::TruncFOp>(op);
 }

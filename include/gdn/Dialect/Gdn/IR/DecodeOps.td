@@ -39,6 +39,50 @@ def Gdn_RecurrentGatedDeltaRuleOp : Gdn_DeltaRuleOp<"recurrent_gated_delta_rule"
   }] # typesFormat # "`->` type($output) (`,` type($final_state)^)?";
 }
 
+def Gdn_ExtendDeltaRuleOp : Gdn_DeltaRuleOp<"extend_delta_rule", [
+    AllTypesMatch<["v", "output"]>]> {
+  let summary = "The chunked gated delta rule, on sequences that come in any pieces";
+  let description = [{
+    The operands and the formula are those of `gdn.chunk_gated_delta_rule`, and
+    each output has the bits of that op on the whole sequence, with the same
+    schedule and no `segment`. Sequence `n` has had `positions[n]` tokens before,
+    and keeps what it needs of them in the row `slots[n]` of `pool`. Slots follow
+    the rules of `gdn.recurrent_gated_delta_rule`.
+
+    A row is plain bytes. Their number depends on the types, the sizes, the
+    schedule and `max_rollback`, and the compiled program's input has it. Rows
+    start at multiples of 16 bytes.
+
+    At position 0 a sequence starts from `initial_state`, or from zero, whatever
+    its slot holds. Any other position is at most the length that the last call
+    left, and at most `max_rollback`, from 0 to 256, behind the greatest such
+    length, which stays below 2^31. A NaN or infinity in a sequence's last
+    `max_rollback` tokens reaches no earlier one. A position out of reach, or a
+    slot that another layout or version wrote, is treated like a slot outside the
+    pool. An empty sequence leaves its slot alone.
+
+        %o = gdn.extend_delta_rule #gdn.determinism<det> %q, %k, %v, %g, %beta
+            pool(%pool : memref<?x?xui8>) slots(%slots : tensor<?xi32>)
+            positions(%positions : tensor<?xi32>) {max_rollback = 4 : i32, qk_l2norm}
+            : tensor<?x?x2x64xbf16>, tensor<?x?x2x64xbf16>, tensor<?x?x4x128xbf16>,
+              tensor<?x?x4xf32>, tensor<?x?x4xbf16>
+            -> tensor<?x?x4x128xbf16>
+  }];
+  let arguments = !con(inputs, options, (ins
+    Arg<Gdn_Pool<"P L", [U8]>, "", [MemRead, MemWrite]>:$pool, Gdn_Integers<"N">:$slots,
+    Gdn_Integers<"N">:$positions, Gdn_Count:$max_rollback));
+  let results = outputs;
+  let dynamicDims = "B T N P N+1 L";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    int64_t getRollback() { return int32_t(getMaxRollback()); }
+  }];
+  let assemblyFormat = inputsFormat # [{
+    `pool` `(` $pool `:` type($pool) `)` `slots` `(` $slots `:` type($slots) `)`
+    `positions` `(` $positions `:` type($positions) `)` oilist(
+  }] # optionsFormat # ")" # typesFormat # "`->` type($output) (`,` type($final_state)^)?";
+}
+
 def Gdn_CausalConv1dUpdateOp : Gdn_ConvOp<"causal_conv1d_update", [
     AllTypesMatch<["input", "output"]>]> {
   let summary = "The causal convolution, on states that are changed in place";
@@ -52,7 +96,10 @@ def Gdn_CausalConv1dUpdateOp : Gdn_ConvOp<"causal_conv1d_update", [
     A state holds the last `S` tokens, oldest first. With `positions`, which
     counts the tokens that each sequence has had so far, it is a ring instead:
     token `t` of this call goes to the column `(positions[n] + t) mod S`. A
-    negative position is treated like a slot outside the pool.
+    negative position is treated like a slot outside the pool. A position may lie
+    up to `S - (W - 1)` behind the furthest one, which takes tokens back. With
+    `fresh_at_zero`, the tokens before position 0 are zero, whatever the ring
+    holds.
 
         %y = gdn.causal_conv1d_update #gdn.determinism<det> %x, %w
             pool(%states : memref<?x512x3xbf16>) slots(%slots : tensor<?xi32>) {silu}
@@ -61,9 +108,10 @@ def Gdn_CausalConv1dUpdateOp : Gdn_ConvOp<"causal_conv1d_update", [
   let arguments = !con(inputs, (ins
     Arg<Gdn_Pool<"P D S">, "", [MemRead, MemWrite]>:$pool, Optional<Gdn_Parameter<"D">>:$bias,
     Optional<Gdn_Integers<"N">>:$slots, Optional<Gdn_Integers<"N">>:$positions,
-    Optional<Gdn_Boundaries>:$cu_seqlens, UnitAttr:$silu,
+    Optional<Gdn_Boundaries>:$cu_seqlens, UnitAttr:$silu, UnitAttr:$fresh_at_zero,
     OptionalAttr<Gdn_ScheduleAttr>:$schedule));
   let results = (outs Gdn_Output<"B T D", "y">:$output);
+  let hasVerifier = 1;
   let assemblyFormat = [{
     qualified($determinism) $input `,` $weight `pool` `(` $pool `:` type($pool) `)`
     oilist(`bias` `(` $bias `:` type($bias) `)`

@@ -39,7 +39,7 @@ def Gdn_ConvInterface : OpInterface<"ConvOperator", [Gdn_OperatorInterface]> {
 
 def Gdn_DeltaRuleInterface : OpInterface<"DeltaRuleOperator", [Gdn_OperatorInterface]> {
   let cppNamespace = "::gdn";
-  let description = "Either form of the gated delta rule, or its backward.";
+  let description = "Any form of the gated delta rule, or its backward.";
   let verify = "return ::gdn::verifyDeltaRule($_op);";
   let methods = !foreach(name, ["Q", "K", "V", "G", "Beta", "ALog", "DtBias", "InitialState"],
                          Gdn_TensorGetter<"get" # name>)

@@ -7,6 +7,8 @@
 include "mlir/IR/OpBase.td"
 
 defvar Gdn_Floats = [BF16, F16, F32];
+/// By the name of its `DType`.
+def U8 : UI<8>;
 
 /// `kind_` is a `signature::Kind`. `dims_` is as in "B T D": dimensions of one
 /// name have one size. B is the batch, T its tokens, N its sequences, and P the
@@ -42,12 +44,13 @@ class Gdn_Output<string dims, string alias = "", list<Type> types = Gdn_Floats>
 class Gdn_Gradient<string dims, string alias, list<Type> types = Gdn_Floats>
     : Gdn_Tensor<"Gradient", dims, alias, types>;
 class Gdn_Integers<string dims> : Gdn_Tensor<"Integers", dims, "", [I32, I64]>;
-class Gdn_Pool<string dims>
-    : MemRefRankOf<Gdn_Floats, Gdn_Rank<dims>.ranks>, Gdn_Field<"Pool", dims, "", Gdn_Floats>;
+class Gdn_Pool<string dims, list<Type> types = Gdn_Floats>
+    : MemRefRankOf<types, Gdn_Rank<dims>.ranks>, Gdn_Field<"Pool", dims, "", types>;
 def Gdn_Boundaries : Gdn_Tensor<"Boundaries", "N+1", "", [I32, I64]>;
 class Gdn_Scalar : F<32>, Gdn_Field<"Scalar", "", "", [F32]>;
 /// An attribute, so a program is compiled for its value.
 def Gdn_Constant : OptionalAttr<F32Attr>;
+def Gdn_Count : DefaultValuedOptionalAttr<I32Attr, "0">;
 def Gdn_Scale : Gdn_Scalar { let rootOf = "K"; }
 
 /// The size of `dim_` is at least `least_` more than that of `base_`, or than 0.

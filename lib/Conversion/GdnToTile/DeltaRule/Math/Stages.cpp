@@ -98,10 +98,28 @@ static Terms getTerms(const KeyOperand &x) {
   return x.further ? Terms{x.first, x.further()} : Terms{x.first};
 }
 
-Tile Step::solve(const Narrowed &state, Tile v) const {
+Step Step::take(Index first, Index count, const Keys &own) const {
+  auto takeOwn = [&](Tile x) {
+    return takeRows(x, first, own.k.getShape()[0], count);
+  };
+  Step part{own, factors};
+  part.factors.p = llvm::map_to_vector(factors.p, takeOwn);
+  for (auto vector : {&Factors::beta, &Factors::read, &Factors::query})
+    part.factors.*vector = takeOwn(factors.*vector);
+  if (factors.decayed)
+    part.factors.decayed = {{takeOwn(factors.decayed->query.first)},
+                            {takeOwn(factors.decayed->read.first)},
+                            {}};
+  return part;
+}
+
+Tile Step::getSurprise(const Narrowed &state, Tile v) const {
   Tile known =
       scaleColumns(state.times(getOperands().read.first.t()), factors.read);
-  Tile surprise = scaleColumns(v.t().toF32() - known, factors.beta);
+  return scaleColumns(v.t().toF32() - known, factors.beta);
+}
+
+Tile Step::solve(Tile surprise) const {
   return dotTerms(splitFor(factors.t, surprise), transpose(factors.t));
 }
 

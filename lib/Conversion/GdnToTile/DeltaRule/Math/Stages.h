@@ -134,8 +134,17 @@ struct Step {
                : scaleColumns(state, factors.decay);
   }
 
+  /// The `count` tokens from `first` on, whose keys are `own`. They can find
+  /// their surprises, and their outputs from the whole chunk's U^T.
+  Step take(Index first, Index count, const Keys &own) const;
+
+  /// What T multiplies. A token's depends on no other's values.
+  Tile getSurprise(const Narrowed &state, Tile v) const;
   /// U^T, what the tokens write.
-  Tile solve(const Narrowed &state, Tile v) const;
+  Tile solve(Tile surprise) const;
+  Tile solve(const Narrowed &state, Tile v) const {
+    return solve(getSurprise(state, v));
+  }
   /// What narrowing Z to bf16 loses of Z Q^T, and nothing for other types. It
   /// can outweigh the rest, if a query is almost orthogonal to the keys.
   Tile recallRemainder(Tile state) const;

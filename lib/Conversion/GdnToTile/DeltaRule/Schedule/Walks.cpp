@@ -49,13 +49,27 @@ DeltaRuleWalks DeltaRuleWalks::lighten() const {
   return light;
 }
 
-KernelOptions DeltaRuleWalks::getOptions(StringRef name, int64_t rows) const {
-  Mode mode = op.getDeterminism().getMode();
+KernelOptions getWalkOptions(const DeltaRuleInputs &inputs, StringRef name,
+                             int64_t rows) {
+  Mode mode = inputs.op.getDeterminism().getMode();
   // Mirrored, a state is [K, V], and vectors run along V in a walk's products.
   if (!inputs.family.hasWarps)
     return {.name = name, .mode = mode, .mirror = true};
   // A warp owns 16 rows of every accumulator.
-  return {name, mode, rows / 16, schedule.getStages()};
+  return {name, mode, rows / 16, inputs.schedule.getStages()};
+}
+
+Step makeStep(const DeltaRuleInputs &inputs, const Keys &keys,
+              const Gates &gates) {
+  Precisions precisions =
+      Precisions::choose(inputs.getOperandType(), /*backward=*/false);
+  RowScales scales =
+      computeScales(keys, inputs.getScale(), inputs.op.getQkL2norm());
+  if (inputs.op.hasChannelGates())
+    return {keys, factorizeByChannel(keys, scales, gates, precisions)};
+  Decays decays(gates.g);
+  return {keys, factorize(scales, computeOverlaps(keys), decays, gates.beta,
+                          precisions)};
 }
 
 RowScales DeltaRuleWalks::getScales(const Keys &keys) const {
@@ -145,12 +159,7 @@ void DeltaRuleWalks::prepare(bool forCuts) {
 std::pair<Tile, Decays> DeltaRuleWalks::getGates(const Chunk &chunk,
                                                  Index head) const {
   RoleScope role(host.getBuilder(), kGatesRole);
-  Gates gates = inputs.getActivatedGates(chunk, head);
-  // The fused backward divides by beta, and all walks must agree on the state.
-  // Times a small gradient, this is still within the range of f32.
-  constexpr double kLeastBeta = 0x1p-60;
-  if (inputs.family.hasRoles)
-    gates.beta = select(abs(gates.beta) < kLeastBeta, 0.0, gates.beta);
+  Gates gates = inputs.getWalkGates(chunk, head);
   return {gates.beta, Decays(gates.g)};
 }
 

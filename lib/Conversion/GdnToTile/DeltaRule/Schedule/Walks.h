@@ -29,6 +29,15 @@ struct Route {
   std::function<void(const Walk &, const Chunk &, Scalar)> padding = nullptr;
 };
 
+/// For a kernel whose products have `rows` rows.
+KernelOptions getWalkOptions(const DeltaRuleInputs &inputs,
+                             llvm::StringRef name, int64_t rows);
+
+/// A step of the forward walk, for a kernel without roles that has the keys and
+/// the activated gates at hand.
+Step makeStep(const DeltaRuleInputs &inputs, const Keys &keys,
+              const Gates &gates);
+
 class DeltaRuleWalks {
 public:
   /// It has no defaults, so that each op must state all of it.
@@ -50,8 +59,9 @@ public:
 
   Precisions getPrecisions() const;
 
-  /// For a kernel whose products have `rows` rows.
-  KernelOptions getOptions(llvm::StringRef name, int64_t rows) const;
+  KernelOptions getOptions(llvm::StringRef name, int64_t rows) const {
+    return getWalkOptions(inputs, name, rows);
+  }
 
   /// Runs `body` for every segment, value head and slice, and `padding` for
   /// each chunk of the padding, with the value that fills it.

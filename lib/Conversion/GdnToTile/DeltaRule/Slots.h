@@ -1,0 +1,73 @@
+// The slots of `extend`, as its kernels read and write them.
+
+#ifndef GDN_CONVERSION_GDNTOTILE_DELTARULE_SLOTS_H
+#define GDN_CONVERSION_GDNTOTILE_DELTARULE_SLOTS_H
+
+#include "DeltaRule/Inputs.h"
+
+#include "gdn/Dialect/Gdn/IR/SlotLayout.h"
+
+namespace gdn::build {
+
+/// The fields of all the slots of a pool.
+struct Slots {
+  /// Requires the pool to have this op's layout, and to reach its positions.
+  Slots(const DeltaRuleInputs &inputs, ExtendDeltaRuleOp op);
+
+  StoredMatrix locateState(Index slot, Index head) const {
+    return {states, {slot, head}, layout.isTransposed};
+  }
+
+  const DeltaRuleInputs &inputs;
+  const SlotLayout layout;
+  /// How far a position may lie behind the furthest one.
+  const int64_t rollback;
+  Memory headers, states, keys, values, gates, betas;
+};
+
+/// `count` of a slot's rows from `first` on, in a tile of `size`.
+struct Rows {
+  Index first;
+  int64_t size;
+  Index count;
+
+  Range get() const { return {first, size, count}; }
+};
+
+/// What one program owns of a slot.
+class SlotPart {
+public:
+  SlotPart(const Slots &slots, Index slot, Index head, Index slice);
+
+  /// Whether a call may start at `position`, and the least position that the
+  /// slot then has. Position 0 needs nothing of the slot.
+  std::pair<Scalar, Index> reach(Index position) const;
+  void storeHeader(Index least, Index most) const;
+
+  Tile loadState() const;
+  void storeState(Tile state) const;
+
+  /// The rest of each tile is zero. Keys are of the operands' type.
+  Tile loadKeys(const Rows &rows) const;
+  Gates loadGates(const Rows &rows) const;
+  Tile loadValues(const Rows &rows) const;
+  void storeTokens(const Rows &rows, Tile keys, const Gates &gates) const;
+  void storeValues(const Rows &rows, Tile values) const;
+
+  /// Drops the rows of a chunk, and moves the `count` after them to the front.
+  void dropChunk(Index count) const;
+
+private:
+  llvm::SmallVector<Subscript, 4> locate(Memory field, const Rows &rows) const;
+
+  const Slots &slots;
+  Index slot, head, number;
+  Range stateRows, stateColumns;
+};
+
+/// The shortest vector of `type` that starts with `entries`.
+Tile listOf(llvm::ArrayRef<Index> entries, mlir::Type type);
+
+} // namespace gdn::build
+
+#endif // GDN_CONVERSION_GDNTOTILE_DELTARULE_SLOTS_H

@@ -1,0 +1,53 @@
+#include "gdn/Dialect/Gdn/IR/SlotLayout.h"
+
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/xxhash.h"
+
+using namespace mlir;
+using namespace gdn;
+
+/// Raise it with any change to the fields or to what they mean.
+static constexpr int kSlotFormat = 1;
+/// A line of a GPU's caches.
+static constexpr int64_t kFieldAlignment = 128;
+/// With longer chunks, the rows would take over a quarter of a step's bytes.
+static constexpr int64_t kLongestChunkOfSurprises = 32;
+
+SlotLayout::SlotLayout(ExtendDeltaRuleOp op) {
+  ScheduleAttr schedule = op.getScheduleAttr();
+  int64_t heads = op.getValueHeads(), slice = schedule.getSlice();
+  int64_t slices = llvm::divideCeilSigned(op.getValueSize(), slice);
+  int64_t keySize = getTileSize(schedule.getKind(), op.getKeySize());
+  int64_t parts = heads * slices;
+  int64_t rows = schedule.getChunk() + op.getRollback();
+  isTransposed = schedule.getKind() == ScheduleKind::Simd;
+  Type input = op.getK().getType().getElementType();
+  keepsSurprises =
+      schedule.getChunk() <= kLongestChunkOfSurprises || input.isF32();
+
+  Builder builder(op);
+  Type f32 = builder.getF32Type();
+  headers = add({parts, Entries}, builder.getI32Type());
+  states = isTransposed ? add({heads, keySize, slices * slice}, f32)
+                        : add({heads, slices * slice, keySize}, f32);
+  keys = add({parts, rows, keySize}, input);
+  values = add({parts, rows, slice}, keepsSurprises ? f32 : input);
+  gates = op.hasChannelGates() ? add({parts, rows, keySize}, f32)
+                               : add({parts, rows}, f32);
+  betas = add({parts, rows}, f32);
+
+  std::string meaning = llvm::formatv(
+      "{} {} {} {} {} {} {} {} {} {} {} {} {}", GDN_VERSION, kSlotFormat,
+      stringifyEnum(schedule.getKind()), schedule.getChunk(), slice, input,
+      op.getKeyHeads(), heads, op.getKeySize(), op.getValueSize(), rows,
+      op.getQkL2norm(), op.hasChannelGates());
+  // No memory that was cleared, to zeros or to ones, passes for a slot.
+  stamp = int32_t(llvm::xxh3_64bits(meaning) % INT32_MAX + 1);
+}
+
+SlotLayout::Field SlotLayout::add(ArrayRef<int64_t> shape, Type element) {
+  Field field{bytes, llvm::to_vector<3>(shape), element};
+  int64_t size = llvm::product_of(shape) * element.getIntOrFloatBitWidth() / 8;
+  bytes += llvm::divideCeilSigned(size, kFieldAlignment) * kFieldAlignment;
+  return field;
+}
