@@ -20,6 +20,8 @@ from ranks import Ranks
 from shards import scatter
 from small_models import IMAGE, assert_close, make_samples, make_stock, pack, run_alone
 from sweeps import sweep
+from test_patch_families import CONFIGS
+from test_patch_families import make_stock as make_family
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
@@ -46,12 +48,14 @@ def collate(samples):
 
 
 def get_gradients(model):
-    return {name: parameter.grad for name, parameter in model.named_parameters()}
+    return {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
 
 
 def train_on_shards(group, family, lengths, checkpointing, options):
     """The ranks' mean loss and gradients must be those of one device."""
-    whole = gdnjit.patch_transformers(make_stock(family)).train()
+    with pytest.MonkeyPatch.context() as patch:
+        whole = make_family(patch, family) if family in CONFIGS else make_stock(family)
+    gdnjit.patch_transformers(whole).train()
     model, batch = copy.deepcopy(whole), collate(make_samples(lengths))
     if family == "moe":
         batch["output_router_logits"] = True
@@ -83,6 +87,12 @@ def test_a_models_logits_and_gradients_are_those_of_one_device(ranks, size, layo
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_rank_without_a_token(ranks, layout):
     assert 0 in ranks.run(3, train_on_shards, "dense", (2,), None, {"layout": layout})
+
+
+@pytest.mark.parametrize("family", ["lara_mini", "kimi_linear"])
+def test_windows_and_latent_attention_beside_kda(ranks, family):
+    options = {"layout": "zigzag_per_document", "segment": 64}
+    ranks.run(2, train_on_shards, family, LENGTHS, None, options)
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
