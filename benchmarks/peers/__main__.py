@@ -211,7 +211,11 @@ def list_workloads(options: argparse.Namespace) -> list[Workload]:
     return [
         Workload(operation, heads, lengths, device, getattr(torch, options.dtype), options.emulated)
         for operation in options.operations
-        for heads in options.heads
+        # KDA's models have a q/k head for each value head.
+        for heads in dict.fromkeys(
+            (values if operation.startswith("kda") else keys, values)
+            for keys, values in options.heads
+        )
         for lengths in ([requests] if operation == "decode" else options.rows.values())
     ]
 

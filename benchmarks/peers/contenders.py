@@ -97,7 +97,7 @@ def call_gdnjit(
     if schedule and workload.operation not in ("forward", "backward"):
         raise Unavailable("has the default's kernels for this")
     if "segment" in options and workload.operation not in ("forward", "backward"):
-        raise Unavailable("has no segments")
+        raise Unavailable("is timed on the plain delta rule only")
     if workload.is_conv:
         name = "causal_conv1d"
         options |= {"activation": "silu", "cu_seqlens": inputs["cu_seqlens"]}
@@ -106,7 +106,7 @@ def call_gdnjit(
         options |= {"initial_state": inputs["state"].clone(), "inplace_final_state": True}
         options |= {"state_v_first": True, "use_qk_l2norm_in_kernel": True}
     else:
-        name = "chunk_gated_delta_rule"
+        name = "chunk_kda" if workload.is_kda else "chunk_gated_delta_rule"
         options |= {"cu_seqlens": inputs["cu_seqlens"], "use_qk_l2norm_in_kernel": True}
     route, suffix = (gdnjit.nondet, "") if "deterministic" in options else (gdnjit.det, "_det")
     entry = getattr(route, name + suffix)
@@ -144,6 +144,8 @@ def call_fla(workload: Workload, inputs: Tensors) -> Call:
         options = {"initial_state": inputs["state"].mT.contiguous(), "output_final_state": True}
         return call_like_fla(workload, inputs, ops.fused_recurrent_gated_delta_rule, **options)
     edges = inputs["long_cu_seqlens"]
+    if workload.is_kda:
+        return call_like_fla(workload, inputs, load_fla("ops.kda").chunk_kda, cu_seqlens=edges)
     if not workload.is_conv:
         return call_like_fla(workload, inputs, ops.chunk_gated_delta_rule, cu_seqlens=edges)
     conv = load_fla("modules.causal_conv1d").causal_conv1d
@@ -215,6 +217,9 @@ def call_fallback(workload: Workload, inputs: Tensors) -> Call:
             module.torch_recurrent_gated_delta_rule,
         ),
     )
+    if workload.is_kda:
+        module = load("transformers.models.kimi_linear.modeling_kimi_linear", "transformers")
+        chunked = find_function(module.chunk_kimi_delta_attention)
     group = workload.heads[1] // workload.heads[0]
 
     def rule(q: Any, k: Any, v: Any, g: Any, beta: Any, state: Any = None) -> Any:

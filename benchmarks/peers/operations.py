@@ -35,6 +35,8 @@ OPERATIONS = {
         f"recurrent_gated_delta_rule {DET} {RULE} pool(%pool : !pool) : {RULE_TYPES} -> !v",
     ),
 }
+#: The same, with a gate for each key channel.
+OPERATIONS |= {"kda": OPERATIONS["forward"], "kda-backward": OPERATIONS["backward"]}
 
 
 def write_program(
@@ -44,11 +46,12 @@ def write_program(
     arguments, results, op = OPERATIONS[operation]
     (keys, values), element = heads, TYPE_NAMES[dtype]
     rows, channels = "?x1" if operation == "decode" else "1x?", (2 * keys + values) * size
+    gates = f"{values}x{size}" if operation.startswith("kda") else values
     returned = ", ".join(f"%r{number}" for number in range(results.count("!")))
     return f"""
         !k = tensor<{rows}x{keys}x{size}x{element}>
         !v = tensor<{rows}x{values}x{size}x{element}>
-        !g = tensor<{rows}x{values}xf32>
+        !g = tensor<{rows}x{gates}xf32>
         !b = tensor<{rows}x{values}x{element}>
         !x = tensor<{rows}x{channels}x{element}>
         !w = tensor<{channels}x{width}x{element}>

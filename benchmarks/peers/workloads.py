@@ -57,6 +57,10 @@ class Workload:
     def is_conv(self) -> bool:
         return self.operation.startswith("conv")
 
+    @property
+    def is_kda(self) -> bool:
+        return self.operation.startswith("kda")
+
     def make_inputs(self) -> Tensors:
         torch.manual_seed(0)
         keys, values = self.heads
@@ -73,6 +77,8 @@ class Workload:
             a_log = torch.linspace(-6, -2, values, device=self.device)
             inputs |= {"v": normal(*rows, values, HEAD_SIZE), "a": a, "b": b, "A_log": a_log}
             inputs |= {"g": -a_log.exp() * functional.softplus(a.float()), "beta": b.sigmoid()}
+        if self.is_kda:
+            inputs["g"] = inputs["g"][..., None] * normal(*rows, values, HEAD_SIZE).abs()
         if self.operation.endswith("backward"):
             inputs["upstream"] = torch.randn_like(inputs["x" if self.is_conv else "v"])
         if decoding:  # As [V, K].
@@ -105,7 +111,8 @@ class Workload:
             )
         else:
             q, k, v, g, beta = variables.values()
-            output, _ = gdnjit.det.chunk_gated_delta_rule_det(
+            det = gdnjit.det
+            output, _ = (det.chunk_kda_det if self.is_kda else det.chunk_gated_delta_rule_det)(
                 q,
                 k,
                 v,

@@ -51,5 +51,18 @@ def test_wgmma_with_ready_gates_and_no_state(gdn, nvrtc):
     assert_neither_spills_nor_serialises(gdn, "wgmma", inputs, qk_l2norm=True)
 
 
+@pytest.mark.parametrize("is_fused", [True, False])
+@sweep(is_fused=[False])
+def test_kda(gdn, is_fused):
+    """It has the `mma` kernels under either schedule."""
+    inputs = make_inputs(1)
+    inputs["g"] = inputs["g"][..., None].expand(-1, -1, -1, 128)
+    if is_fused:
+        inputs = before_activations(inputs) | {"dt_bias": inputs["g"][0, 0]}
+    options = FUSED if is_fused else {"qk_l2norm": True}
+    for program in (delta_rule_ir(without(inputs, *UPSTREAM), **options), backward_ir(inputs, **options)):
+        assert "delta_rule_prepare" in assert_no_spill(gdn, program, "wgmma").stdout
+
+
 def test_mma(gdn):
     assert_neither_spills_nor_serialises(gdn, "mma", before_activations(make_inputs(2)), **FUSED)

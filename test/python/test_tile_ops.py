@@ -271,6 +271,31 @@ def test_largest_tri_inverse(gdn, device, program, tf32):
     program.check(gdn, device)
 
 
+@swept_on_hopper
+def test_decayed_dots(gdn, device, program):
+    for size, depth, warps, rounded in [(16, 32, 1, ""), (32, 16, 2, "{{rounded}}")]:
+        k = program.kernel("decayed", warps)
+        x, keys, gates = torch.randn(3, size, depth)
+        gates = (-0.2 * gates.abs()).masked_fill(gates > 1.5, -INF)
+        given, upstream = [1e6 * x, 1e-6 * keys, gates], torch.randn(size, size)
+        x, keys, gates = variables = [t.double().requires_grad_() for t in given]
+        rows = [
+            torch.stack([(x[i] * keys[j]) @ gates[j + 1 : i + 1].sum(0).exp() for j in range(size)])
+            for i in range(size)
+        ]
+        want = torch.stack(rows).tril()
+        tiles = [k.tile(t) for t in given]
+        (got,) = k.several("tile.decayed_dot", "[{}], {}, {} " + rounded, tiles, [want.shape])
+        k.expect("products", got, want.detach(), 2**-10 if rounded else CLOSE)
+        tiles.append(k.tile(upstream + torch.full_like(upstream, NAN).triu(1)))
+        syntax = "[{}], {}, {}, [{}] " + rounded
+        gradients = k.several("tile.decayed_dot_backward", syntax, tiles, [x.shape] * 3)
+        wanted = torch.autograd.grad(want, variables, upstream.double())
+        for name, got, want in zip(("lhs", "rhs", "gates"), gradients, wanted, strict=True):
+            k.expect(name, got, want, 2**-7 if rounded else CLOSE)
+    program.check(gdn, device)
+
+
 def test_dots(gdn, device, program):
     for dtype, (rows, depth, columns), warps in [
         (BF16, (16, 16, 16), 8),

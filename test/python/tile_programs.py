@@ -153,6 +153,13 @@ class Kernel:
         c = c or self.constant(0.0, (a.shape[0], b.shape[1]))
         return self._define(f"tile.dot {a}, {b}, {c} : {a.type}, {b.type} -> RESULT", c.shape, F32)
 
+    def several(self, op, syntax, operands, shapes):
+        """For an op that states all its types, and gives f32 tiles of these shapes."""
+        results = [self.program.new_value(shape, F32) for shape in shapes]
+        types = f"({_types(operands)}) -> ({_types(results)})"
+        self.lines.append(f"{_join(results)} = {op} {syntax.format(*operands)} : {types}")
+        return results
+
     # Control flow
 
     def loop(self, bounds, initial, body):

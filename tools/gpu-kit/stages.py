@@ -25,6 +25,7 @@ MAIN_TESTS = (
 )
 STRESS_TESTS = tuple(f"test_under_stress[{t}-{k}]" for t in ("bf16", "f16") for k in (64, 128))
 MAPS_TEST = "test_the_driver_takes_every_tensor_map"
+OPERATIONS = ("forward", "backward", "conv", "conv-backward", "decode", "kda", "kda-backward")
 SEGMENTS = ("1024", "2048", "None")
 #: The module that each needs. The kit brings only FLA.
 PEERS = {"FlashQLA": "flash_qla", "FlashInfer": "flashinfer", "causal-conv1d": "causal_conv1d"}
@@ -168,7 +169,7 @@ class Planner:
                 env | {"FLA_CACHE_RESULTS": "0", "TRITON_PRINT_AUTOTUNING": "1"},
             )
             for heads in self.heads
-            for operation in ("forward", "backward", "conv", "conv-backward", "decode")
+            for operation in OPERATIONS
         ]
         yield Stage("compile FLA", compiles, skip=self.no_gpu, patience=2)
         for name, *flags in (["FLA"], ["FLA unguarded", "--operations=backward"]):

@@ -51,6 +51,15 @@ static ChunkGatedDeltaRule getRule(Form form, bool hasStates = true) {
           .betaSigmoid = form.packed};
 }
 
+/// In bf16 its fused gate is the bounded one.
+static ChunkGatedDeltaRule getKda(Form form) {
+  ChunkGatedDeltaRule rule = getRule(form);
+  rule.channelGates = true;
+  if (form.packed && form.type == DType::BF16)
+    rule.lowerBound = -5;
+  return rule;
+}
+
 static std::string getLinear(Form form) {
   return formatv(R"(
     !x = tensor<{0}x?x200x{1}>
@@ -129,6 +138,9 @@ std::vector<KernelCheck> cli::getKernelChecks() {
                                      .poolType = DType::F32,
                                      .slotsType = DType::I32}),
         steps);
+    add("chunk_kda", form, toIR(getKda(form)), prompts);
+    add("kda_backward", form, toIR(GatedDeltaRuleBackward{getKda(form)}), prompts);
+    add("recurrent_kda", form, toIR(RecurrentGatedDeltaRule{getKda(form)}), steps);
     add("linear", form, getLinear(form), prompts);
     add("attention", form, getAttention(form), prompts);
     for (const char *norm : {"l2norm", "l2norm_backward", "gated_rms_norm",

@@ -51,6 +51,8 @@ class Case:
     gpu: object = None
     #: The convolution's channels, and the rule's heads and their sizes.
     shape: tuple = (24, (1, 2), (32, 16))
+    #: Whether the rule has a gate for each key channel.
+    kda: bool = False
 
     @property
     def device(self):
@@ -75,7 +77,7 @@ class Case:
 
     def inputs(self, operator):
         """For the whole batch, and the output's gradient."""
-        return _make_inputs(operator, self.dtype, self.lengths, self.shape)
+        return _make_inputs(operator, self.dtype, self.lengths, self.shape, self.kda)
 
     def shard(self, operator, ctx):
         inputs, upstream = self.inputs(operator)
@@ -86,7 +88,8 @@ class Case:
     def call(self, operator, ctx, **options):
         if operator == "conv":
             return lambda **inputs: [self.api.causal_conv1d_kcp(**inputs, ctx=ctx, **options)]
-        return lambda **inputs: [self.api.chunk_gdn_kcp(**inputs, ctx=ctx, **FUSED, **options)]
+        entry = self.api.chunk_kda_kcp if self.kda else self.api.chunk_gdn_kcp
+        return lambda **inputs: [entry(**inputs, ctx=ctx, **FUSED, **options)]
 
     def on_one_device(self, operator):
         whole = replace(self, layout="contiguous", align=False)
@@ -99,21 +102,22 @@ class Case:
             function = functools.partial(det.causal_conv1d_det, activation="silu")
         else:
             segment = 4096 if self.segment == "auto" else self.segment
-            function = functools.partial(det.chunk_gated_delta_rule_det, segment=segment, **FUSED)
+            entry = det.chunk_kda_det if self.kda else det.chunk_gated_delta_rule_det
+            function = functools.partial(entry, segment=segment, **FUSED)
         inputs = {name: tensor.to(self.device) for name, tensor in inputs.items()}
         with self.backend():
             found = differentiate(lambda **x: function(**x)[:1], inputs, [upstream.to(self.device)])
         return {name: tensor.cpu() for name, tensor in found.items()}
 
     def in_float64(self, operator):
-        return _compute_in_float64(operator, self.dtype, self.lengths, self.shape)
+        return _compute_in_float64(operator, self.dtype, self.lengths, self.shape, self.kda)
 
 
 _compute_on_one_device = functools.cache(Case.differentiate_whole)
 
 
 @functools.cache
-def _make_inputs(operator, dtype, lengths, shape):
+def _make_inputs(operator, dtype, lengths, shape, kda):
     channels, heads, sizes = shape
     if operator == "conv":
         inputs = conv_inputs(dtype, lengths, channels=channels)
@@ -121,13 +125,16 @@ def _make_inputs(operator, dtype, lengths, shape):
         inputs = with_raw_gates(delta_rule_inputs(dtype, lengths, heads=heads, sizes=sizes))
         # So weak that a state still matters several segments on.
         inputs["A_log"], inputs["beta"] = inputs["A_log"] - 2, inputs["beta"] - 2
+        if kda:
+            inputs["g"] = torch.randn(*inputs["g"].shape, sizes[0]).to(dtype)
+            inputs["dt_bias"] = torch.randn(heads[1] * sizes[0])
     upstream = torch.randn_like(inputs["x" if operator == "conv" else "v"])
     return without(inputs, "initial_state", "cu_seqlens"), upstream
 
 
 @functools.cache
-def _compute_in_float64(operator, dtype, lengths, shape):
-    inputs, upstream = _make_inputs(operator, dtype, lengths, shape)
+def _compute_in_float64(operator, dtype, lengths, shape, kda):
+    inputs, upstream = _make_inputs(operator, dtype, lengths, shape, kda)
     inputs = inputs | {"cu_seqlens": torch.tensor([0, *accumulate(lengths)])}
     expect, options = (
         (expect_conv, {"activation": "silu"}) if operator == "conv" else (expect_rule, FUSED)

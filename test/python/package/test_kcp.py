@@ -241,6 +241,39 @@ def test_saved_and_recomputed_backwards(ranks, layout):
     ranks.run(4, compare_explicit_calls, Case(layout))
 
 
+@pytest.mark.parametrize("size", [1, 2, 3, 8])
+def test_kda_has_the_bits_of_one_device(ranks, size):
+    check(ranks, size, Case("explicit", kda=True), operators=["rule"])
+
+
+def compare_kda_checkpoints(group, case):
+    ctx = case.join(group)
+    inputs, upstream = case.shard("rule", ctx)
+    del inputs["A_log"]
+    plain = case.call("rule", ctx, lower_bound=-0.01)
+    layer = case.call("rule", ctx, lower_bound=-0.01, recompute_handle=det.RecomputeHandleDetKcp())
+    with watch_collectives(group) as once:
+        want = differentiate(plain, inputs, [upstream])
+    with watch_collectives(group) as twice:
+        got = differentiate(lambda **x: checkpoint(layer, **x, use_reentrant=False), inputs, [upstream])
+    assert_all_same_bits(got, want)
+    assert len(twice) == len(once)
+
+
+def test_kda_has_all_the_rules_entries(ranks):
+    case = Case("zigzag", kda=True)
+    for compare in (compare_explicit_calls, compare_rule_queries, compare_kda_checkpoints):
+        ranks.run(3, compare, case)
+    check(ranks, 3, replace(case, segment=None, shape=(24, (3, 3), (32, 16))), operators=["rule"])
+    check(ranks, 3, replace(case, mode="nondet"), operators=["rule"])
+
+
+@sweep
+def test_kda_through_the_emulator(ranks):
+    case = Case("explicit", BF16, (262, 0, 3), gpu=Gpu("sm_80", "mma"), kda=True)
+    check(ranks, 3, case, operators=["rule"])
+
+
 def make_layer(group, case, ctx, handle):
     """A convolution whose output the rule reads through views. It notes its collectives."""
     rule, _ = case.shard("rule", ctx)

@@ -168,3 +168,39 @@ func.func @output_type(%q: tensor<2x?x2x8xf32>, %k: tensor<2x?x2x8xf32>, %v: ten
       : tensor<2x?x2x8xf32>, tensor<2x?x2x8xf32>, tensor<2x?x4x6xf32>, tensor<2x?x4xf32>, tensor<2x?x4xf32> -> tensor<2x?x4x8xf32>
   return
 }
+
+// -----
+
+func.func @gates_of_value_channels(%q: tensor<2x?x2x8xf32>, %v: tensor<2x?x4x6xf32>, %g: tensor<2x?x4x6xf32>, %beta: tensor<2x?x4xf32>) {
+  // expected-error @below {{needs 'g' as [B, T, HV, K], got 'tensor<2x?x4x6xf32>': K is 8 in 'q'}}
+  %o = gdn.chunk_gated_delta_rule #gdn.determinism<det> %q, %q, %v, %g, %beta
+      : tensor<2x?x2x8xf32>, tensor<2x?x2x8xf32>, tensor<2x?x4x6xf32>, tensor<2x?x4x6xf32>, tensor<2x?x4xf32> -> tensor<2x?x4x6xf32>
+  return
+}
+
+// -----
+
+func.func @one_bias_for_channels(%q: tensor<2x?x2x8xf32>, %v: tensor<2x?x4x6xf32>, %g: tensor<2x?x4x8xf32>, %beta: tensor<2x?x4xf32>, %a: tensor<4xf32>) {
+  // expected-error @below {{needs 'dt_bias' as [HV, K]}}
+  %o = gdn.chunk_gated_delta_rule #gdn.determinism<det> %q, %q, %v, %g, %beta a_log(%a : tensor<4xf32>) dt_bias(%a : tensor<4xf32>)
+      : tensor<2x?x2x8xf32>, tensor<2x?x2x8xf32>, tensor<2x?x4x6xf32>, tensor<2x?x4x8xf32>, tensor<2x?x4xf32> -> tensor<2x?x4x6xf32>
+  return
+}
+
+// -----
+
+func.func @lower_bound_alone(%q: tensor<2x?x2x8xf32>, %v: tensor<2x?x4x6xf32>, %g: tensor<2x?x4x8xf32>, %beta: tensor<2x?x4xf32>) {
+  // expected-error @below {{takes 'lower_bound' only together with 'a_log'}}
+  %o = gdn.chunk_gated_delta_rule #gdn.determinism<det> %q, %q, %v, %g, %beta {lower_bound = -5.0 : f32}
+      : tensor<2x?x2x8xf32>, tensor<2x?x2x8xf32>, tensor<2x?x4x6xf32>, tensor<2x?x4x8xf32>, tensor<2x?x4xf32> -> tensor<2x?x4x6xf32>
+  return
+}
+
+// -----
+
+func.func @lower_bound_of_zero(%q: tensor<2x?x2x8xf32>, %v: tensor<2x?x4x6xf32>, %g: tensor<2x?x4x8xf32>, %beta: tensor<2x?x4xf32>, %a: tensor<4xf32>) {
+  // expected-error @below {{needs a finite, negative 'lower_bound'}}
+  %o = gdn.chunk_gated_delta_rule #gdn.determinism<det> %q, %q, %v, %g, %beta a_log(%a : tensor<4xf32>) {lower_bound = -0.0 : f32}
+      : tensor<2x?x2x8xf32>, tensor<2x?x2x8xf32>, tensor<2x?x4x6xf32>, tensor<2x?x4x8xf32>, tensor<2x?x4xf32> -> tensor<2x?x4x6xf32>
+  return
+}

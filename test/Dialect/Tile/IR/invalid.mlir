@@ -462,3 +462,35 @@ func.func @float_iota() {
   %i = tile.iota : tensor<16xf32>
   return
 }
+
+// -----
+
+func.func @decayed_rows_differ(%x: tensor<16x32xf32>, %g: tensor<16x16xf32>) {
+  // expected-error @below {{needs its rows as 'gates' has them, 'tensor<16x16xf32>', got 'tensor<16x32xf32>'}}
+  %p = tile.decayed_dot [%x], %x, %g : (tensor<16x32xf32>, tensor<16x32xf32>, tensor<16x16xf32>) -> tensor<16x16xf32>
+  return
+}
+
+// -----
+
+func.func @decayed_product_is_oblong(%x: tensor<16x32xf32>) {
+  // expected-error @below {{has products of 'tensor<16x16xf32>', got 'tensor<16x32xf32>'}}
+  %p = tile.decayed_dot [%x], %x, %x : (tensor<16x32xf32>, tensor<16x32xf32>, tensor<16x32xf32>) -> tensor<16x32xf32>
+  return
+}
+
+// -----
+
+func.func @decayed_product_is_missing(%x: tensor<16x16xf32>) {
+  // expected-error @below {{needs at least one 'lhs', and one product for each}}
+  %p = tile.decayed_dot [%x, %x], %x, %x : (tensor<16x16xf32>, tensor<16x16xf32>, tensor<16x16xf32>, tensor<16x16xf32>) -> tensor<16x16xf32>
+  return
+}
+
+// -----
+
+func.func @decayed_gradient_is_missing(%x: tensor<16x16xf32>) {
+  // expected-error @below {{gives one gradient for each 'lhs', and two more}}
+  %d:2 = tile.decayed_dot_backward [%x], %x, %x, [%x] : (tensor<16x16xf32>, tensor<16x16xf32>, tensor<16x16xf32>, tensor<16x16xf32>) -> (tensor<16x16xf32>, tensor<16x16xf32>)
+  return
+}

@@ -1,0 +1,98 @@
+"""Compares KDA with the gated delta rule: times on the CPU, and counts on the emulator.
+
+KDA's results must agree with transformers' torch fallback before anything is timed.
+
+    .venv/bin/python benchmarks/kda.py
+"""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from peers.operations import write_program
+from timing import Tensors, check_agreement, spread, take_turns
+from tool import describe_machine, gdn
+
+from gdnjit import det
+from gdnjit._transformers.rebinding import find_function
+
+HEAD_SIZE, BF16_LIMIT = 128, 0.02
+
+
+def make_inputs(tokens: int, heads: int) -> Tensors:
+    torch.manual_seed(0)
+    q, k, v = torch.randn(3, 1, tokens, heads, HEAD_SIZE).bfloat16()
+    # Slow decay only: strong decay makes denormals, which would slow torch down unfairly.
+    g = -0.05 * torch.rand(q.shape)
+    return {"q": q, "k": k, "v": v, "g": g, "beta": torch.rand(q.shape[:3]).bfloat16()}
+
+
+def run(entry: Callable[..., Any], inputs: Tensors, backward: bool) -> Tensors:
+    leaves = {name: tensor.detach().requires_grad_(backward) for name, tensor in inputs.items()}
+    output = entry(*leaves.values(), use_qk_l2norm_in_kernel=True)[0]
+    gradients = torch.autograd.grad(output, [*leaves.values()], inputs["v"]) if backward else ()
+    return {"o": output.detach()} | {f"d{n}": d for n, d in zip(leaves, gradients, strict=False)}
+
+
+def time_cpu(options: argparse.Namespace) -> None:
+    inputs = make_inputs(options.tokens, options.heads)
+    one_gate = inputs | {"g": inputs["g"].mean(3)}
+    entries = {
+        "KDA": partial(run, det.chunk_kda_det, inputs),
+        "GDN": partial(run, det.chunk_gated_delta_rule_det, one_gate),
+    }
+    if options.fallback:
+        from transformers.models.kimi_linear import modeling_kimi_linear
+
+        # It takes gigabytes for all heads at once, and is no faster.
+        chunked = find_function(modeling_kimi_linear.chunk_kimi_delta_attention)
+        heads = [{n: t[:, :, h : h + 1] for n, t in inputs.items()} for h in range(options.heads)]
+        want = run(chunked, heads[0], True)
+        check_agreement(run(det.chunk_kda_det, heads[0], True), want, BF16_LIMIT)
+        entries["fallback"] = partial(lambda back: [run(chunked, h, back) for h in heads])
+    for title, backward in (("Forward", False), ("Forward and backward", True)):
+        calls = {name: partial(entry, backward) for name, entry in entries.items()}
+        times = take_turns(calls, options.turns)
+        print(f"\n{title}, in milliseconds: median (range) of {options.turns} turns")
+        for name, values in times.items():
+            ratio = median(values) / median(times["KDA"])
+            print(f"  {name:10}{spread(values)}, {ratio:.2f} of KDA's time")
+
+
+def count_instructions(operation: str, target: str, tokens: int) -> int:
+    """For one head, since a count for some heads holds for any number."""
+    program = write_program(operation, (1, 1), HEAD_SIZE, 4, torch.bfloat16)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "program.mlir"
+        path.write_text(program.replace("!cu) :", "!cu) {qk_l2norm} :"))
+        report = gdn("run", path, "--device", f"emu:{target}", "--random", "--seq-lens", tokens)
+    return int(report["emulator"]["warp_instructions"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--tokens", type=int, default=2048)
+    parser.add_argument("--heads", type=int, default=32)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--fallback", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--targets", nargs="*", default=["sm_80", "sm_90a"])
+    options = parser.parse_args()
+
+    print(describe_machine())
+    torch.set_num_threads(options.threads)
+    time_cpu(options)
+    for target in options.targets:
+        print(f"\nWarp instructions for each token and head, on {target} under mma")
+        for pair in (("kda", "forward"), ("kda-backward", "backward")):
+            kda, plain = (count_instructions(o, target, options.tokens) / options.tokens for o in pair)
+            print(f"  {pair[1]:10}KDA {kda:.0f}, GDN {plain:.0f}: {kda / plain:.2f}x")
+
+
+if __name__ == "__main__":
+    main()
