@@ -90,7 +90,9 @@ def main() -> None:
     for target in options.targets:
         print(f"\nWarp instructions for each token and head, on {target} under mma")
         for pair in (("kda", "forward"), ("kda-backward", "backward")):
-            kda, plain = (count_instructions(o, target, options.tokens) / options.tokens for o in pair)
+            kda, plain = (
+                count_instructions(o, target, options.tokens) / options.tokens for o in pair
+            )
             print(f"  {pair[1]:10}KDA {kda:.0f}, GDN {plain:.0f}: {kda / plain:.2f}x")
 
 

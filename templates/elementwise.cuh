@@ -121,6 +121,18 @@ GDN_DEVICE void truncf(Regs<To, N> &result, const Regs<float, N> &x) {
     truncfPairs<To>(asPairs(result), x, UpTo<N / 2>());
 }
 
+template <int... I>
+GDN_DEVICE void mulfPairs(unsigned *result, const unsigned *a,
+                          const unsigned *b, Sequence<I...>) {
+  ((result[I] = multiplyPairs(a[I], b[I])), ...);
+}
+
+template <int N>
+GDN_DEVICE void mulfPairs(Regs<Float16, N> &result, const Regs<Float16, N> &a,
+                          const Regs<Float16, N> &b) {
+  mulfPairs(asPairs(result), asPairs(a), asPairs(b), UpTo<N / 2>());
+}
+
 /// No op of arith's, but what tensor cores need of f32 operands.
 GDN_OP(tf32, roundToTf32(a[I]))
 

@@ -68,6 +68,13 @@ GDN_DEVICE unsigned narrowPair(float low, float high) {
   return pair;
 }
 
+/// Of two f16 in each register.
+GDN_DEVICE unsigned multiplyPairs(unsigned a, unsigned b) {
+  unsigned product;
+  asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+  return product;
+}
+
 /// From sm_90 on, ties to even take one instruction, and ties away take four.
 GDN_DEVICE float roundToTf32(float x) {
   unsigned bits;

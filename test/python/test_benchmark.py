@@ -39,7 +39,15 @@ def run(folder, *arguments, status=0):
 def test_every_contender_has_a_time_or_a_reason(tmp_path):
     rows = run(tmp_path, PEERS, "--ggml", tmp_path, "--chart", tmp_path / "chart.svg")
     operations = [row["operation"] for row in rows]
-    assert operations == ["forward", "backward", "conv", "conv-backward", "decode", "kda", "kda-backward"]
+    assert operations == [
+        "forward",
+        "backward",
+        "conv",
+        "conv-backward",
+        "decode",
+        "kda",
+        "kda-backward",
+    ]
     for row in rows:
         reasons = {result["contender"]: result["reason"] for result in row["results"]}
         timed = {result["contender"] for result in row["results"] if result["median_ms"]}

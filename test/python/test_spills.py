@@ -60,7 +60,10 @@ def test_kda(gdn, is_fused):
     if is_fused:
         inputs = before_activations(inputs) | {"dt_bias": inputs["g"][0, 0]}
     options = FUSED if is_fused else {"qk_l2norm": True}
-    for program in (delta_rule_ir(without(inputs, *UPSTREAM), **options), backward_ir(inputs, **options)):
+    for program in (
+        delta_rule_ir(without(inputs, *UPSTREAM), **options),
+        backward_ir(inputs, **options),
+    ):
         assert "delta_rule_prepare" in assert_no_spill(gdn, program, "wgmma").stdout
 
 

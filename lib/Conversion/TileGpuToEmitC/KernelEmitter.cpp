@@ -76,13 +76,13 @@ private:
       if (hopper.tryToEmit(&op))
         continue;
       TypeSwitch<Operation *>(&op)
-          .Case<arith::ConstantOp, memref::DimOp, memref::LoadOp, scf::ForOp,
-                scf::IfOp, tile::AtomicAddOp, tile::BroadcastOp, tile::CumsumOp,
-                tile::IotaOp, tile::LoadOp, tile::ProgramIdOp, tile::ReduceOp,
-                tile::SplatOp, tile::StoreOp, tile::TransposeOp, AllocOp,
-                BarrierOp, CommitOp, CopyAsyncOp, InvertDiagonalOp,
-                MergeInverseOp, MmaOp, ReadOp, ReadSliceOp, SlotOp, WaitOp,
-                WriteOp>([&](auto op) { emit(op); })
+          .Case<arith::ConstantOp, arith::TruncFOp, memref::DimOp,
+                memref::LoadOp, scf::ForOp, scf::IfOp, tile::AtomicAddOp,
+                tile::BroadcastOp, tile::CumsumOp, tile::IotaOp, tile::LoadOp,
+                tile::ProgramIdOp, tile::ReduceOp, tile::SplatOp, tile::StoreOp,
+                tile::TransposeOp, AllocOp, BarrierOp, CommitOp, CopyAsyncOp,
+                InvertDiagonalOp, MergeInverseOp, MmaOp, ReadOp, ReadSliceOp,
+                SlotOp, WaitOp, WriteOp>([&](auto op) { emit(op); })
           .Default([&](Operation *op) { call(op, getElementwiseName(op)); });
     }
   }
@@ -110,6 +110,22 @@ private:
       call(op, "splat", value);
     else
       values.map(op.getResult(), value);
+  }
+
+  /// A product of two f16 is exact in f32, so one rounding gives the same bits.
+  void emit(arith::TruncFOp op) {
+    auto product = op.getIn().getDefiningOp<arith::MulFOp>();
+    SmallVector<Value, 2> factors;
+    for (Value factor :
+         product ? ValueRange(product->getOperands()) : ValueRange())
+      if (auto wide = factor.getDefiningOp<arith::ExtFOp>();
+          wide && wide.getIn().getType() == op.getType())
+        factors.push_back(values.lookup(wide.getIn()));
+    auto type = dyn_cast<TileType>(op.getType());
+    if (factors.size() == 2 && type && type.getElementType().isF16() &&
+        !getLayout(type).getRegisters().empty())
+      return call(op, "arith::mulfPairs", factors);
+    call(op, getElementwiseName(op));
   }
 
   /// NVRTC would put off a sum of matrices that is used only after `loop`, and

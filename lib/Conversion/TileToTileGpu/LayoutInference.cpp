@@ -1,5 +1,7 @@
 #include "LayoutInference.h"
 
+#include "gdn/Dialect/Tile/IR/Roles.h"
+
 using namespace mlir;
 
 namespace gdn::tilegpu {
@@ -34,12 +36,39 @@ LayoutAttr LayoutInference::getDefault(TileType type) const {
                              : getWarpLayout(type, warps);
 }
 
+/// For sums down the columns of a matrix, which the warps share out. If each
+/// has too few for an accumulator's layout, their lanes take the rows.
+static LayoutAttr getColumnsLayout(TileType type, int64_t warps) {
+  int64_t columns = type.getDimSize(1), run = columns / warps;
+  if (run >= tile::kSizeMultiple) {
+    TileType swapped = transpose(type);
+    return getLayout(
+        transpose(swapped.cloneWithEncoding(getMmaLayout(swapped, warps))));
+  }
+  SmallVector<int64_t> registers, lanes, warpBases;
+  for (int64_t basis = 1; basis < type.getNumElements(); basis *= 2)
+    (basis < run || basis >= kLanes * columns ? registers
+     : basis < columns                        ? warpBases
+                                              : lanes)
+        .push_back(basis);
+  lanes.resize(llvm::Log2_64(kLanes), 0);
+  return LayoutAttr::get(type.getContext(), registers, lanes, warpBases);
+}
+
 LayoutAttr LayoutInference::getInputLayout(tile::ReduceOp op) const {
   TileType type = op.getInput().getType();
-  if (!getLayout(type))
+  // A matrix that is set aside is as good as a free one, and must be summed in
+  // the same order.
+  auto swap = op.getInput().getDefiningOp<tile::TransposeOp>();
+  Operation *source = swap ? swap.getInput().getDefiningOp() : nullptr;
+  if (!getLayout(type) || (source && source->hasAttr(tile::kAsideAttr)))
     type = type.cloneWithEncoding(getDefault(type));
   if (isWithinWarp(type, op.getAxis()))
     return getLayout(type);
+  // Blocked, each warp might have to hold the whole matrix.
+  if (hasProducts && type.getRank() == 2 && op.getAxis() == 0 &&
+      warps <= type.getDimSize(1))
+    return getColumnsLayout(type, warps);
   // A role reads these from shared memory, where long runs of f32 meet in
   // banks.
   return getBlockedLayout(type, warps, isRole() ? 1 : run16, op.getAxis());
@@ -64,6 +93,8 @@ LayoutAttr LayoutInference::inferResult(Operation *op) const {
   for (Type operand : op->getOperandTypes())
     if (LayoutAttr layout = getLayout(operand))
       return layout;
+  if (type.getRank() == 2 && op->hasAttr(tile::kAsideAttr))
+    return getDefault(type);
   // In the layout of a broadcast, every row would compute these again.
   bool costly =
       isa<math::ExpOp, math::Log1pOp, math::RsqrtOp, arith::DivFOp>(op);

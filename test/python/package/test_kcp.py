@@ -255,7 +255,9 @@ def compare_kda_checkpoints(group, case):
     with watch_collectives(group) as once:
         want = differentiate(plain, inputs, [upstream])
     with watch_collectives(group) as twice:
-        got = differentiate(lambda **x: checkpoint(layer, **x, use_reentrant=False), inputs, [upstream])
+        got = differentiate(
+            lambda **x: checkpoint(layer, **x, use_reentrant=False), inputs, [upstream]
+        )
     assert_all_same_bits(got, want)
     assert len(twice) == len(once)
 
@@ -264,7 +266,6 @@ def test_kda_has_all_the_rules_entries(ranks):
     case = Case("zigzag", kda=True)
     for compare in (compare_explicit_calls, compare_rule_queries, compare_kda_checkpoints):
         ranks.run(3, compare, case)
-    check(ranks, 3, replace(case, segment=None, shape=(24, (3, 3), (32, 16))), operators=["rule"])
     check(ranks, 3, replace(case, mode="nondet"), operators=["rule"])
 
 

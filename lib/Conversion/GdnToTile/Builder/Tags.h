@@ -52,12 +52,14 @@ private:
 
 /// Keeps a GPU from reusing equal work of before, which would hold registers.
 struct AgainScope : TagScope {
-  /// A kernel of one warp, as a CPU's are, is left alone unless `always`.
+  /// A kernel of one warp, as a CPU's are, is left alone unless `always`. So is
+  /// one that a GPU mirrors, which it does to spread matrices over more warps.
   explicit AgainScope(Builder &builder, bool always = false)
       : TagScope(builder, tile::kAgainAttr, [](mlir::Operation *op) {
           return tile::takesRole(op) || mlir::isa<tile::BroadcastOp>(op);
         }) {
-    if (always || getKernel(builder).getWarps() > 1)
+    tile::KernelOp kernel = getKernel(builder);
+    if (always || (kernel.getWarps() > 1 && !kernel.getMirror()))
       tag = mlir::DistinctAttr::create(builder.getUnitAttr());
   }
 };

@@ -1,8 +1,11 @@
 // tile.decayed_dot and its backward for tensor cores, by halving.
 
+#include "Builder/Tags.h"
 #include "Decays/GateSums.h"
 
 #include "gdn/Conversion/GdnToTile/Passes.h"
+
+#include "mlir/IR/Matchers.h"
 
 namespace gdn {
 #define GEN_PASS_DEF_EXPANDDECAYEDDOTS
@@ -23,13 +26,15 @@ struct Level {
     Scalar half = 1 << number.to(builder.getI32Type());
     Tile token = iota(builder, size), pivot = (token | half) & (0 - half);
     toPivot = {min(pivot, token + 1), max(pivot, token + 1)};
-    partners = {pivot - half, select(pivot <= token, pivot, 0)};
+    Tile ownHalf = token >> number.to(builder.getI32Type());
+    partners =
+        equal(rows(select(pivot <= token, ownHalf - 1, -1)), columns(ownHalf));
   }
 
   /// The gates between a token and its pivot, whichever comes first.
   TokenRanges toPivot;
-  /// For a token of a late half, the early half.
-  TokenRanges partners;
+  /// Whether a row is in a late half, and a column in its early half.
+  Tile partners;
 };
 
 Tiles forEachLevel(int64_t size, ArrayRef<Tile> initial,
@@ -41,6 +46,17 @@ Tiles forEachLevel(int64_t size, ArrayRef<Tile> initial,
   });
 }
 
+/// Gates that have one already stay the same value, whose sums others can
+/// share.
+Tile withFloor(Tile gates) {
+  auto floored = gates.getValue().getDefiningOp<arith::MaximumFOp>();
+  APFloat floor(0.0);
+  bool hasOne = floored &&
+                matchPattern(floored.getRhs(), m_ConstantFloat(&floor)) &&
+                floor.convertToDouble() >= kLowestGate;
+  return hasOne ? gates : max(gates, kLowestGate);
+}
+
 Tile getDiagonalMask(build::Builder &builder, int64_t size) {
   Tile token = iota(builder, size);
   return equal(rows(token), columns(token));
@@ -50,25 +66,27 @@ Tile getDiagonalMask(build::Builder &builder, int64_t size) {
 /// first brings it into the range of f16.
 class Rows {
 public:
-  Rows(Tile x, bool rounded) : x(x) {
+  Rows(Tile given, bool rounded) : x(given) {
+    if (!rounded)
+      return;
     // This leaves room for a gate that is slightly positive.
     constexpr double kRoom = 128;
-    if (rounded)
-      factors = Narrowed(x, x.getBuilder().getF16Type()).get().factors * kRoom;
-    up = factors ? 1.0 / factors : Tile();
+    Type type = x.getBuilder().getF16Type();
+    factors = Narrowed(x, type).get().factors * kRoom;
+    x = setAside(scaleRows(x, 1.0 / factors).to(type));
   }
 
+  /// A GPU multiplies two pairs of f16 in one instruction.
   Tile times(Tile decays) const {
-    if (!factors)
-      return x * decays;
-    return (scaleRows(x, up) * decays).to(x.getBuilder().getF16Type());
+    Type type = x.getElementType();
+    return (x.toF32() * decays.to(type).toF32()).to(type);
   }
 
   /// What undoes the powers of two.
   Tile factors;
 
 private:
-  Tile x, up;
+  Tile x;
 };
 
 Tiles wrap(build::Builder &builder, ValueRange values) {
@@ -80,7 +98,7 @@ Tiles expand(build::Builder &builder, tile::DecayedDotOp op) {
   Tiles lhs = wrap(builder, op.getLhs());
   Tile rhs(builder, op.getRhs());
   int64_t size = rhs.getShape()[0];
-  GateSums gates({builder, op.getGates()}, op.getRounded());
+  GateSums gates(withFloor({builder, op.getGates()}), op.getRounded());
   Rows keys(rhs, op.getRounded());
   auto others = llvm::map_to_vector<2>(
       lhs, [&](Tile x) { return Rows(x, op.getRounded()); });
@@ -90,8 +108,7 @@ Tiles expand(build::Builder &builder, tile::DecayedDotOp op) {
     Tile decays = gates.getDecays(level.toPivot);
     Tile early = keys.times(decays).t();
     for (auto [x, product] : llvm::zip_equal(others, products))
-      product = select(level.partners.getMask(), dot(x.times(decays), early),
-                       product);
+      product = select(level.partners, dot(x.times(decays), early), product);
     return products;
   };
   Tiles own = llvm::map_to_vector(lhs, [&](Tile x) { return sum(x * rhs); });
@@ -108,7 +125,7 @@ Tiles expand(build::Builder &builder, tile::DecayedDotBackwardOp op) {
   Tiles lhs = wrap(builder, op.getLhs());
   Tile rhs(builder, op.getRhs());
   int64_t size = rhs.getShape()[0];
-  GateSums gates({builder, op.getGates()}, op.getRounded());
+  GateSums gates(withFloor({builder, op.getGates()}), op.getRounded());
   Type type = gates.getGradientType();
   Tiles dProducts = wrap(builder, op.getDProducts());
 
@@ -130,7 +147,7 @@ Tiles expand(build::Builder &builder, tile::DecayedDotBackwardOp op) {
     Tile decays = gates.getDecays(level.toPivot), paths;
     Tiles decayed =
         llvm::map_to_vector(operands, [&](Tile x) { return x * decays; });
-    Tiles gradients = differentiate(level.partners.getMask(), decayed);
+    Tiles gradients = differentiate(level.partners, decayed);
     for (auto [x, gradient, total] : llvm::zip(decayed, gradients, totals)) {
       total = fma(gradient, decays, total);
       paths = paths ? fma(gradient, x, paths) : gradient * x;

@@ -29,13 +29,11 @@ struct TokenRanges {
 
 class GateSums {
 public:
-  /// `gates` is [C, K]. To round them is to change each by 2^-12 of itself, and
-  /// so no decay by more than 1e-4. Zero times -inf would be NaN.
+  /// `gates` is [C, K], and has a floor, since zero times -inf is NaN. To round
+  /// them is to change each by 2^-12 of itself, and so no decay by over 1e-4.
   GateSums(Tile gates, bool rounded)
-      : rounded(rounded), gates(max(gates, kLowestGate)) {
-    if (rounded)
-      this->gates = this->gates.to(gates.getBuilder().getF16Type());
-  }
+      : rounded(rounded),
+        gates(rounded ? gates.to(gates.getBuilder().getF16Type()) : gates) {}
 
   /// Row i is the exponential of the sum over i's range.
   Tile getDecays(const TokenRanges &ranges) const {

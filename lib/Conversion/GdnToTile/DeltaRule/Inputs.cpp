@@ -1,5 +1,6 @@
 #include "DeltaRule/Inputs.h"
 
+#include "Builder/Tags.h"
 #include "Decays/GateSums.h"
 
 #include <cmath>
@@ -59,11 +60,30 @@ Scalar DeltaRuleInputs::getRate(Index head) const {
   return -exp(load(host.get(op.getALog()), {head}).toF32());
 }
 
+/// For a gate of each channel, the branches of a GPU's log1p and the divisions
+/// of a CPU's would cost too much. This is log1p(e) / e from 0 to 1, within
+/// 4e-8.
+static Tile softplusByPolynomial(Tile x) {
+  constexpr std::array kCoefficients{
+      0.999999966,  -0.49999445,  0.333181217,   -0.24835399,  0.190768807,
+      -0.136022476, 0.0775160867, -0.0290740647, 0.00512610214};
+  Tile e = exp(-abs(x)), total;
+  for (double coefficient : llvm::reverse(kCoefficients)) {
+    Tile term =
+        filled(x.getBuilder(), x.getShape(), x.getElementType(), coefficient);
+    total = total ? fma(total, e, term) : term;
+  }
+  return fma(total, e, max(x, 0.0));
+}
+
 Tile DeltaRuleInputs::activateGate(Tile g, Index head) const {
   if (FloatAttr bound = op.getLowerBoundAttr())
     return sigmoid(addBias(g, head) * -getRate(head)) *
            bound.getValueAsDouble();
-  return op.getALog() ? softplus(addBias(g, head)) * getRate(head) : g;
+  return op.getALog() ? (op.hasChannelGates() ? softplusByPolynomial
+                                              : softplus)(addBias(g, head)) *
+                            getRate(head)
+                      : g;
 }
 
 Tile DeltaRuleInputs::getGateSlope(Tile g, Index head) const {
@@ -75,9 +95,9 @@ Tile DeltaRuleInputs::getGateSlope(Tile g, Index head) const {
   return activateGate(g, head) * sigmoid(addBias(g, head) * rate) * -rate;
 }
 
-Tile DeltaRuleInputs::getRateSlope(Tile g, Index head) const {
+Tile DeltaRuleInputs::getRateSlope(Tile g, Tile activated, Index head) const {
   if (!op.getLowerBoundAttr())
-    return max(activateGate(g, head), kLowestGate);
+    return activated;
   constexpr double kLargest = std::numeric_limits<float>::max();
   return getGateSlope(g, head) *
          min(max(addBias(g, head), -kLargest), kLargest);
@@ -125,9 +145,11 @@ Gates DeltaRuleInputs::loadGates(const Chunk &chunk, Index head) const {
 
 Gates DeltaRuleInputs::getActivatedGates(const Chunk &chunk, Index head) const {
   Gates given = loadGates(chunk, head);
-  Tile g = max(activateGate(given.g, head), kLowestGate);
+  Tile g = activateGate(given.g, head);
   // Those that do not exist have been loaded as zeros.
-  return {op.getALog() ? ofTokens(chunk, g) : g,
+  g = max(op.getALog() ? ofTokens(chunk, g) : g, kLowestGate);
+  // A GPU would otherwise activate a matrix anew for each use.
+  return {op.hasChannelGates() && op.getALog() ? setAside(g) : g,
           ofTokens(chunk, activateBeta(given.beta))};
 }
 

@@ -41,8 +41,8 @@ public:
   /// The derivatives of the two activations.
   Tile getGateSlope(Tile g, Index head) const;
   Tile getBetaSlope(Tile beta) const;
-  /// That of the gate by A_log. It is finite, even for a gate of -inf.
-  Tile getRateSlope(Tile g, Index head) const;
+  /// That of the `activated` gate by A_log. It is finite, even for -inf.
+  Tile getRateSlope(Tile g, Tile activated, Index head) const;
 
   Keys loadKeys(const Chunk &chunk, Index keyHead) const;
   /// In f32, as they were given.

@@ -67,7 +67,8 @@ void DeltaRuleResults::storeKeys(const Chunk &chunk, Index head, Tile x,
 }
 
 void DeltaRuleResults::storeGates(const Chunk &chunk, Index head,
-                                  const Gates &gradients) const {
+                                  const Gates &gradients,
+                                  Tile activated) const {
   Gates given = inputs.loadGates(chunk, head);
   storeIfWanted(gradients.beta * inputs.getBetaSlope(given.beta), beta,
                 chunk.at(head));
@@ -84,8 +85,10 @@ void DeltaRuleResults::storeGates(const Chunk &chunk, Index head,
     parameters->addLeaf(chunk, sum(overTokens(terms)), result,
                         {head, tile::kSizeMultiple, 1});
   };
+  if (aLog && !activated)
+    activated = inputs.getActivatedGates(chunk, head).g;
   if (aLog)
-    addUp(gradients.g * inputs.getRateSlope(given.g, head), aLog);
+    addUp(gradients.g * inputs.getRateSlope(given.g, activated, head), aLog);
   if (channels) {
     int64_t size = inputs.op.getKeySize();
     channels->addLeaf(chunk, overTokens(dg), channelBiases,

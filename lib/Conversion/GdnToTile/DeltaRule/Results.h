@@ -30,7 +30,9 @@ public:
   /// Stores to `memory`, if it is there, the gradient of `x`, which is q or k.
   void storeKeys(const Chunk &chunk, Index head, Tile x, Tile gradient,
                  Memory memory) const;
-  void storeGates(const Chunk &chunk, Index head, const Gates &gradients) const;
+  /// Without the `activated` g it finds that again.
+  void storeGates(const Chunk &chunk, Index head, const Gates &gradients,
+                  Tile activated = {}) const;
   void padKeys(const Chunk &chunk, Index keyHead, Scalar fill) const;
   void padGates(const Chunk &chunk, Index head, Scalar fill) const;
 

@@ -1,6 +1,7 @@
 // Transposes every matrix of a kernel.
 
 #include "gdn/Dialect/Tile/IR/Tile.h"
+#include "gdn/Dialect/Tile/IR/Upright.h"
 #include "gdn/Dialect/Tile/Transforms/Passes.h"
 
 namespace gdn::tile {
@@ -41,7 +42,9 @@ void shield(Operation *op) {
 
 /// The operands of `op` are mirrored already.
 void mirror(Operation *op) {
-  if (isa<AccessOpInterface, DecayedDotOp, DecayedDotBackwardOp, SliceOp,
+  auto upright = dyn_cast_if_present<BoolAttr>(op->removeAttr(kUprightAttr));
+  if ((upright && upright.getValue() && op->getNumRegions() == 0) ||
+      isa<AccessOpInterface, DecayedDotOp, DecayedDotBackwardOp, SliceOp,
           TriInverseOp, arith::ConstantOp>(op))
     return shield(op);
 

@@ -1,7 +1,7 @@
 #include "DeltaRule/Schedule/Backward.h"
 
 #include "Algorithms.h"
-#include "Builder/Tags.h"
+#include "Decays/Upright.h"
 
 using namespace mlir;
 
@@ -146,11 +146,16 @@ Tile DeltaRuleBackward::sumOverGroup(
 Keys DeltaRuleBackward::differentiateChannels(const Chunk &chunk, Index head,
                                               const Keys &keys,
                                               ValueSum sumOverValues) {
-  auto [dKeys, dGates] = differentiateByChannel(
-      keys, walks.getScales(keys), inputs.getActivatedGates(chunk, head),
-      sumOverValues);
-  AgainScope scope(builder);
-  results.storeGates(chunk, head, dGates);
+  UprightScope upright(builder);
+  auto sumMirrored = [&](ArrayRef<Tile> zeros, auto add) {
+    UprightScope mirrored(builder, /*upright=*/false);
+    return sumOverValues(zeros, add);
+  };
+  RowScales scales = walks.getScales(keys);
+  Gates gates = inputs.getActivatedGates(chunk, head);
+  auto [dKeys, dGates] =
+      differentiateByChannel(keys, scales, gates, sumMirrored);
+  results.storeGates(chunk, head, dGates, gates.g);
   return dKeys;
 }
 

@@ -1,6 +1,7 @@
 // A CPU differentiates each chunk during the second walk, while it is in the
 // cache, and adds up the heads of a group afterwards.
 
+#include "Decays/Upright.h"
 #include "DeltaRule/Schedule/Backward.h"
 
 using namespace mlir;
@@ -66,6 +67,7 @@ private:
       return add(all, Tiles(zeros));
     };
     if (inputs.op.hasChannelGates()) {
+      UprightScope upright(builder);
       auto [dq, dk] = differentiateChannels(chunk, head, keys, once);
       results.storeKeys(chunk, head, keys.q, dq, shares.q);
       return results.storeKeys(chunk, head, keys.k, dk, shares.k);

@@ -1,5 +1,6 @@
 #include "DeltaRule/Schedule/Walks.h"
 
+#include "Decays/Upright.h"
 #include "DeltaRule/Math/ChannelGates.h"
 #include "DeltaRule/Schedule/Roles.h"
 
@@ -173,6 +174,7 @@ Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head,
                      Narrowed::needsFactors(inputs.getOperandType())));
   Keys keys = inputs.loadKeys(chunk, head / inputs.getGroupSize());
   if (!inverses && op.hasChannelGates()) {
+    UprightScope upright(builder);
     Gates gates = inputs.getActivatedGates(chunk, head);
     return {keys,
             factorizeByChannel(keys, getScales(keys), gates, getPrecisions())};
