@@ -45,8 +45,9 @@ def chunk_kda(
     """
     check_gate_rank(g, 4)
     flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
-    gate = use_gate_in_kernel, A_log, dt_bias, lower_bound
-    arguments = name_arguments(q, k, v, g, beta, scale, *flags, *gate)
+    arguments = name_arguments(
+        q, k, v, g, beta, scale, *flags, use_gate_in_kernel, A_log, dt_bias, lower_bound
+    )
     states = initial_state, output_final_state, state_v_first
     return run_chunks(mode, arguments, *states, cu_seqlens, cu_seqlens_cpu, segment)
 
@@ -82,8 +83,9 @@ def recurrent_kda(
     """
     check_gate_rank(g, 4)
     flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
-    gate = use_gate_in_kernel, A_log, dt_bias, lower_bound
-    arguments = name_arguments(q, k, v, g, beta, scale, *flags, *gate)
+    arguments = name_arguments(
+        q, k, v, g, beta, scale, *flags, use_gate_in_kernel, A_log, dt_bias, lower_bound
+    )
     if beta is None:
         arguments["beta"] = arguments["v"].new_ones(v.shape[:3])
     states = initial_state, output_final_state, state_v_first

@@ -25,10 +25,10 @@ _HUGE = 2.0**15
 
 
 def make_sketches(worker: Worker, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """Of shards [1, T, ...], and of parameters [HV]: the sums and the norms of each in turn."""
+    """Of shards [1, T, ...], and of parameters: the sums and the norms of each in turn."""
     sketches = []
     for tensor in inputs:
-        count = tensor.shape[1] if tensor.dim() > 1 else 1
+        count = tensor.shape[1] if tensor.dim() > 2 else 1
         sums, norms = (worker.keep(shape, tensor.dtype) for shape in ((count, _SUMS), (count,)))
         worker.do(_sketch, tensor, _get_signs(worker.ctx, tensor), sums, norms)
         sketches += [sums, norms]
@@ -72,7 +72,7 @@ def _compare(worker: Worker, tensor: Tensor, old: Tensor, norms: Tensor, flag: T
 
 
 def _get_signs(ctx: Context, tensor: Tensor) -> Tensor:
-    width = math.prod(tensor.shape[2:] if tensor.dim() > 1 else tensor.shape)
+    width = math.prod(tensor.shape[2:] if tensor.dim() > 2 else tensor.shape)
     return ctx.plan(_make_signs, width, tensor.dtype)
 
 
