@@ -64,6 +64,9 @@ Step makeStep(const DeltaRuleInputs &inputs, const Keys &keys,
               const Gates &gates) {
   Precisions precisions =
       Precisions::choose(inputs.getOperandType(), /*backward=*/false);
+  std::optional<UprightScope> upright;
+  if (inputs.op.hasChannelGates())
+    upright.emplace(inputs.host.getBuilder());
   RowScales scales =
       computeScales(keys, inputs.getScale(), inputs.op.getQkL2norm());
   if (inputs.op.hasChannelGates())
