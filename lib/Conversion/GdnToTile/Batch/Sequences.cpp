@@ -185,8 +185,13 @@ Index Sequences::getSlot(const Chunk &chunk) const {
   if (chunk.slot)
     return chunk.slot;
   const Sequence &sequence = chunk.sequence;
+  // A launch numbers the slots from where a sequence starts untrimmed.
+  Index start = sequence.start;
+  if (cuts)
+    start = start -
+            load(cuts, {sequence.number, cutColumn}).to(start.getElementType());
   Index first =
-      edges ? sequence.start / chunk.size + sequence.number
+      edges ? start / chunk.size + sequence.number
             : sequence.number * ((tokens + (chunk.size - 1)) / chunk.size);
   return first + chunk.position / chunk.size;
 }

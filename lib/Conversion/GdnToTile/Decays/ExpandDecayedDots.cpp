@@ -121,6 +121,23 @@ Tiles expand(build::Builder &builder, tile::DecayedDotOp op) {
   return products;
 }
 
+/// If `result` is only added to an earlier value, it can start from that one,
+/// which then takes no registers of its own. This removes the addition, and
+/// gives the value.
+Value takeAddend(OpResult result) {
+  auto sum = result.hasOneUse() ? dyn_cast<arith::AddFOp>(*result.user_begin())
+                                : nullptr;
+  Operation *op = result.getOwner();
+  Operation *earlier = sum ? sum.getLhs().getDefiningOp() : nullptr;
+  if (!earlier || earlier->getBlock() != op->getBlock() ||
+      !earlier->isBeforeInBlock(op))
+    return {};
+  Value addend = sum.getLhs();
+  sum.getResult().replaceAllUsesWith(result);
+  sum.erase();
+  return addend;
+}
+
 Tiles expand(build::Builder &builder, tile::DecayedDotBackwardOp op) {
   Tiles lhs = wrap(builder, op.getLhs());
   Tile rhs(builder, op.getRhs());
@@ -157,6 +174,9 @@ Tiles expand(build::Builder &builder, tile::DecayedDotBackwardOp op) {
   };
   Tiles totals = differentiate(getDiagonalMask(builder, size), operands);
   totals.push_back(filled(builder, rhs.getShape(), builder.getF32Type(), 0.0));
+  for (auto [total, result] : llvm::zip_equal(totals, op->getResults()))
+    if (Value addend = takeAddend(result))
+      total = Tile(builder, addend) + total;
   return forEachLevel(size, totals, addLevel);
 }
 
@@ -167,13 +187,13 @@ SmallVector<Value> unwrap(ArrayRef<Tile> tiles) {
 struct ExpandDecayedDots : gdn::impl::ExpandDecayedDotsBase<ExpandDecayedDots> {
   template <typename Op>
   void expandAll() {
-    getOperation().walk([](Op op) {
+    SmallVector<Op> ops;
+    getOperation().walk([&](Op op) { ops.push_back(op); });
+    for (Op op : ops) {
       build::Builder builder(op.getLoc(), op);
-      for (auto [result, tile] :
-           llvm::zip_equal(op->getResults(), expand(builder, op)))
-        result.replaceAllUsesWith(tile.getValue());
+      op->replaceAllUsesWith(unwrap(expand(builder, op)));
       op.erase();
-    });
+    }
   }
 
   void runOnOperation() override {
