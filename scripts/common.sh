@@ -155,6 +155,14 @@ ensure_packages_apart() {
   echo "$*" >"$folder/installed.txt"
 }
 
+ensure_vllm() {
+  local packages
+  mapfile -t packages < <(grep '^[a-z]' test/python/serving/requirements.txt)
+  # Few of its modules are ever imported, and its binaries not at all without a GPU.
+  ensure_packages_apart vllm --no-compile "${packages[@]}"
+  find .venv/vllm/vllm \( -name '*.abi3.so' -o -name vllm-rs \) -size +3M -delete
+}
+
 ensure_test_packages() {
   ensure_packages_apart peers "${PEER_PACKAGES[@]}"
   ensure_packages_apart fla-layers $FLA_LAYERS
@@ -162,6 +170,7 @@ ensure_test_packages() {
   ensure_packages_apart oldest-transformers "${OLDEST_TRANSFORMERS[@]}"
   ensure_packages_apart trl "${TRL_PACKAGES[@]}"
   ensure_packages_apart megatron "${MEGATRON[@]}"
+  ensure_vllm
   ensure_packages_apart oldest-nvrtc $OLDEST_NVRTC_WHEEL
   ensure_packages_apart extra-nvrtc $NVRTC_WHEEL_FOR_CUDA_12
 }

@@ -77,6 +77,11 @@ def test_python(check):
     check(
         [
             *(f"command {name}" for name in project["scripts"]),
+            *(
+                f"{group} {name}"
+                for group, names in project["entry-points"].items()
+                for name in names
+            ),
             *(f"extra {name}" for name in project.get("optional-dependencies", ())),
             *surface_facts.list_python_names(gdnjit),
             *surface_facts.list_python_names(importlib.import_module("gdnjit.training")),
