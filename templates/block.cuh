@@ -52,6 +52,11 @@ private:
   int turns = 0;
 };
 
+/// Moves what `condition` guards out of the usual path's way.
+GDN_DEVICE bool rarely(bool condition) {
+  return __builtin_expect(uniformly(condition), false);
+}
+
 /// The whole block must call it.
 GDN_DEVICE void barrier() { __syncthreads(); }
 

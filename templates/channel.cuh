@@ -59,7 +59,7 @@ GDN_DEVICE void fenceForAsync() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/// A role's count of its turns, modulo two rounds of the slots.
+/// A role's count of its turns, modulo an even number of rounds of the slots.
 using Turn = Regs<int, 1>;
 
 /// An mbarrier for each slot that is full lies at `Offset`, and then one for
@@ -67,7 +67,7 @@ using Turn = Regs<int, 1>;
 template <int Offset, int Slots>
 struct Channel {
   static GDN_DEVICE int getSlot(const Turn &turn) {
-    if constexpr ((Slots & (Slots - 1)) == 0)
+    if constexpr (kWraps)
       return turn[0] & (Slots - 1);
     else
       return turn[0] < Slots ? turn[0] : turn[0] - Slots;
@@ -93,11 +93,11 @@ struct Channel {
   /// A new barrier counts as having finished a phase of parity 1, so the first
   /// round finds every slot empty.
   static GDN_DEVICE Index acquire(const Turn &turn) {
-    wait(getEmpty(getSlot(turn)), turn[0] < Slots);
+    wait(getEmpty(getSlot(turn)), getRound(turn) ^ 1);
     return getSlot(turn);
   }
   static GDN_DEVICE Index receive(const Turn &turn) {
-    wait(getFull(getSlot(turn)), turn[0] >= Slots);
+    wait(getFull(getSlot(turn)), getRound(turn));
     return getSlot(turn);
   }
   static GDN_DEVICE void publish(Turn &turn) {
@@ -108,6 +108,13 @@ struct Channel {
   }
 
 private:
+  /// Whether the count may run on until it overflows.
+  static constexpr bool kWraps = (Slots & (Slots - 1)) == 0;
+
+  static GDN_DEVICE int getRound(const Turn &turn) {
+    return kWraps ? unsigned(turn[0]) / Slots % 2 : turn[0] >= Slots;
+  }
+
   static GDN_DEVICE void wait(Shared barrier, int parity) {
     asm volatile("{ .reg .pred done;\n"
                  "again:\n"
@@ -124,7 +131,8 @@ private:
         "@first mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(barrier),
         "r"(threadIdx.x % 32)
         : "memory");
-    turn[0] = turn[0] + 1 < 2 * Slots ? turn[0] + 1 : 0;
+    int next = unsigned(turn[0]) + 1;
+    turn[0] = kWraps || next < 2 * Slots ? next : 0;
   }
 };
 

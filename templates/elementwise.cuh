@@ -142,6 +142,7 @@ namespace gdn::math {
 
 GDN_OP(absf, fabsf(a[I]))
 GDN_OP(exp, approximateExp(a[I]))
+GDN_OP(exp2, approximateExp2(a[I]))
 GDN_OP(log1p, log1pf(a[I]))
 GDN_OP(rsqrt, approximateRsqrt(a[I]))
 GDN_OP(fma, fmaf(a[I], b[I], c[I]))

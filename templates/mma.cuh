@@ -67,7 +67,9 @@ GDN_DEVICE Block &asBlock(const float *x) {
   return *reinterpret_cast<Block *>(const_cast<float *>(x));
 }
 
-GDN_DEVICE void splitToTf32(Block &high, Block &low, const Block &x) {
+template <int N>
+GDN_DEVICE void splitToTf32(Regs<float, N> &high, Regs<float, N> &low,
+                            const Regs<float, N> &x) {
   arith::tf32(high, x);
   arith::subf(low, x, high);
   arith::tf32(low, low);
@@ -120,6 +122,48 @@ GDN_DEVICE void mma(Regs<float, C> &result, const Regs<T, A> &a, Shared b,
   copy(result, c);
   multiplyAll<Right, Depth, Width, A / (8 * Depth)>(result, a, b,
                                                     UpTo<Depth * Width>());
+}
+
+/// c += a b^T for 8 terms, where `b` is a pair of a left operand: the upper or
+/// the lower 8 of its rows.
+template <bool Brain>
+GDN_DEVICE void multiplyRows(float *c, const unsigned *a, unsigned b) {
+#define GDN_MMA(types)                                                         \
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f32." types                   \
+               ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"      \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                \
+               : "r"(a[0]), "r"(a[1]), "r"(b))
+  if constexpr (Brain)
+    GDN_MMA("bf16.bf16");
+  else
+    GDN_MMA("f16.f16");
+#undef GDN_MMA
+}
+
+/// The diagonal of a b^T, for 16 rows.
+template <bool Brain, int... I>
+GDN_DEVICE void takeDiagonal(float *result, const unsigned *a,
+                             const unsigned *b, Sequence<I...>) {
+  Block c{};
+  (multiplyRows<Brain>(c + I % 2 * 4, a + I / 2 * 2, b[I]), ...);
+  int row = threadIdx.x / 4 % 8, holder = 4 * row + row / 2;
+  result[0] = __shfl_sync(0xffffffff, choose(row % 2, c[1], c[0]), holder);
+  result[1] = __shfl_sync(0xffffffff, choose(row % 2, c[7], c[6]), holder);
+}
+
+template <bool Brain, int Pairs, int... M>
+GDN_DEVICE void takeDiagonals(float *result, const unsigned *a,
+                              const unsigned *b, Sequence<M...>) {
+  (takeDiagonal<Brain>(result + 2 * M, a + M * Pairs, b + M * Pairs,
+                       UpTo<Pairs>()),
+   ...);
+}
+
+/// The sum of a * b along each row, for two left operands.
+template <bool Brain, int M, int N>
+GDN_DEVICE void dotRows(Regs<float, M> &result, const Regs<Half<Brain>, N> &a,
+                        const Regs<Half<Brain>, N> &b) {
+  takeDiagonals<Brain, N / M>(result, asPairs(a), asPairs(b), UpTo<M / 2>());
 }
 
 } // namespace gdn

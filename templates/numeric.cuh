@@ -46,6 +46,12 @@ GDN_DEVICE T choose(bool condition, T a, T b) {
     return condition ? a : b;
 }
 
+/// Whether `condition` holds in any lane. Without the vote, ptxas would prepare
+/// for a branch to part the lanes, even where they all agree.
+GDN_DEVICE bool uniformly(bool condition) {
+  return __any_sync(0xffffffff, condition);
+}
+
 GDN_DEVICE float widen(BFloat16 x) {
   return __uint_as_float(unsigned(x.bits) << 16);
 }
@@ -98,12 +104,17 @@ GDN_DEVICE float minOrNan(float a, float b) {
   return result;
 }
 
-/// The relative error is about (2 + |x|) 2^-23, and denormal results are zero.
+/// The relative error is about 2^-22, and denormal results are zero.
+GDN_DEVICE float approximateExp2(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+/// The relative error is about (2 + |x|) 2^-23.
 GDN_DEVICE float approximateExp(float x) {
   constexpr float kLog2E = 1.44269504f;
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * kLog2E));
-  return result;
+  return approximateExp2(x * kLog2E);
 }
 
 GDN_DEVICE float approximateReciprocal(float x) {

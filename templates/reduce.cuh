@@ -53,6 +53,24 @@ GDN_DEVICE float reduce(const Regs<float, N> &x) {
   return result[0];
 }
 
+template <typename Target, int LaneMask, int... I, int... J>
+GDN_DEVICE void sumProducts(float *result, const float *a, const float *b,
+                            Sequence<I...>, Sequence<J...>) {
+  ((result[GDN_CONSTANT(Target::of(I))] =
+        GDN_CONSTANT(Target::isFirst(I))
+            ? a[I] * b[I]
+            : fmaf(a[I], b[I], result[GDN_CONSTANT(Target::of(I))])),
+   ...);
+  ((result[J] = reduceLanes<Add, LaneMask>(result[J])), ...);
+}
+
+/// Like `reduce` of a * b, but a thread does not round its products.
+template <typename Target, int LaneMask, int M, int N>
+GDN_DEVICE void sumProducts(Regs<float, M> &result, const Regs<float, N> &a,
+                            const Regs<float, N> &b) {
+  sumProducts<Target, LaneMask>(result, a, b, UpTo<N>(), UpTo<M>());
+}
+
 /// Each group of `Lanes` lanes holds the vector in order, N elements a lane.
 template <int Lanes, int N>
 GDN_DEVICE void cumsum(Regs<float, N> &x, const Regs<float, N> &input) {

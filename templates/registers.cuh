@@ -39,6 +39,13 @@ GDN_DEVICE unsigned *asPairs(const Half<Brain> *elements) {
   return reinterpret_cast<unsigned *>(const_cast<Half<Brain> *>(elements));
 }
 
+/// Has the front end work out an argument, which leaves the optimiser less.
+template <int Value>
+struct Constant {
+  enum : int { kValue = Value };
+};
+#define GDN_CONSTANT(...) Constant<(__VA_ARGS__)>::kValue
+
 /// A linear function on bits: the XOR of one basis for each bit that is set.
 template <int... Basis>
 struct Bases {
@@ -54,20 +61,44 @@ struct Bases {
     return result;
   }
 
+  /// The same at run time, where the bits that move equally far move together.
+  static GDN_DEVICE int ofVariable(unsigned number) {
+    return moveAll(number, UpTo<32>());
+  }
+
   /// Whether no smaller number gives the same result.
   static constexpr GDN_DEVICE bool isFirst(int number) {
     int ignored = 0, bit = 0;
     ((ignored |= (Basis == 0) << bit++), ...);
     return (number & ignored) == 0;
   }
-};
 
-/// Has the front end work out an argument, which leaves the optimiser less.
-template <int Value>
-struct Constant {
-  enum : int { kValue = Value };
+private:
+  /// The bits of a result that come from `distance` places lower.
+  static constexpr GDN_DEVICE unsigned getMoved(int distance) {
+    unsigned moved = 0;
+    int to = distance - 1;
+    ((moved |= ++to < 0 || to > 30 ? 0 : Basis & 1 << to), ...);
+    return moved;
+  }
+
+  template <int Distance>
+  static GDN_DEVICE unsigned move(unsigned number) {
+    constexpr unsigned kMoved = getMoved(Distance);
+    if constexpr (kMoved == 0)
+      return 0;
+    else if constexpr (Distance < 0)
+      return number >> -Distance & kMoved;
+    else
+      return number << Distance & kMoved;
+  }
+
+  template <int... I>
+  static GDN_DEVICE int moveAll(unsigned number, Sequence<I...>) {
+    // No block has more than 2^10 threads.
+    return (move<I - 10>(number) ^ ...);
+  }
 };
-#define GDN_CONSTANT(...) Constant<(__VA_ARGS__)>::kValue
 
 /// NVRTC cannot share or hoist what is computed from this.
 GDN_DEVICE int readThreadAgain() {
@@ -76,14 +107,34 @@ GDN_DEVICE int readThreadAgain() {
   return thread;
 }
 
+/// If NVRTC knew which bits of `x` are zero, it would turn sums into ORs.
+GDN_DEVICE int conceal(int x) {
+  asm("" : "+r"(x));
+  return x;
+}
+
+/// How much of what follows from a thread's number a use shares with others.
+/// Less spends instructions at each use, and saves registers between them.
+enum class Sharing { All, Little, None };
+
+template <Sharing Kind>
+GDN_DEVICE int readThread() {
+  if constexpr (Kind == Sharing::All)
+    return threadIdx.x;
+  else if constexpr (Kind == Sharing::Little)
+    return readThreadAgain();
+  else // Grids have one axis, but ptxas cannot know.
+    return readThreadAgain() + blockIdx.y;
+}
+
 /// From a register of this thread to an element's index, or to its offset.
-/// `Afresh` spends instructions at each use, and saves registers between them.
-template <typename RegisterBases, typename ThreadBases, bool Afresh = false>
+template <typename RegisterBases, typename ThreadBases,
+          Sharing Kind = Sharing::All>
 struct Map {
   using Registers = RegisterBases;
   using Threads = ThreadBases;
 
-  int ofThread = Threads::of(Afresh ? readThreadAgain() : threadIdx.x);
+  int ofThread = conceal(Threads::ofVariable(readThread<Kind>()));
 
   /// Takes `Registers::of(register)`. The XOR is a sum as far as it can be,
   /// since a sum fits in an address for free.
@@ -142,6 +193,23 @@ GDN_DEVICE void iota(int *result, Sequence<I...>) {
 template <typename Layout, int N>
 GDN_DEVICE void iota(Regs<int, N> &result) {
   iota<Layout>(result, UpTo<N>());
+}
+
+template <typename Layout, int Columns, int Diagonal, int... I>
+GDN_DEVICE void findTriangle(bool *result, Sequence<I...>) {
+  using Registers = typename Layout::Registers;
+  unsigned index = Layout().ofThread;
+  int own = conceal(index % Columns - index / Columns);
+  ((result[I] = own <= GDN_CONSTANT(Diagonal + Registers::of(I) / Columns -
+                                    Registers::of(I) % Columns)),
+   ...);
+}
+
+/// Whether each element's column minus its row is at most `Diagonal`. Elements
+/// on one diagonal share a comparison.
+template <typename Layout, int Columns, int Diagonal, int N>
+GDN_DEVICE void findTriangle(Regs<bool, N> &result) {
+  findTriangle<Layout, Columns, Diagonal>(result, UpTo<N>());
 }
 
 template <typename Source, typename T, int... I>

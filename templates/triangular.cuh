@@ -12,7 +12,7 @@ namespace gdn {
 template <int Size, typename Offsets, int Row, int... K>
 GDN_DEVICE void substituteRow(float *x, Shared matrix, int corner,
                               Sequence<K...>) {
-  float l[16];
+  float l[8];
   ((K < Row && K % 4 == 0
         ? loadShared<16>(l + K, matrix + (corner ^ GDN_CONSTANT(Offsets::of(
                                                        Row * Size + K))))
@@ -21,104 +21,143 @@ GDN_DEVICE void substituteRow(float *x, Shared matrix, int corner,
   ((K < Row ? void(x[Row] = fmaf(-l[K], x[K], x[Row])) : void()), ...);
 }
 
-/// Each of 16 lanes solves for one column of the block at `corner`. The whole
-/// warp must call it.
+/// Solves for one `column` of the block at `corner`. The whole warp must call
+/// it.
 template <int Size, typename Offsets, int... Row>
-GDN_DEVICE void invertBlock(Shared matrix, int corner, bool keep,
+GDN_DEVICE void invertBlock(Shared matrix, int corner, int column, bool keep,
                             Sequence<Row...> rows) {
-  int column = readThreadAgain() % 16, top = corner ^ Offsets::of(column);
   float x[] = {float(Row == column)...};
   (substituteRow<Size, Offsets, Row>(x, matrix, corner, rows), ...);
-  // A NaN times the zeros above the diagonal must not stay there.
-  ((x[Row] = Row < column ? 0.0f : x[Row]), ...);
   __syncwarp();
+  int top = corner ^ Offsets::ofVariable(column);
   if (keep)
     (storeShared<4>(matrix + (top ^ GDN_CONSTANT(Offsets::of(Row * Size))),
                     x + Row),
      ...);
 }
 
-/// Inverts the 16x16 diagonal blocks in place, half a warp to each. `Offsets`
-/// gives the bytes of a row-major index.
+/// Inverts the 8x8 diagonal blocks in place, four to a warp. `Offsets` gives
+/// the bytes of a row-major index.
 template <int Size, int Warps, typename Offsets>
 GDN_DEVICE void invertDiagonal(Shared matrix) {
-  constexpr int kBlocks = Size / 16;
-#pragma unroll 1
-  for (int pair = threadIdx.x / 32 % Warps * 2; pair < kBlocks;
-       pair += 2 * Warps) {
-    int block = pair + threadIdx.x / 16 % 2;
-    int corner = Offsets::of(block % kBlocks * 16 * (Size + 1));
-    invertBlock<Size, Offsets>(matrix, corner, block < kBlocks, UpTo<16>());
+  constexpr int kBlocks = Size / 8, kStep = 8 * (Size + 1);
+  using Corners = Bases<Offsets::of(kStep), Offsets::of(2 * kStep),
+                        Offsets::of(4 * kStep), Offsets::of(8 * kStep)>;
+  unsigned thread = readThreadAgain();
+#pragma unroll
+  for (int turn = 0; turn < kBlocks; turn += 4 * Warps) {
+    unsigned block = turn + thread / 8 % (4 * Warps);
+    if (uniformly(block < kBlocks))
+      invertBlock<Size, Offsets>(matrix, Corners::ofVariable(block % kBlocks),
+                                 thread % 8, block < kBlocks, UpTo<8>());
   }
 }
 
-/// Solves for one row of blocks. X L = I gives, from the diagonal leftwards,
-/// X[i][j] = -(sum over k > j of X[i][k] L[k][j]) X[j][j], so the left operands
-/// are the warp's own results.
-template <int Blocks, bool Tf32, typename Left, typename Right>
+/// Solves for 16 rows, in strips of 8 columns. X L = I gives, from the diagonal
+/// leftwards, X[j] = (I[j] - sum over k > j of X[k] L[k][j]) X[j][j], so the
+/// left operands are the warp's own results. Until its turn, a strip holds the
+/// negative of that bracket.
+template <int Blocks, bool Tf32, typename Right>
 struct RowSolver {
+  using Strip = Regs<float, 4>;
+
   Shared matrix;
-  /// Which row it is, in the matrix and among those that the warp owns.
-  int i, own;
-  typename Left::Layout left;
+  /// Which 16 rows they are, and how far the diagonal of a block lies to the
+  /// right of this thread's first element.
+  int i, place;
   typename Right::Layout right;
 
+  /// A left operand, as one TF32 part or two.
+  struct Parts {
+    GDN_DEVICE Parts(const Strip &x) {
+      if constexpr (Tf32)
+        arith::tf32(high, x);
+      else
+        splitToTf32(high, low, x);
+    }
+    Strip high, low;
+  };
+
+  static GDN_DEVICE Strip &getStrip(float *x, int j) {
+    return *reinterpret_cast<Strip *>(x + 4 * j);
+  }
+
   template <int K, int J>
-  GDN_DEVICE void addProduct(float *sum, const Block &x) const {
-    Block l;
-    readBlock<Right>(
-        l, matrix, right,
-        GDN_CONSTANT(Right::Layout::Registers::of(8 * (K * Blocks + J))));
+  GDN_DEVICE void addProduct(Strip &sum, const Parts &x) const {
+    constexpr int kFirst = 8 * (K / 2 * Blocks + J / 2) + K % 2 * 2 + J % 2 * 4;
+    Regs<float, 2> l;
+    readPieces<Right>(l, matrix, right,
+                      GDN_CONSTANT(Right::Layout::Registers::of(kFirst)),
+                      UpTo<2 / Right::kWidth>());
+    if constexpr (K == J)
+      arith::negf(l, l);
     if constexpr (Tf32) {
-      Block rounded;
-      arith::tf32(rounded, x);
-      arith::tf32(l, l);
-      multiplyAddTf32(sum, rounded, l);
+      // Tensor cores drop the bits that TF32 lacks. That may do for L, but a
+      // diagonal block scales whole results.
+      if constexpr (K == J)
+        arith::tf32(l, l);
+      multiplyQuarter(sum, x.high, l);
     } else {
-      multiplyAdd(sum, x, l);
+      Regs<float, 2> high, low;
+      splitToTf32(high, low, l);
+      Strip product{};
+      multiplyQuarter(product, x.low, high);
+      multiplyQuarter(product, x.high, low);
+      multiplyQuarter(product, x.high, high);
+      arith::addf(sum, sum, product);
     }
   }
 
-  template <int K, int J>
-  GDN_DEVICE void addTerms(float *sum, const float *x) const {
-    if constexpr (K < Blocks) {
-      if (K <= i)
-        addProduct<K, J>(sum, asBlock(x + 8 * K));
-      addTerms<K + 1, J>(sum, x);
+  /// The nearest first, since its turn is next.
+  template <int K, int J = K - 1>
+  GDN_DEVICE void addLeftwards(float *x, const Parts &known) const {
+    if constexpr (J >= 0) {
+      addProduct<K, J>(getStrip(x, J), known);
+      addLeftwards<K, J - 1>(x, known);
     }
   }
 
-  /// Fills in the blocks from J leftwards, which are zero so far.
-  template <int J = Blocks - 1>
+  template <int K>
+  GDN_DEVICE void solveStrip(float *x) const {
+    Strip &strip = getStrip(x, K);
+    Parts bracket(strip);
+    splat(strip, 0.0f);
+    addProduct<K, K>(strip, bracket);
+    addLeftwards<K>(x, Parts(strip));
+  }
+
+  /// Fills in the blocks of 16 columns from B leftwards. `x` starts as zero.
+  template <int B = Blocks - 1>
   GDN_DEVICE void solve(float *x) const {
-    if (J == i) {
-      readBlock<Left>(x + 8 * J, matrix, left,
-                      Left::Layout::Registers::of(8 * (own * Blocks + J)));
-    } else if (J + 1 < Blocks && J < i) {
-      Block sum{};
-      addTerms<J + 1, J>(sum, x);
-      arith::negf(sum, sum);
-      addProduct<J, J>(x + 8 * J, sum);
+    if (B == 0 || uniformly(B <= i)) {
+      if (B == i) {
+        x[8 * B] = x[8 * B + 6] = -float(place == 0);
+        x[8 * B + 1] = x[8 * B + 7] = -float(place == 1);
+      }
+      solveStrip<2 * B + 1>(x);
+      solveStrip<2 * B>(x);
     }
-    if constexpr (J > 0)
-      solve<J - 1>(x);
+    if constexpr (B > 0)
+      solve<B - 1>(x);
   }
 };
 
 template <int Blocks, int Warps, typename Solver, int... Own>
 GDN_DEVICE void solveRows(float *x, Shared matrix, Sequence<Own...>) {
-  int first = threadIdx.x / 32 % Warps % Blocks;
-  (Solver{matrix, first + Own * Warps, Own}.solve(x + 8 * Blocks * Own), ...);
+  unsigned thread = readThreadAgain();
+  int first = thread / 32 % Warps % Blocks;
+  int place = thread / 4 % 8 - thread % 4 * 2;
+  (Solver{matrix, first + Own * Warps, place}.solve(x + 8 * Blocks * Own), ...);
 }
 
-/// Gives X in the layout of an accumulator. `Left` and `Right` read blocks, in
-/// row-major order, as those two operands. With `Tf32` each product takes one
-/// pass instead of three.
-template <int Size, int Warps, bool Tf32, typename Left, typename Right, int N>
+/// Gives X in the layout of an accumulator. `Right` reads blocks, in row-major
+/// order, as right operands. With `Tf32` each product takes one pass instead of
+/// three.
+template <int Size, int Warps, bool Tf32, typename Right, int N>
 GDN_DEVICE void mergeInverse(Regs<float, N> &x, Shared matrix) {
   constexpr int kBlocks = Size / 16;
   splat(x, 0.0f);
-  solveRows<kBlocks, Warps, RowSolver<kBlocks, Tf32, Left, Right>>(
+  solveRows<kBlocks, Warps, RowSolver<kBlocks, Tf32, Right>>(
       x, matrix, UpTo<N / (8 * kBlocks)>());
 }
 

@@ -144,6 +144,12 @@ struct Product {
     start<true>(result, a, b);
   }
 
+  /// Starts `sum += a b`, while earlier products may still be adding to it.
+  template <int N, typename A>
+  static GDN_DEVICE void resume(Regs<float, N> &sum, const A &a, Shared b) {
+    start<true>(sum, a, b);
+  }
+
 private:
   enum : int {
     kColumns = Width < 128 ? Width : 128,

@@ -186,12 +186,21 @@ static std::string spellOperand(Value operand, bool termsRunDown) {
 
 void HopperEmitter::emit(WgmmaOp op) {
   Type element = op.getRhs().getType().getTile().getElementType();
-  writer.call(op,
-              instantiate("Product", spellType(element), getWarps(op),
-                          op.getDepth(), op.getType().getDimSize(1),
-                          spellOperand(op.getLhs(), op.getTransposedLhs()),
-                          spellOperand(op.getRhs(), !op.getTransposedRhs())) +
-                  "::start");
+  std::string product =
+      instantiate("Product", spellType(element), getWarps(op), op.getDepth(),
+                  op.getType().getDimSize(1),
+                  spellOperand(op.getLhs(), op.getTransposedLhs()),
+                  spellOperand(op.getRhs(), !op.getTransposedRhs()));
+  // A sum that no wait has named may still be running, and cannot be copied.
+  Value sum = op.getAccumulator();
+  if (!sum || !sum.getDefiningOp<WgmmaOp>() || !sum.hasOneUse())
+    return writer.call(op, product + "::start");
+  IRMapping &values = writer.values;
+  values.map(op.getResult(), values.lookup(sum));
+  emitc::CallOpaqueOp::create(writer.builder, TypeRange(), product + "::resume",
+                              ValueRange{values.lookup(sum),
+                                         values.lookup(op.getLhs()),
+                                         values.lookup(op.getRhs())});
 }
 
 void HopperEmitter::emit(WgmmaWaitOp op) {

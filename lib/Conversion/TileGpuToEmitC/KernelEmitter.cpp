@@ -2,8 +2,9 @@
 
 #include "HopperEmitter.h"
 
+#include "gdn/Dialect/Tile/IR/FusedSums.h"
 #include "gdn/Dialect/Tile/IR/IdleSpans.h"
-#include "gdn/Dialect/Tile/IR/Roles.h"
+#include "gdn/Dialect/Tile/IR/RareBranches.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -12,6 +13,8 @@ using llvm::formatv;
 
 namespace gdn::tilegpu {
 namespace {
+
+using Sharing = LayoutNames::Sharing;
 
 class KernelEmitter : CudaWriter {
 public:
@@ -31,11 +34,12 @@ private:
   bool hasRoles() { return !kernel.getOps<RoleOp>().empty(); }
 
   /// That of the kernel or of a role. One that repeats work to save registers
-  /// has none for hoisted addresses either.
+  /// has none for hoisted addresses either. Rare branches do not count.
   void emitProgram(Block &body) {
     WalkResult search = body.walk([](Operation *op) {
-      return op->hasAttr(tile::kAgainAttr) ? WalkResult::interrupt()
-                                           : WalkResult::advance();
+      return op->hasAttr(tile::kAgainAttr) && !tile::isRare(op)
+                 ? WalkResult::interrupt()
+                 : WalkResult::advance();
     });
     repeatsWork = search.wasInterrupted();
     isCrowded = idle && body.walk([](MmaOp) { return WalkResult::interrupt(); })
@@ -71,18 +75,22 @@ private:
   void emit(Block &block) {
     for (Operation &op : block.without_terminator()) {
       builder.setLoc(op.getLoc());
-      names.setAfresh(repeatsWork ||
-                      (isCrowded && isa<tile::AccessOpInterface>(op)));
+      bool isShort =
+          repeatsWork || (isCrowded && isa<tile::AccessOpInterface>(op));
+      names.setSharing(tile::isRare(&op) ? Sharing::None
+                       : isShort         ? Sharing::Little
+                                         : Sharing::All);
       if (hopper.tryToEmit(&op))
         continue;
       TypeSwitch<Operation *>(&op)
-          .Case<arith::ConstantOp, arith::TruncFOp, memref::DimOp,
-                memref::LoadOp, scf::ForOp, scf::IfOp, tile::AtomicAddOp,
-                tile::BroadcastOp, tile::CumsumOp, tile::IotaOp, tile::LoadOp,
-                tile::ProgramIdOp, tile::ReduceOp, tile::SplatOp, tile::StoreOp,
-                tile::TransposeOp, AllocOp, BarrierOp, CommitOp, CopyAsyncOp,
-                InvertDiagonalOp, MergeInverseOp, MmaOp, ReadOp, ReadSliceOp,
-                SlotOp, WaitOp, WriteOp>([&](auto op) { emit(op); })
+          .Case<arith::CmpIOp, arith::ConstantOp, arith::TruncFOp,
+                memref::DimOp, memref::LoadOp, scf::ForOp, scf::IfOp,
+                tile::AtomicAddOp, tile::BroadcastOp, tile::CumsumOp,
+                tile::IotaOp, tile::LoadOp, tile::ProgramIdOp, tile::ReduceOp,
+                tile::SplatOp, tile::StoreOp, tile::TransposeOp, AllocOp,
+                BarrierOp, CommitOp, CopyAsyncOp, InvertDiagonalOp,
+                MergeInverseOp, MmaOp, ReadOp, ReadSliceOp, SlotOp, WaitOp,
+                WriteOp>([&](auto op) { emit(op); })
           .Default([&](Operation *op) { call(op, getElementwiseName(op)); });
     }
   }
@@ -176,8 +184,15 @@ private:
   }
 
   void emit(scf::IfOp op) {
+    for (Value result : op.getResults())
+      values.map(result, declare(result.getType()));
+    Value condition = values.lookup(op.getCondition());
+    if (op->hasAttr(tile::kRareAttr))
+      condition = emitc::CallOpaqueOp::create(builder, condition.getType(),
+                                              "rarely", condition)
+                      .getResult(0);
     auto branch =
-        emitc::IfOp::create(builder, values.lookup(op.getCondition()),
+        emitc::IfOp::create(builder, condition,
                             /*addThenBlock=*/false, /*addElseBlock=*/false);
     for (auto [from, to] :
          llvm::zip_equal(op->getRegions(), branch->getRegions())) {
@@ -185,6 +200,9 @@ private:
         continue;
       builder.createBlock(&to);
       emit(from.front());
+      for (auto [result, given] : llvm::zip_equal(
+               op.getResults(), from.front().getTerminator()->getOperands()))
+        assign(values.lookup(result), values.lookup(given));
       emitc::YieldOp::create(builder);
     }
     builder.setInsertionPointAfter(branch);
@@ -211,6 +229,27 @@ private:
     call(op, instantiate("iota", names.getIndices(getLayout(op.getType()))));
   }
 
+  /// Whether `value` holds each element's position along `axis` of a matrix.
+  static bool isPosition(Value value, uint32_t axis) {
+    auto broadcast = value.getDefiningOp<tile::BroadcastOp>();
+    return broadcast && broadcast.getAxis() != axis &&
+           broadcast.getInput().getDefiningOp<tile::IotaOp>();
+  }
+
+  /// The mask of a triangle is cheap to find, and too large to keep.
+  void emit(arith::CmpIOp op) {
+    using enum arith::CmpIPredicate;
+    if (!isPosition(op.getLhs(), 1) || !isPosition(op.getRhs(), 0) ||
+        !llvm::is_contained({slt, sle}, op.getPredicate()))
+      return call(op, getElementwiseName(op));
+    auto type = cast<TileType>(op.getType());
+    names.setSharing(std::max(names.getSharing(), Sharing::Little));
+    call(op,
+         instantiate("findTriangle", names.getIndices(getLayout(type)),
+                     type.getDimSize(1), op.getPredicate() == sle ? 0 : -1),
+         {});
+  }
+
   /// The layouts say it all.
   void emit(tile::TransposeOp op) {
     values.map(op.getResult(), values.lookup(op.getInput()));
@@ -223,13 +262,24 @@ private:
 
   void emit(tile::ReduceOp op) {
     TileType input = op.getInput().getType();
+    if (auto factors = tile::getNarrowFactors(op);
+        !factors.empty() &&
+        getLayout(input) == getMmaLayout(input, getWarps(op)))
+      return call(op, "dotRows",
+                  {values.lookup(factors[0]), values.lookup(factors[1])});
     int laneMask = 0;
     for (auto [bit, basis] : llvm::enumerate(getLayout(input).getLanes()))
       if (basis & getAxisMask(input, op.getAxis()))
         laneMask |= 1 << bit;
+    std::string target = spellRegistersWithout(input, op.getAxis());
+    if (arith::MulFOp products = tile::getFusedProducts(op);
+        products && input.getRank() == 2)
+      return call(
+          op, instantiate("sumProducts", target, laneMask),
+          {values.lookup(products.getLhs()), values.lookup(products.getRhs())});
     call(op, instantiate("reduce",
                          op.getKind() == tile::ReduceKind::Add ? "Add" : "Max",
-                         spellRegistersWithout(input, op.getAxis()), laneMask));
+                         target, laneMask));
   }
 
   void emit(tile::CumsumOp op) {
@@ -346,10 +396,9 @@ private:
 
   void emit(MergeInverseOp op) {
     SharedType buffer = op.getBuffer().getType();
-    std::string left = names.getAccess(op.getType(), buffer, /*writing=*/false);
     std::string right = getRightAccess(op, op.getType(), buffer, false);
     call(op, instantiate("mergeInverse", op.getType().getDimSize(0),
-                         getWarps(op), op.getTf32(), left, right));
+                         getWarps(op), op.getTf32(), right));
   }
 
   static constexpr unsigned kLastAxis = tile::kGridRank - 1;

@@ -48,7 +48,9 @@ std::string LayoutNames::spellMap(LayoutAttr layout,
   return formatv("Map<{0}, {1}{2}>",
                  spellBases(llvm::map_to_vector(layout.getRegisters(), map)),
                  spellBases(llvm::map_to_vector(threads, map)),
-                 afresh ? ", true" : "");
+                 sharing == Sharing::All      ? ""
+                 : sharing == Sharing::Little ? ", Sharing::Little"
+                                              : ", Sharing::None");
 }
 
 std::string LayoutNames::getName(StringRef prefix, const std::string &type) {

@@ -30,8 +30,10 @@ public:
   /// The widest way to move `tile` from or to `buffer`.
   std::string getAccess(TileType tile, SharedType buffer, bool writing);
 
-  /// Whether the names from now on work out a thread's part at every use.
-  void setAfresh(bool value) { afresh = value; }
+  /// How much of a thread's part the names from now on share between uses.
+  enum class Sharing : uint8_t { All, Little, None };
+  Sharing getSharing() const { return sharing; }
+  void setSharing(Sharing value) { sharing = value; }
 
   /// One `using` for each name that has been given out.
   llvm::ArrayRef<std::string> getDeclarations() const { return declarations; }
@@ -42,7 +44,8 @@ private:
   std::string spellMap(LayoutAttr layout,
                        llvm::function_ref<int64_t(int64_t)> map) const;
 
-  bool canStoreMatrices, afresh = false;
+  bool canStoreMatrices;
+  Sharing sharing = Sharing::All;
   llvm::StringMap<std::string> names;
   std::vector<std::string> declarations;
 };

@@ -46,11 +46,9 @@ bool canEmit(Operation *op) {
   if (auto product = dyn_cast<WgmmaOp>(op))
     return op->getParentOfType<RoleOp>() && getWarps(op) % 4 == 0 &&
            product.getType().getDimSize(0) >= 16 * getWarps(op);
-  if (isa<scf::IfOp>(op))
-    return op->getNumResults() == 0;
   if (isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()))
     return op->getNumResults() == 1;
-  return isa<scf::ForOp, scf::YieldOp, memref::LoadOp>(op) ||
+  return isa<scf::ForOp, scf::IfOp, scf::YieldOp, memref::LoadOp>(op) ||
          isa_and_present<tile::TileDialect, TileGpuDialect>(op->getDialect());
 }
 

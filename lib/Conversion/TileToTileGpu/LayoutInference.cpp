@@ -1,5 +1,6 @@
 #include "LayoutInference.h"
 
+#include "gdn/Dialect/Tile/IR/FusedSums.h"
 #include "gdn/Dialect/Tile/IR/Roles.h"
 
 using namespace mlir;
@@ -62,7 +63,9 @@ LayoutAttr LayoutInference::getInputLayout(tile::ReduceOp op) const {
   auto swap = op.getInput().getDefiningOp<tile::TransposeOp>();
   Operation *source = swap ? swap.getInput().getDefiningOp() : nullptr;
   if (!getLayout(type) || (source && source->hasAttr(tile::kAsideAttr)))
-    type = type.cloneWithEncoding(getDefault(type));
+    type = type.cloneWithEncoding(tile::getNarrowFactors(op).empty()
+                                      ? getDefault(type)
+                                      : getMmaLayout(type, warps));
   if (isWithinWarp(type, op.getAxis()))
     return getLayout(type);
   // Blocked, each warp might have to hold the whole matrix.
@@ -96,8 +99,8 @@ LayoutAttr LayoutInference::inferResult(Operation *op) const {
   if (type.getRank() == 2 && op->hasAttr(tile::kAsideAttr))
     return getDefault(type);
   // In the layout of a broadcast, every row would compute these again.
-  bool costly =
-      isa<math::ExpOp, math::Log1pOp, math::RsqrtOp, arith::DivFOp>(op);
+  bool costly = isa<math::ExpOp, math::Exp2Op, math::Log1pOp, math::RsqrtOp,
+                    arith::DivFOp>(op);
   return costly && type.getRank() == 1 ? getDefault(type) : nullptr;
 }
 
@@ -118,16 +121,29 @@ void LayoutInference::infer(scf::ForOp loop) {
   infer(*loop.getBody());
 }
 
+void LayoutInference::infer(scf::IfOp branch) {
+  for (Region &side : branch->getRegions())
+    for (Block &block : side)
+      infer(block);
+  for (OpResult result : branch.getResults()) {
+    LayoutAttr layout = getDefault(cast<TileType>(result.getType()));
+    // The second side prevails, since it is the usual one of a rare branch.
+    for (scf::YieldOp yield : {branch.thenYield(), branch.elseYield()})
+      if (LayoutAttr given =
+              getLayout(yield.getOperand(result.getResultNumber()).getType()))
+        layout = given;
+    setLayout(result, layout);
+  }
+}
+
 void LayoutInference::infer(Block &block) {
   for (Operation &op : block) {
     if (auto loop = dyn_cast<scf::ForOp>(op))
       infer(loop);
+    else if (auto branch = dyn_cast<scf::IfOp>(op))
+      infer(branch);
     else if (op.getNumResults() == 1 && isa<TileType>(op.getResultTypes()[0]))
       setLayout(op.getResult(0), inferResult(&op));
-    else
-      for (Region &region : op.getRegions())
-        for (Block &inner : region)
-          infer(inner);
   }
 }
 

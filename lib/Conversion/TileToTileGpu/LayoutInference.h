@@ -13,8 +13,9 @@ public:
   LayoutInference(mlir::Block &body, int64_t warps);
 
   /// Writes layouts into the types of the fixed tiles: results of products,
-  /// sums and loops, and what is computed from them elementwise. The others are
-  /// free: cheap to make in any layout. Operands may not agree afterwards.
+  /// sums, loops and branches, and what is computed from them elementwise. The
+  /// others are free: cheap to make in any layout. Operands may not agree
+  /// afterwards.
   void run() { infer(body); }
 
   /// For a tile that must have some layout, and has no reason to choose.
@@ -26,6 +27,7 @@ private:
   bool isRole() const { return mlir::isa<RoleOp>(body.getParentOp()); }
   void infer(mlir::Block &block);
   void infer(mlir::scf::ForOp loop);
+  void infer(mlir::scf::IfOp branch);
   LayoutAttr inferResult(mlir::Operation *op) const;
 
   mlir::Block &body;

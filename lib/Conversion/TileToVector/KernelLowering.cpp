@@ -116,7 +116,7 @@ void KernelLowering::lower(scf::ForOp loop) {
           lowerStream(loop, width);
         } else {
           lowerBlock(*loop.getBody());
-          copyYieldedTiles(loop);
+          copyYieldedTiles(*loop.getBody());
         }
         scf::YieldOp::create(emit, lookUp(scalarsOf(loop.getYieldedValues())));
       });
@@ -127,10 +127,10 @@ void KernelLowering::lower(scf::ForOp loop) {
 /// A loop may pass its arguments on in another order. Only tiles of one type
 /// can trade places, so at each position all of them are read before any is
 /// written.
-void KernelLowering::copyYieldedTiles(scf::ForOp loop) {
+void KernelLowering::copyYieldedTiles(Block &block) {
   llvm::MapVector<Type, std::pair<Values, Values>> copies;
-  for (auto [from, to] :
-       llvm::zip(loop.getYieldedValues(), loop.getResults())) {
+  for (auto [from, to] : llvm::zip(block.getTerminator()->getOperands(),
+                                   block.getParentOp()->getResults())) {
     if (!isTile(from) || shareBuffer(from, to))
       continue;
     copies[from.getType()].first.push_back(from);
@@ -147,13 +147,16 @@ void KernelLowering::copyYieldedTiles(scf::ForOp loop) {
 }
 
 void KernelLowering::lower(scf::IfOp branch) {
+  auto lowerSide = [&](Region &side) {
+    for (Block &block : side) {
+      lowerBlock(block);
+      copyYieldedTiles(block);
+    }
+  };
   emit.branch(
       scalars.lookup(branch.getCondition()),
-      [&] { lowerBlock(*branch.thenBlock()); },
-      [&] {
-        if (Block *otherwise = branch.elseBlock())
-          lowerBlock(*otherwise);
-      });
+      [&] { lowerSide(branch.getThenRegion()); },
+      [&] { lowerSide(branch.getElseRegion()); });
 }
 
 //===----------------------------------------------------------------------===//

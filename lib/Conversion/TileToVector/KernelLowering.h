@@ -48,7 +48,7 @@ private:
   void lower(mlir::scf::ForOp loop);
   void lower(mlir::scf::IfOp branch);
   void lowerExpression(mlir::Operation *op);
-  void copyYieldedTiles(mlir::scf::ForOp loop);
+  void copyYieldedTiles(mlir::Block &block);
   /// `count` neighbouring elements of a row of any tile, stored or fused.
   mlir::Value read(mlir::Value tile, Position at, int64_t count);
   mlir::Value read(mlir::Value tile, Position at, int64_t count,

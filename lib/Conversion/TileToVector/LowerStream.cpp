@@ -135,6 +135,6 @@ void KernelLowering::lowerStream(scf::ForOp loop, int64_t width) {
       [&] {
         for (Operation *op : ops)
           lowerOp(op);
-        copyYieldedTiles(loop);
+        copyYieldedTiles(*loop.getBody());
       });
 }

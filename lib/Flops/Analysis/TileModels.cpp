@@ -2,7 +2,7 @@
 
 #include "Models.h"
 
-#include "gdn/Dialect/Tile/IR/Roles.h"
+#include "gdn/Dialect/Tile/IR/FusedSums.h"
 
 using namespace mlir;
 using namespace gdn::tile;
@@ -22,12 +22,13 @@ struct TileModel {
                 lhs.getElementType().isF32() ? kTf32Passes : 1);
   }
 
-  /// The block d places below the diagonal takes d + 1 products of blocks.
+  /// With m strips of 8 columns up to the diagonal, 16 rows take m (m + 1) / 2
+  /// products of a strip and an 8x8 block.
   void count(TriInverseOp op) {
     int64_t blocks = op.getType().getDimSize(0) / kBlock;
     Formula n = blocks;
-    Formula products = counter.atoms.div(n * (n - 1) * (n + 4), 6);
-    addProducts(op, products * 2 * kBlock * kBlock * kBlock,
+    Formula products = counter.atoms.div(n * (n + 1) * (4 * n + 5), 6);
+    addProducts(op, products * 2 * kBlock * 8 * 8,
                 op.getTf32() ? 1 : kTf32Passes);
   }
 
@@ -41,6 +42,13 @@ struct TileModel {
   void count(DecayedDotOp op) { addDecayed(op, 1); }
   void count(DecayedDotBackwardOp op) { addDecayed(op, 2); }
 
+  /// Tensor cores find such a sum on the diagonal of a product of 16 rows.
+  void count(ReduceOp op) {
+    if (!getNarrowFactors(op).empty())
+      counter.addExecuted(0, Formula(op.getInput().getType().getNumElements()) *
+                                 2 * kBlock * countCopies(op));
+  }
+
   static int64_t getWarps(Operation *op, KernelOp kernel) {
     SmallVector<Role> roles = getRoles(kernel);
     return roles.empty() ? kernel.getWarps()
@@ -48,11 +56,15 @@ struct TileModel {
   }
 
   /// Warps share out the blocks of rows, and those in excess repeat them.
-  void addProducts(Operation *op, const Formula &flops, int64_t passes) {
+  static int64_t countCopies(Operation *op) {
     auto kernel = op->getParentOfType<KernelOp>();
     int64_t rows = cast<ShapedType>(op->getResult(0).getType()).getDimSize(0);
-    int64_t copies = kernel ? getWarps(op, kernel) * kBlock / rows : 1;
-    counter.addExecuted(flops, flops * passes * std::max<int64_t>(copies, 1));
+    return kernel ? std::max<int64_t>(getWarps(op, kernel) * kBlock / rows, 1)
+                  : 1;
+  }
+
+  void addProducts(Operation *op, const Formula &flops, int64_t passes) {
+    counter.addExecuted(flops, flops * passes * countCopies(op));
   }
 
   /// What is read again adds nothing to the least bytes.
@@ -155,12 +167,12 @@ struct FreeModel {
 
 void attachTileModels(MLIRContext &context) {
   Attach<TileModel, AtomicAddOp, DecayedDotBackwardOp, DecayedDotOp, DotOp,
-         FieldOp, FindPieceOp, LoadOp, PoolSlotOp, ProgramIdOp,
+         FieldOp, FindPieceOp, LoadOp, PoolSlotOp, ProgramIdOp, ReduceOp,
          RequireBoundariesOp, RequireSpansOp, SpanOp, StoreOp, TriInverseOp,
          WorkspaceOp>::to(context);
-  Attach<FreeModel, BroadcastOp, CumsumOp, IotaOp, ReduceOp,
-         RequireNonnegativeOp, RequireOp, RequirePositionsOp, RequireSlotsOp,
-         SliceOp, SplatOp, TransposeOp>::to(context);
+  Attach<FreeModel, BroadcastOp, CumsumOp, IotaOp, RequireNonnegativeOp,
+         RequireOp, RequirePositionsOp, RequireSlotsOp, SliceOp, SplatOp,
+         TransposeOp>::to(context);
 }
 
 } // namespace gdn::flops

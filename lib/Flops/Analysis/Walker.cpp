@@ -2,6 +2,8 @@
 
 #include "Models.h"
 
+#include "gdn/Dialect/Tile/IR/RareBranches.h"
+
 #include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
@@ -200,7 +202,9 @@ Outcome Walker::walkLoop(scf::ForOp loop) {
 }
 
 Outcome Walker::walkBranch(scf::IfOp branch) {
-  Formula condition = counter.getInteger(branch.getCondition());
+  Formula condition = branch->hasAttr(tile::kRareAttr)
+                          ? Formula(0)
+                          : counter.getInteger(branch.getCondition());
   auto walk = [&](Region &region) {
     return region.empty() ? Outcome() : walkBlock(region.front(), {});
   };

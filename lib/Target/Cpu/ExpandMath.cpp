@@ -60,6 +60,9 @@ public:
     return make<arith::MulFOp>(twice, power);
   }
 
+  /// The product's rounding adds a relative error of up to |x| 2^-24.
+  Value exp2(Value x) { return exp(make<arith::MulFOp>(x, number(kLn2))); }
+
   /// With u = 1 + x = 2^e (1 + f) and s = f / (2 + f),
   /// log(u) = e ln 2 + 2 atanh(s). What rounding took from u is added back.
   Value log1p(Value x) {
@@ -153,6 +156,7 @@ struct ExpandMath : cpu::impl::ExpandMathPassBase<ExpandMath> {
 
   void runOnOperation() override {
     expand<math::ExpOp>(&Expansion::exp);
+    expand<math::Exp2Op>(&Expansion::exp2);
     expand<math::Log1pOp>(&Expansion::log1p);
     expand<math::RsqrtOp>(&Expansion::rsqrt);
   }

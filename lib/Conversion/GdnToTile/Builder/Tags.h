@@ -64,6 +64,14 @@ struct AgainScope : TagScope {
   }
 };
 
+/// Gives ops to the role that computed `model`, if it names one.
+struct SameRoleScope : TagScope {
+  explicit SameRoleScope(Tile model)
+      : TagScope(model.getBuilder(), tile::kRoleAttr, tile::takesRole) {
+    tag = model.getValue().getDefiningOp()->getAttr(tile::kRoleAttr);
+  }
+};
+
 /// What `build` gives, under an AgainScope.
 template <typename Build>
 auto again(Builder &builder, Build build) {

@@ -1,5 +1,8 @@
 #include "Builder/Tile.h"
 
+#include "gdn/Dialect/Tile/IR/RareBranches.h"
+#include "gdn/Dialect/Tile/IR/Roles.h"
+
 using namespace mlir;
 
 namespace gdn::build {
@@ -26,6 +29,8 @@ Tile Tile::to(Type element) const {
     return *this;
   if (from.isIndex() || element.isIndex())
     return make<arith::IndexCastOp>(*builder, type, value);
+  if (from.isInteger() && element.isF32())
+    return make<arith::SIToFPOp>(*builder, type, value);
   if (from.isInteger())
     return element.getIntOrFloatBitWidth() > from.getIntOrFloatBitWidth()
                ? make<arith::ExtSIOp>(*builder, type, value)
@@ -157,6 +162,7 @@ Tile equal(const Operand &lhs, const Operand &rhs) {
 Tile operator-(Tile x) { return unary<arith::NegFOp>(x); }
 Tile abs(Tile x) { return unary<math::AbsFOp>(x); }
 Tile exp(Tile x) { return unary<math::ExpOp>(x); }
+Tile exp2(Tile x) { return unary<math::Exp2Op>(x); }
 Tile rsqrt(Tile x) { return unary<math::RsqrtOp>(x); }
 Tile countLeadingZeros(Tile x) { return unary<math::CountLeadingZerosOp>(x); }
 
@@ -242,8 +248,15 @@ Tile sum(Tile x) { return reduce(tile::ReduceKind::Add, x); }
 Tile maximum(Tile x) { return reduce(tile::ReduceKind::Max, x); }
 Tile cumsum(Tile x) { return unary<tile::CumsumOp>(x); }
 
-Tile inverseOfUnitLower(Tile x) {
-  return make<tile::TriInverseOp>(x.getBuilder(), x.getValue(), /*tf32=*/false);
+Tile dotRows(Tile a, Tile b) {
+  Tile total = sum(a.toF32() * b.toF32());
+  total.getValue().getDefiningOp()->setAttr(tile::kFuseAttr,
+                                            a.getBuilder().getUnitAttr());
+  return total;
+}
+
+Tile inverseOfUnitLower(Tile x, bool tf32) {
+  return make<tile::TriInverseOp>(x.getBuilder(), x.getValue(), tf32);
 }
 
 //===----------------------------------------------------------------------===//
@@ -358,6 +371,28 @@ void when(Scalar condition, function_ref<void()> then,
     builder.setInsertionPointToStart(op.elseBlock());
     otherwise();
   }
+}
+
+Tiles rarely(Scalar condition, function_ref<Tiles()> then,
+             function_ref<Tiles()> otherwise) {
+  // The sides are built in place, so that they can find their kernel, and only
+  // then are the results' types known.
+  Builder &builder = condition.getBuilder();
+  auto draft = scf::IfOp::create(builder, TypeRange(), condition.getValue(),
+                                 /*addThenBlock=*/true, /*addElseBlock=*/true);
+  for (auto [side, build] :
+       llvm::zip_equal(draft->getRegions(), std::array{then, otherwise})) {
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointToStart(&side.front());
+    scf::YieldOp::create(builder, unwrap(build()));
+  }
+  auto op = scf::IfOp::create(builder, draft.thenYield().getOperandTypes(),
+                              condition.getValue());
+  op->setAttr(tile::kRareAttr, builder.getUnitAttr());
+  op.getThenRegion().takeBody(draft.getThenRegion());
+  op.getElseRegion().takeBody(draft.getElseRegion());
+  draft.erase();
+  return wrap(builder, op.getResults());
 }
 
 } // namespace gdn::build

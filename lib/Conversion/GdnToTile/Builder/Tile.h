@@ -27,7 +27,8 @@ public:
 
   /// The transpose.
   Tile t() const;
-  /// Converted to another float type, or to another integer type.
+  /// Converted to another float type, from an integer to f32, or to another
+  /// integer type.
   Tile to(mlir::Type element) const;
   Tile toF32() const { return to(builder->getF32Type()); }
   /// The same bits as another type.
@@ -75,6 +76,7 @@ Index ceilDiv(const Operand &lhs, const Operand &rhs);
 Tile fma(Tile a, Tile b, Tile addend);
 Tile abs(Tile x);
 Tile exp(Tile x);
+Tile exp2(Tile x);
 Tile rsqrt(Tile x);
 Tile sigmoid(Tile x);
 Tile silu(Tile x);
@@ -98,8 +100,11 @@ Tile dot(Tile lhs, Tile rhs, Tile accumulator = {});
 Tile sum(Tile x);
 Tile maximum(Tile x);
 Tile cumsum(Tile x);
-/// The inverse of I plus the strictly lower part of `x`.
-Tile inverseOfUnitLower(Tile x);
+/// sum(a * b) in f32, where a GPU does not round the products.
+Tile dotRows(Tile a, Tile b);
+/// The inverse of I plus the strictly lower part of `x`, which may have
+/// only the accuracy of `tf32`.
+Tile inverseOfUnitLower(Tile x, bool tf32 = false);
 
 /// One axis of a tile in memory: `size` positions from `offset`, of which the
 /// first `valid` exist.
@@ -134,6 +139,9 @@ Tiles loop(Index begin, Index end, int64_t step, llvm::ArrayRef<Tile> initial,
            llvm::function_ref<Tiles(Index, Tiles)> body);
 void when(Scalar condition, llvm::function_ref<void()> then,
           llvm::function_ref<void()> otherwise = nullptr);
+/// The same for a `condition` that seldom holds, and sides that give tiles.
+Tiles rarely(Scalar condition, llvm::function_ref<Tiles()> then,
+             llvm::function_ref<Tiles()> otherwise);
 
 } // namespace gdn::build
 

@@ -29,19 +29,15 @@ void walkChunks(const DeltaRuleInputs &inputs, Memory output,
     state = walks.forwards(segment, state, [&](const Chunk &chunk, Tile z) {
       Step step = walks.getStep(chunk, head);
       Tile v = load(inputs.host.get(inputs.op.getV()), chunk.at(head, slice));
-      auto put = [&](Tile oT) { store(oT.t(), output, chunk.at(head, slice)); };
       Tile remainder = step.recallRemainder(z);
       Narrowed entering = step.narrow(z);
       Tile recalled = step.recall(entering, remainder);
-      mlir::Type type = inputs.getOperandType();
-      if (inputs.family.hasRoles && type.isBF16()) {
-        // The state's warps have room for Z Q^T only in 16 bits. f16 could not
-        // hold it, and has more registers for them.
-        recalled = recalled.to(type);
+      auto put = [&](Tile oT) { store(oT.t(), output, chunk.at(head, slice)); };
+      if (step.factors.reserve) {
+        // The state's warps have no room for O^T until U^T has been used.
         Tile uT = step.solve(entering, v);
         z = step.carry(z, uT);
-        Tile fromChunk = step.readOut(uT);
-        put(fromChunk + step.weighRecalled(recalled.toF32()));
+        put(step.readOut(uT, step.weighRecalled(recalled)));
         return z;
       }
       Tile fromState = step.weighRecalled(recalled);

@@ -142,9 +142,6 @@ private:
                          keepFirst(own.getSurprise(entering, v), tokens).t());
       Tile recalled = own.recall(entering, remainder);
       Tile uT = keepFirst(solve(chunk, entering, known), known.count);
-      Type type = inputs.getOperandType();
-      if (inputs.family.hasRoles && type.isBF16())
-        return own.readOut(uT) + own.weighRecalled(recalled.to(type).toF32());
       return keepFirst(own.readOut(uT, own.weighRecalled(recalled)), tokens);
     };
     Tile oT = mayHaveDrafts && slots.rollback > 0

@@ -44,16 +44,21 @@ bool fits(DeltaRuleOperator op, const Target &target, bool backward,
   auto [chunk, slice, stages] = sizes;
   int64_t keys = getTileSize(getKind(target), op.getKeySize());
   int64_t bytes = getElementBytes(op.getK());
-  // The terms of T and P: the reverse walk takes fewer, and f32 one each.
-  int64_t terms = bytes == 4 ? 2 : backward ? 3 : 5;
-  // A walk holds stages of q, k, v, those and five vectors. O passes through on
-  // its way out, and in the backward so does the state.
-  int64_t state = backward ? keys * slice * bytes : 0;
-  int64_t stage = chunk * ((2 * keys + slice + terms * chunk) * bytes + 20);
+  // The terms of T and P that every chunk takes. The reverse walk has fewer.
+  bool adapts =
+      getElementTypeOrSelf(op.getK()).isBF16() && !op.hasChannelGates();
+  int64_t terms = bytes == 4 || adapts ? 2 : backward ? 3 : 5;
+  int64_t vectors = !adapts ? 5 : backward ? 6 : 7;
+  // A walk holds stages of q, k, v, those and the vectors. O passes through on
+  // its way out, in the backward so does the state, and so may two more terms.
+  int64_t stage =
+      chunk * ((2 * keys + slice + terms * chunk) * bytes + 4 * vectors);
+  int64_t passing = std::max({chunk * slice, backward ? keys * slice : 0,
+                              adapts ? 2 * chunk * chunk : 0});
   // Gates of channels make two matrices of k, of which one has two terms.
   int64_t wide = op.hasChannelGates() ? chunk * keys * 4 : 0;
   stage += wide ? wide + keys * 4 : 0;
-  int64_t walk = stages * stage + std::max(chunk * slice * bytes, state);
+  int64_t walk = stages * stage + passing * bytes;
   // The gradients hold q and k, and stages of thin slices of six matrices.
   int64_t slices =
       2 * std::max<int64_t>(16 * keys * bytes, 8192) + 4 * 32 * chunk * bytes;

@@ -21,19 +21,20 @@ constexpr int64_t kMaxInverseSize = 128;
 /// Ops that only move or convert, and so also take 16-bit floats.
 bool movesData(Operation *op) {
   return isa<LoadOp, StoreOp, DotOp, SliceOp, SplatOp, BroadcastOp, TransposeOp,
-             memref::LoadOp, scf::ForOp, scf::YieldOp, arith::ConstantOp,
-             arith::SelectOp, arith::ExtFOp, arith::TruncFOp>(op);
+             memref::LoadOp, scf::ForOp, scf::IfOp, scf::YieldOp,
+             arith::ConstantOp, arith::SelectOp, arith::ExtFOp,
+             arith::TruncFOp>(op);
 }
 
 bool computes(Operation *op) {
   using namespace arith;
   return isa<ProgramIdOp, SpanOp, FindPieceOp, PoolSlotOp, AtomicAddOp,
              DecayedDotOp, DecayedDotBackwardOp, ReduceOp, CumsumOp,
-             TriInverseOp, IotaOp, memref::DimOp, scf::IfOp, AddFOp, SubFOp,
-             MulFOp, DivFOp, NegFOp, MaximumFOp, MinimumFOp, CmpFOp, SIToFPOp,
+             TriInverseOp, IotaOp, memref::DimOp, AddFOp, SubFOp, MulFOp,
+             DivFOp, NegFOp, MaximumFOp, MinimumFOp, CmpFOp, SIToFPOp,
              BitcastOp, AddIOp, SubIOp, MulIOp, DivSIOp, RemSIOp, AndIOp, OrIOp,
              XOrIOp, ShLIOp, ShRSIOp, ShRUIOp, MinSIOp, MaxSIOp, CmpIOp,
-             ExtSIOp, ExtUIOp, TruncIOp, IndexCastOp, math::ExpOp,
+             ExtSIOp, ExtUIOp, TruncIOp, IndexCastOp, math::ExpOp, math::Exp2Op,
              math::Log1pOp, math::RsqrtOp, math::AbsFOp, math::FmaOp,
              math::CountLeadingZerosOp>(op);
 }
@@ -41,8 +42,8 @@ bool computes(Operation *op) {
 /// Ops for which an i1 is a truth value and not a number.
 bool takesBooleans(Operation *op) {
   return movesData(op) ||
-         isa<scf::IfOp, arith::CmpFOp, arith::AndIOp, arith::OrIOp,
-             arith::XOrIOp, arith::ExtUIOp>(op) ||
+         isa<arith::CmpFOp, arith::AndIOp, arith::OrIOp, arith::XOrIOp,
+             arith::ExtUIOp>(op) ||
          (isa<arith::CmpIOp>(op) &&
           !getElementTypeOrSelf(op->getOperand(0)).isInteger(1));
 }
@@ -87,8 +88,9 @@ LogicalResult verifyForm(Operation *op) {
   if (auto narrow = dyn_cast<arith::TruncFOp>(op))
     if (narrow.getRoundingmode())
       return op->emitOpError("always rounds to nearest even; drop the mode");
-  if (isa<scf::IfOp>(op) && op->getNumResults() != 0)
-    return op->emitOpError("cannot give results in a kernel; use arith.select");
+  if (isa<scf::IfOp>(op) &&
+      !llvm::all_of(op->getResultTypes(), llvm::IsaPred<RankedTensorType>))
+    return op->emitOpError("can give only tiles; use arith.select");
   if (auto loop = dyn_cast<scf::ForOp>(op))
     if (!loop.getInductionVar().getType().isIndex() || loop.getUnsignedCmp() ||
         getConstantIntValue(loop.getStep()).value_or(0) < 1)

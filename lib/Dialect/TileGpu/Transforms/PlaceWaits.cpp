@@ -71,32 +71,43 @@ void renewNarrowed(arith::ExtFOp widening) {
   widening.getInMutable().assign(RenewOp::create(builder, kept.getLoc(), kept));
 }
 
+/// For a left operand that waits for its first product.
 void renewOperand(AsyncProduct product) {
   Value lhs = product.getLhs();
-  // One that is also widened is needed where it is made.
+  // One that is also widened, or multiplied earlier, is needed before.
+  auto isEarlier = [&](Operation *user) {
+    return isa<arith::ExtFOp>(user) ||
+           (isa<AsyncProduct>(user) &&
+            user->getBlock() == product->getBlock() &&
+            user->isBeforeInBlock(product));
+  };
   if (isa<SharedType>(lhs.getType()) || !outlastsProduct(lhs, product) ||
-      llvm::any_of(lhs.getUsers(), llvm::IsaPred<arith::ExtFOp>))
+      llvm::any_of(lhs.getUsers(), isEarlier))
     return;
-  bool isReused = llvm::any_of(lhs.getUsers(), [&](Operation *user) {
-    return isa<AsyncProduct>(user) && user->getBlock() == product->getBlock() &&
-           user->isBeforeInBlock(product);
-  });
   OpBuilder builder(product);
-  if (!isReused)
-    builder.setInsertionPointAfterValue(lhs);
+  builder.setInsertionPointAfterValue(lhs);
   product.getLhsMutable().assign(
       RenewOp::create(builder, product.getLoc(), lhs));
+}
+
+/// Whether `next` only adds to the result of `product`, which nothing else
+/// reads. The two then share their registers, and need no wait between them.
+bool continues(AsyncProduct next, AsyncProduct product) {
+  return next && next.getAccumulator() == product.getResult() &&
+         product.getResult().hasOneUse();
 }
 
 /// A product never runs across control flow, which ptxas would serialise.
 void waitForProducts(Block &block) {
   SmallVector<AsyncProduct> running;
+  DenseSet<Operation *> continued;
   auto finish = [&](size_t count, Block::iterator before) {
     if (count == 0)
       return;
     SetVector<Value> finished;
     for (AsyncProduct product : ArrayRef(running).take_front(count)) {
-      finished.insert(product.getResult());
+      if (!continued.contains(product))
+        finished.insert(product.getResult());
       for (Value operand : product->getOperands())
         if (isa<SharedType>(operand.getType()))
           finished.insert(operand);
@@ -108,14 +119,22 @@ void waitForProducts(Block &block) {
   };
 
   for (Operation &op : block) {
-    size_t count = 0;
-    for (auto [position, product] : llvm::enumerate(running))
-      if (op.getNumRegions() != 0 || isa<scf::YieldOp, InvertDiagonalOp>(op) ||
-          llvm::is_contained(op.getOperands(), product.getResult()) ||
-          (!isa<AsyncProduct, ReadOp>(op) &&
-           llvm::is_contained(op.getOperands(), product.getLhs())))
-        count = position + 1;
     auto product = dyn_cast<AsyncProduct>(op);
+    if (!running.empty() && continues(product, running.back())) {
+      continued.insert(running.back());
+      running.push_back(product);
+      continue;
+    }
+    size_t count = 0;
+    for (auto [position, earlier] : llvm::enumerate(running))
+      if (op.getNumRegions() != 0 || isa<scf::YieldOp, InvertDiagonalOp>(op) ||
+          llvm::is_contained(op.getOperands(), earlier.getResult()) ||
+          (!isa<AsyncProduct, ReadOp>(op) &&
+           llvm::is_contained(op.getOperands(), earlier.getLhs())))
+        count = position + 1;
+    // A sum that goes on in a later product is not ready either.
+    while (count != 0 && continued.contains(running[count - 1]))
+      ++count;
     if (product && !running.empty() &&
         crowds(op.getParentOfType<RoleOp>(),
                product.getResult().getType().getNumElements() +

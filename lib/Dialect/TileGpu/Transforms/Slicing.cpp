@@ -15,6 +15,13 @@ static std::pair<scf::ForOp, unsigned> findCarrier(Value value) {
           number - 1};
 }
 
+/// What the two sides of `branch` give for its `result`.
+static std::array<Value, 2> getChoices(scf::IfOp branch, Value result) {
+  unsigned position = cast<OpResult>(result).getResultNumber();
+  return {branch.thenYield().getOperand(position),
+          branch.elseYield().getOperand(position)};
+}
+
 Slicing::Slicing(tile::KernelOp kernel, ArrayRef<tile::Role> roles)
     : roles(roles) {
   kernel.walk([&](tile::AccessOpInterface op) {
@@ -38,6 +45,10 @@ std::optional<unsigned> Slicing::findOwner(Value value) const {
     return findOwner(next).value_or(0);
   }
   Operation *op = value.getDefiningOp();
+  if (auto branch = dyn_cast_if_present<scf::IfOp>(op)) {
+    auto [first, second] = getChoices(branch, value);
+    return findOwner(first).value_or(findOwner(second).value_or(0));
+  }
   // A matrix crosses as it will be stored, so that TMA can take it from there.
   if (isa_and_present<tile::TransposeOp>(op) &&
       llvm::any_of(op->getUsers(), llvm::IsaPred<tile::StoreOp>))
@@ -61,6 +72,9 @@ void Slicing::need(unsigned role, Value value) {
     worklist.emplace_back(role, loop.getYieldedValues()[position]);
   } else if (Operation *op = value.getDefiningOp()) {
     need(role, op);
+    if (auto branch = dyn_cast<scf::IfOp>(op))
+      for (Value choice : getChoices(branch, value))
+        worklist.emplace_back(role, choice);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "Slicing.h"
 
+#include "gdn/Dialect/Tile/IR/RareBranches.h"
 #include "gdn/Dialect/Tile/Transforms/Passes.h"
 #include "gdn/Dialect/TileGpu/IR/TileGpu.h"
 #include "gdn/Dialect/TileGpu/Transforms/Passes.h"
@@ -64,15 +65,18 @@ private:
     made->removeAttr(tile::kRoleAttr);
   }
 
-  /// Carries only what this role computes.
+  /// Those of `values` that stand for the results of `op` which this role
+  /// computes.
+  SmallVector<Value> keepOwn(Operation *op, ValueRange values) {
+    SmallVector<Value> kept;
+    for (auto [result, value] : llvm::zip_equal(op->getResults(), values))
+      if (slicing.computes(role, result))
+        kept.push_back(value);
+    return kept;
+  }
+
   void copyLoop(scf::ForOp loop) {
-    auto keep = [&](ValueRange values) {
-      SmallVector<Value> kept;
-      for (auto [result, value] : llvm::zip_equal(loop.getResults(), values))
-        if (slicing.computes(role, result))
-          kept.push_back(value);
-      return kept;
-    };
+    auto keep = [&](ValueRange values) { return keepOwn(loop, values); };
     auto made = scf::ForOp::create(
         builder, loop.getLoc(), get(loop.getLowerBound()),
         get(loop.getUpperBound()), get(loop.getStep()),
@@ -88,15 +92,22 @@ private:
   }
 
   void copyBranch(scf::IfOp branch) {
-    auto made =
-        scf::IfOp::create(builder, branch.getLoc(), get(branch.getCondition()),
-                          /*withElseRegion=*/branch.elseBlock() != nullptr);
+    SmallVector<Value> results = keepOwn(branch, branch.getResults());
+    auto made = scf::IfOp::create(
+        builder, branch.getLoc(), ValueRange(results).getTypes(),
+        get(branch.getCondition()), /*addThenBlock=*/true,
+        /*addElseBlock=*/branch.elseBlock() != nullptr);
+    made->setDiscardableAttrs(branch->getDiscardableAttrDictionary());
+    mapping.map(results, made.getResults());
     OpBuilder::InsertionGuard guard(builder);
     for (auto [from, to] :
          llvm::zip_equal(branch->getRegions(), made->getRegions()))
       if (!from.empty()) {
         builder.setInsertionPointToStart(&to.front());
         copy(from.front());
+        ValueRange given = from.front().getTerminator()->getOperands();
+        scf::YieldOp::create(builder, branch.getLoc(),
+                             get(keepOwn(branch, given)));
       }
   }
 
@@ -150,7 +161,9 @@ private:
 /// Receivers may work one after the other, so each further one adds a slot.
 /// Vectors cost so little that they should never hold their sender back.
 int64_t countSlots(tile::KernelOp kernel, const Message &message) {
-  if (!getEnclosingRepetitiveRegion(message.values.front()))
+  Value first = message.values.front();
+  if (!getEnclosingRepetitiveRegion(first) ||
+      tile::isRare(first.getParentBlock()->getTerminator()))
     return 1;
   bool isSmall = llvm::all_of(message.values, [](Value value) {
     return getTravellingType(value).getRank() == 1;

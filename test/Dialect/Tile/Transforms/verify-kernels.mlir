@@ -68,7 +68,7 @@ tile.kernel @rounding(%x: f32) {
 
 tile.kernel @branch_with_result(%x: f32) {
   %true = arith.constant true
-  // expected-error @below {{cannot give results in a kernel; use arith.select}}
+  // expected-error @below {{can give only tiles; use arith.select}}
   %y = scf.if %true -> f32 {
     scf.yield %x : f32
   } else {

@@ -6,8 +6,6 @@ using namespace mlir;
 
 namespace gdn::build {
 
-static Tile dotRows(Tile a, Tile b) { return sum(a.toF32() * b.toF32()); }
-
 /// q and k are widened for each use, and not kept so.
 static Tile widenAgain(Tile x) {
   return again(x.getBuilder(), [&] { return x.toF32(); });
@@ -28,9 +26,16 @@ static Tile ofWriters(Tile factors, Tile beta) {
   return select(equal(beta, 0.0), 0.0, factors);
 }
 
-static Share getShare(Tile x, Tile products, Tile factors) {
-  Tile gradient = scaleRows(products, factors);
-  return {gradient, dotRows(widenAgain(x), gradient)};
+static Overlaps ofWriters(const Overlaps &overlaps, Tile beta) {
+  return {select(equal(columns(beta), 0.0), 0.0, overlaps.kk), overlaps.qk,
+          [=] { return ofWriters(overlaps.again(), beta); }};
+}
+
+static Share getShare(Tile x, Tile products, Tile factors, Tile total = {}) {
+  Tile paths = dotRows(widenAgain(x), products) * factors;
+  Tile spread = rows(factors, x.getShape()[1]);
+  return {total ? fma(products, spread, total.toF32()) : products * spread,
+          paths};
 }
 
 Tile ValueSlice::dotStates() const {
@@ -44,11 +49,11 @@ Overlaps ChunkGradients::getOverlaps() const {
   return again(keys.k.getBuilder(), [&] { return computeOverlaps(keys); });
 }
 
-Tile ChunkGradients::weigh(Tile products) const {
-  return products * again(products.getBuilder(), [&] {
-           return scaleColumns(decays.getMatrix(),
-                               ofWriters(scales.key, factors.beta));
-         });
+Tile ChunkGradients::getWeights() const {
+  return again(keys.k.getBuilder(), [&] {
+    return scaleColumns(decays.getMatrix(keys.k.getElementType()),
+                        ofWriters(scales.key, factors.beta));
+  });
 }
 
 Tile ChunkGradients::getF(Tile weighedScores) const {
@@ -64,8 +69,8 @@ Share ChunkGradients::throughRecalls(Tile recalls) const {
   return getShare(keys.q, recalls, factors.query);
 }
 
-Share ChunkGradients::throughReads(Tile reads) const {
-  return getShare(keys.k, reads, -factors.beta * factors.read);
+Share ChunkGradients::throughReads(Tile reads, Tile total) const {
+  return getShare(keys.k, reads, -factors.beta * factors.read, total);
 }
 
 Share ChunkGradients::throughWrites(Tile writes) const {
@@ -76,12 +81,14 @@ Tile ChunkGradients::sumAcross(Tile pairs, Tile later, Tile earlier) const {
   Builder &builder = pairs.getBuilder();
   Tile token = iota(builder, pairs.getShape()[0]);
   Tile isBefore = columns(token) < rows(token);
-  // These terms cancel, and scaled f16 keeps three more bits than bf16.
+  // The paths cancel, so one 16-bit term would be too few.
   Type type = keys.k.getElementType().isF32() ? Type(builder.getF32Type())
-                                              : builder.getF16Type();
-  Scaled narrowed = Narrowed(strictLowerPart(pairs), type).get().t();
+                                              : builder.getBF16Type();
+  Terms terms = split(pairs, {type, 2});
+  for (Tile &term : terms)
+    term = term.t();
   Tile ones = select(isBefore, filled(builder, {}, type, 1.0), 0.0);
-  Tile partial = widen({dot(ones, narrowed.values), narrowed.factors});
+  Tile partial = dotTerms(ones, terms);
   return sum(select(isBefore, columns(earlier), partial + columns(later)));
 }
 
@@ -98,16 +105,12 @@ Tile ChunkGradients::differentiateBeta(Tile values, Tile fromState,
 Factors factorizeAsIfWriting(const RowScales &scales, const Overlaps &overlaps,
                              const Decays &decays, Tile beta,
                              const Precisions &precisions) {
-  Tile kk = select(equal(columns(beta), 0.0), 0.0, overlaps.kk);
-  Factors factors = factorize(scales, {kk, overlaps.qk}, decays,
+  RowScales own = scales;
+  own.keySquare = ofWriters(scales.keySquare, beta);
+  Factors factors = factorize(own, ofWriters(overlaps, beta), decays,
                               oneWhereZero(beta), precisions);
   factors.write = ofWriters(factors.write, beta);
   return factors;
-}
-
-Tile getDiagonal(Tile overlaps) {
-  Tile token = iota(overlaps.getBuilder(), overlaps.getShape()[0]);
-  return sum(select(equal(rows(token), columns(token)), overlaps, 0.0));
 }
 
 Tile divideByBeta(Tile diagonal, Tile beta) {
@@ -117,7 +120,7 @@ Tile divideByBeta(Tile diagonal, Tile beta) {
 Tile differentiateNorm(Tile x, Tile gradient) {
   Tile norm = inverseNorm(x);
   Tile along = dotRows(widenAgain(x), gradient) * norm * norm;
-  return gradient - scaleRows(widenAgain(x), along);
+  return fma(widenAgain(x), rows(-along, x.getShape()[1]), gradient);
 }
 
 } // namespace gdn::build

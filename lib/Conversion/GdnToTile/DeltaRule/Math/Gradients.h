@@ -65,18 +65,20 @@ struct ChunkGradients {
     return {keys, scales, decays, collectFactors(scales, decays, gates.beta)};
   }
 
-  /// These are computed anew each time. `weigh` multiplies by H.
+  /// These are computed anew each time. The weights are H.
   Overlaps getOverlaps() const;
-  Tile weigh(Tile products) const;
+  Tile getWeights() const;
+  Tile weigh(Tile products) const { return products * getWeights(); }
   Tile getF(Tile weighedScores) const;
   Tile getE(Tile weighedOverlaps) const;
 
   Share throughRecalls(Tile recalls) const;
-  Share throughReads(Tile reads) const;
+  /// Its gradient includes `total`, if that is given.
+  Share throughReads(Tile reads, Tile total = {}) const;
   Share throughWrites(Tile writes) const;
 
   /// For each t, the sum of `pairs[i, j]` over j < t <= i, of `later[i]` over
-  /// i >= t, and of `earlier[j]` over j < t.
+  /// i >= t, and of `earlier[j]` over j < t. `pairs` is lower triangular.
   Tile sumAcross(Tile pairs, Tile later, Tile earlier) const;
   Tile differentiateGate(Tile across, Scalar states) const {
     return across + states * decays.whole;
@@ -94,7 +96,6 @@ struct ChunkGradients {
 Factors factorizeAsIfWriting(const RowScales &scales, const Overlaps &overlaps,
                              const Decays &decays, Tile beta,
                              const Precisions &precisions);
-Tile getDiagonal(Tile overlaps);
 Tile divideByBeta(Tile diagonal, Tile beta);
 
 /// `gradient` without what would only change the norms of `x`'s rows.

@@ -2,6 +2,8 @@
 
 #include "Builder/Tags.h"
 
+#include <numbers>
+
 using namespace mlir;
 
 namespace gdn::build {
@@ -22,22 +24,28 @@ Tile strictLowerPart(Tile x) {
   return select(columns(token) < rows(token), x, 0.0);
 }
 
-Tile inverseNorm(Tile x) {
+static Tile invertSquare(Tile square) {
   constexpr double kEpsilon = 1e-6;
-  x = x.toF32();
-  return rsqrt(sum(x * x) + kEpsilon);
+  return rsqrt(square + kEpsilon);
 }
+
+Tile inverseNorm(Tile x) { return invertSquare(dotRows(x, x)); }
 
 RowScales computeScales(const Keys &keys, Scalar scale, bool normalize) {
   auto [q, k] = keys;
   Tile one =
       filled(k.getBuilder(), k.getShape()[0], scale.getElementType(), 1.0);
-  return {normalize ? inverseNorm(k) : one,
-          (normalize ? inverseNorm(q) : one) * scale};
+  Tile kk = dotRows(k, k), qq = dotRows(q, q);
+  Tile key = normalize ? invertSquare(kk) : one;
+  Tile query = (normalize ? invertSquare(qq) : one) * scale;
+  Tile keySquare = kk * key * key;
+  return {key, query, keySquare,
+          qq * query * query * keySquare * (1.0 / double(k.getShape()[1]))};
 }
 
 Overlaps computeOverlaps(const Keys &keys) {
-  return {dot(keys.k, keys.k.t()), dot(keys.q, keys.k.t())};
+  return {dot(keys.k, keys.k.t()), dot(keys.q, keys.k.t()),
+          [keys] { return computeOverlaps(keys); }};
 }
 
 Decays::Decays(Tile g) {
@@ -48,11 +56,14 @@ Decays::Decays(Tile g) {
   low = cumsum(fine);
   Scalar lastHigh = sum(coarse), lastLow = sum(fine);
   fromStart = exp(high + low);
+  binary = (high + low) * std::numbers::log2e;
   toEnd = exp((lastHigh - high) + (lastLow - low));
   whole = exp(lastHigh + lastLow);
 }
 
-Tile Decays::getMatrix() const {
+Tile Decays::getMatrix(Type operandType) const {
+  if (!operandType.isF32())
+    return exp2(rows(binary) - columns(binary));
   return exp((rows(high) - columns(high)) + (rows(low) - columns(low)));
 }
 
@@ -60,18 +71,104 @@ Precisions Precisions::choose(Type operandType, bool backward) {
   Type type = operandType.isF16() ? BFloat16Type::get(operandType.getContext())
                                   : operandType;
   return {{type, kInverseTerms},
-          backward ? Precision(operandType, 1) : Precision(type, kTerms)};
+          backward ? Precision(operandType, 1) : Precision(type, kTerms),
+          operandType.isBF16()};
+}
+
+Tiles Reserve::whenCrowded(ArrayRef<Tile> usual,
+                           function_ref<Tiles()> then) const {
+  return rarely(0.0 < crowded, then, [&] { return Tiles(usual); });
+}
+
+/// 1, 2, 3, ... in f32.
+static Tile countTokens(Builder &builder, int64_t size) {
+  return iota(builder, size).toF32() + 1.0;
+}
+
+static Tile isCrowded(Scalar crowded, int64_t size) {
+  return double(size) - crowded < countTokens(crowded.getBuilder(), size);
+}
+
+/// A row of L over its diagonal holds the cosines with the keys so far, and
+/// their fourth powers count those that are nearly equal. Each such key adds
+/// the same rounding errors again, and a beta near two damps none of them.
+/// Gives how many tokens there are from each one that has too many.
+static Tile markCrowded(Tile l, Tile diagonal) {
+  constexpr double kMostWrites = 2.5;
+  int64_t size = l.getShape()[0];
+  Tile squares = l * l;
+  Tile limit = diagonal * diagonal * diagonal * min(2.0 - diagonal, 1.0);
+  Tile isMarked =
+      (limit * kMostWrites < dotRows(squares, squares)) & (0.0 < abs(diagonal));
+  return select(isMarked, double(size + 1) - countTokens(l.getBuilder(), size),
+                0.0);
+}
+
+/// The rounding of Z enters an output as if the query had a usual direction.
+/// Varied queries are marked only as a chunk's first, one time in 30. One that
+/// is not marked adds little to the error of its chunk.
+static Tile markOrthogonal(Tile p, Tile usualSquare, Tile fromStart) {
+  constexpr double kLeastShare = 1.0 / 24;
+  Tile least =
+      countTokens(p.getBuilder(), p.getShape()[0]) * kLeastShare * fromStart;
+  Tile zero = filled(p.getBuilder(), least.getShape(), p.getElementType(), 0.0);
+  return select(dotRows(p, p) < least * least * usualSquare, 1.0, zero);
 }
 
 Factors factorize(const RowScales &scales, const Overlaps &overlaps,
                   const Decays &decays, Tile beta,
                   const Precisions &precisions) {
-  auto [keyScale, queryScale] = scales;
-  auto [kk, qk] = overlaps;
-  Tile between = scaleColumns(decays.getMatrix(), keyScale);
-  Terms p = split(lowerPart(scaleRows(between * qk, queryScale)), precisions.p);
-  Tile t = inverseOfUnitLower(scaleRows(between * kk, beta * keyScale));
-  return collectFactors(scales, decays, beta, split(t, precisions.t), p);
+  auto getBetween = [=] {
+    return lowerPart(
+        scaleColumns(decays.getMatrix(precisions.t.type), scales.key));
+  };
+  auto getP = [=](Tile between, Tile qk) {
+    return scaleRows(between * qk, scales.query);
+  };
+  // T inverts this, but with ones on its diagonal.
+  auto getL = [=](Tile between, Tile kk) {
+    return scaleRows(between * kk, beta * scales.key);
+  };
+  Tile between = getBetween(), wide = getP(between, overlaps.qk);
+  if (!precisions.isAdaptive) {
+    Terms p = split(wide, precisions.p);
+    Tile t = inverseOfUnitLower(getL(between, overlaps.kk));
+    return collectFactors(scales, decays, beta, split(t, precisions.t), p);
+  }
+
+  Type type = precisions.t.type;
+  Tile p = wide.to(type);
+  Tile orthogonal = markOrthogonal(wide, scales.usualSquare, decays.fromStart);
+  Tile l = getL(between, overlaps.kk);
+  Tile marks = markCrowded(l, beta * scales.keySquare);
+  Tile t = inverseOfUnitLower(l, /*tf32=*/true).to(type);
+  Scalar crowded = maximum(marks);
+
+  auto further = [=](Precision all, auto getRemainder) {
+    return [=] {
+      SameRoleScope role(t);
+      AgainScope scope(t.getBuilder());
+      Tile between = getBetween();
+      Tile remainder = getRemainder(between, overlaps.again());
+      Tile mask = rows(isCrowded(crowded, t.getShape()[0]));
+      return split(select(mask, remainder, 0.0), {type, all.terms - 1});
+    };
+  };
+  auto getRestOfT = [=](Tile between, const Overlaps &overlaps) {
+    Tile exact = inverseOfUnitLower(getL(between, overlaps.kk));
+    return exact - t.toF32();
+  };
+  auto getRestOfP = [=](Tile between, const Overlaps &overlaps) {
+    Tile exact = getP(between, overlaps.qk);
+    return exact - exact.to(type).toF32();
+  };
+  Factors factors = collectFactors(scales, decays, beta, {t}, {p});
+  factors.reserve = {.crowded = crowded,
+                     .t = further(precisions.t, getRestOfT),
+                     .p = further(precisions.p, getRestOfP),
+                     .orthogonal = orthogonal,
+                     .anyOrthogonal = maximum(orthogonal)};
+  return factors;
 }
 
 Factors collectFactors(const RowScales &scales, const Decays &decays, Tile beta,
@@ -85,22 +182,42 @@ Factors collectFactors(const RowScales &scales, const Decays &decays, Tile beta,
           .decay = decays.whole};
 }
 
-/// `x` as the left operand of a product with `rhs`.
-static Terms splitFor(const Terms &rhs, Tile x) {
-  return split(x, {rhs.front().getElementType(), kTerms});
-}
-
 static Terms transpose(const Terms &terms) {
   return llvm::map_to_vector(terms, [](Tile term) { return term.t(); });
 }
 
-static Terms getTerms(const KeyOperand &x) {
-  return x.further ? Terms{x.first, x.further()} : Terms{x.first};
+/// `accumulator` plus `x` times a [C, C] matrix, which is the sum of `rhs` and,
+/// if there is a `reserve`, of what `getFurther` builds.
+static Tile sumOverTokens(Tile x, const Terms &rhs, const Reserve &reserve,
+                          function_ref<Terms()> getFurther,
+                          Tile accumulator = {}) {
+  Type type = rhs.front().getElementType();
+  if (!reserve)
+    return dotTerms(split(x, {type, kTerms}), rhs, accumulator);
+  int64_t size = x.getShape()[1];
+  Tile high = x.to(type);
+  auto addFirst = [&](Tile total) { return dot(high, rhs.front(), total); };
+  auto addFurther = [&] {
+    Terms further = getFurther();
+    Tile mask = columns(isCrowded(reserve.crowded, size), x.getShape()[0]);
+    Tile low = select(mask, x - high.toF32(), 0.0).to(type);
+    // T's second term also mends the rough inverse, so it is not always small.
+    Tile total = further.size() > 1 ? dot(low, further.front(), accumulator)
+                                    : accumulator;
+    return dotTerms(high, further, dot(low, rhs.front(), total));
+  };
+  if (accumulator)
+    return addFirst(reserve.whenCrowded(
+        accumulator, [&] { return Tiles{addFurther()}; })[0]);
+  // A product that starts from nothing needs no registers cleared.
+  return rarely(
+      0.0 < reserve.crowded, [&] { return Tiles{addFirst(addFurther())}; },
+      [&] { return Tiles{addFirst({})}; })[0];
 }
 
 Step Step::take(Index first, Index count, const Keys &own) const {
-  auto takeOwn = [&](Tile x) {
-    return takeRows(x, first, own.k.getShape()[0], count);
+  auto takeOwn = [=, size = own.k.getShape()[0]](Tile x) {
+    return takeRows(x, first, size, count);
   };
   Step part{own, factors};
   part.factors.p = llvm::map_to_vector(factors.p, takeOwn);
@@ -110,45 +227,85 @@ Step Step::take(Index first, Index count, const Keys &own) const {
     part.factors.decayed = {{takeOwn(factors.decayed->query.first)},
                             {takeOwn(factors.decayed->read.first)},
                             {}};
+  if (Reserve &reserve = part.factors.reserve) {
+    reserve.orthogonal = takeOwn(reserve.orthogonal);
+    reserve.p = [=, all = reserve.p] {
+      return llvm::map_to_vector(all(), takeOwn);
+    };
+  }
   return part;
 }
 
 Tile Step::getSurprise(const Narrowed &state, Tile v) const {
-  Tile known =
-      scaleColumns(state.times(getOperands().read.first.t()), factors.read);
-  return scaleColumns(v.t().toF32() - known, factors.beta);
+  Tile known = state.times(getOperands().read.first.t());
+  Tile read = columns(factors.read, known.getShape()[0]);
+  return scaleColumns(fma(-known, read, v.t().toF32()), factors.beta);
 }
 
 Tile Step::solve(Tile surprise) const {
-  return dotTerms(splitFor(factors.t, surprise), transpose(factors.t));
+  return sumOverTokens(surprise, transpose(factors.t), factors.reserve,
+                       [&] { return transpose(factors.reserve.t()); });
 }
 
 Tile Step::recallRemainder(Tile state) const {
-  Type type = keys.q.getElementType();
+  Builder &builder = state.getBuilder();
+  Tile q = getOperands().query.first;
+  Type type = q.getElementType();
   if (!type.isBF16())
     return {};
-  // Rounding is symmetric. Had this narrowed Z itself, NVRTC would keep the
-  // result for the later products, and there is no room for both terms.
-  AgainScope scope(state.getBuilder());
-  return dot((state + (-state).to(type).toF32()).to(type),
-             getOperands().query.first.t());
+  auto compute = [&] {
+    // Rounding is symmetric. Had this narrowed Z itself, NVRTC would keep the
+    // result for the later products, and there is no room for both terms.
+    AgainScope scope(builder);
+    return dot((state + (-state).to(type).toF32()).to(type), q.t());
+  };
+  const Reserve &reserve = factors.reserve;
+  if (!reserve)
+    return compute();
+  Tile isTaken = 0.0 < columns(reserve.orthogonal, state.getShape()[0]);
+  Tile none = filled(builder, isTaken.getShape(), state.getElementType(), 0.0);
+  return rarely(
+      0.0 < reserve.anyOrthogonal,
+      [&] { return Tiles{select(isTaken, compute(), none)}; },
+      [&] { return Tiles{none}; })[0];
 }
 
 Tile Step::recall(const Narrowed &state, Tile remainder) const {
-  return state.times(getOperands().query.first.t(), remainder);
+  Tile recalled = state.times(getOperands().query.first.t(), remainder);
+  return factors.reserve ? recalled.to(keys.q.getElementType()) : recalled;
 }
 
 Tile Step::weighRecalled(Tile recalled) const {
-  return scaleColumns(recalled, factors.query);
+  return scaleColumns(recalled.toF32(), factors.query);
 }
 
 Tile Step::readOut(Tile uT, Tile fromState) const {
-  return dotTerms(splitFor(factors.p, uT), transpose(factors.p), fromState);
+  return sumOverTokens(
+      uT, transpose(factors.p), factors.reserve,
+      [&] { return transpose(factors.reserve.p()); }, fromState);
+}
+
+/// `state` after its decay, plus `x` times `k`. No token of the chunk sees the
+/// result, so all take a second term if one does.
+static Tile update(const Step &step, Tile state, Tile x, const KeyOperand &k) {
+  const Reserve &reserve = step.factors.reserve;
+  if (!reserve) {
+    Narrowed narrowed = step.narrow(x, kTerms);
+    Terms terms = k.further ? Terms{k.first, k.further()} : Terms{k.first};
+    return narrowed.times(terms, step.decay(state));
+  }
+  Type type = k.first.getElementType();
+  Tile high = x.to(type);
+  state = step.decay(state);
+  auto addLow = [&]() -> Tiles {
+    return {dot((x - high.toF32()).to(type), k.first, state)};
+  };
+  return dot(high, k.first, reserve.whenCrowded(state, addLow)[0]);
 }
 
 Tile Step::carry(Tile state, Tile uT) const {
-  return narrow(scaleColumns(uT, factors.write), kTerms)
-      .times(getTerms(getOperands().write), decay(state));
+  return update(*this, state, scaleColumns(uT, factors.write),
+                getOperands().write);
 }
 
 Tile Step::retreat(Tile dState, const Narrowed &leaving, Tile dOutput,
@@ -156,13 +313,13 @@ Tile Step::retreat(Tile dState, const Narrowed &leaving, Tile dOutput,
   Tile fromState =
       scaleColumns(leaving.times(getOperands().write.first.t()), factors.write);
   Tile total = dotTerms(dOutput.t(), factors.p, fromState);
-  Tile wT = dotTerms(splitFor(factors.t, total),
-                     ArrayRef(factors.t).take_front(kTerms));
+  Tile wT = sumOverTokens(total, Terms(ArrayRef(factors.t).take_front(kTerms)),
+                          factors.reserve,
+                          [&] { return Terms{factors.reserve.t().front()}; });
   if (use)
     use(wT);
-  Tile dvT = differentiateValues(wT);
-  dState = narrow(scaleColumns(dvT, -factors.read), kTerms)
-               .times(getTerms(getOperands().read), decay(dState));
+  dState = update(*this, dState, scaleColumns(wT, factors.beta * -factors.read),
+                  getOperands().read);
   return narrow(scaleColumns(dOutput.t().toF32(), factors.query))
       .times(getOperands().query.first, dState);
 }

@@ -20,7 +20,8 @@
 // over tokens cancel, and the same rounding errors recur along T's diagonals.
 // With one 16-bit term, a chunk can magnify the state. So these operands have
 // several. Where both are computed they are bf16, even for f16 inputs, since a
-// factor for each row would tie a token's bits to later tokens.
+// factor for each row would tie a token's bits to later tokens. With bf16
+// inputs only the tokens that need the further terms take them; see Reserve.
 
 #ifndef GDN_CONVERSION_GDNTOTILE_DELTARULE_MATH_STAGES_H
 #define GDN_CONVERSION_GDNTOTILE_DELTARULE_MATH_STAGES_H
@@ -42,18 +43,24 @@ struct Gates {
 /// What each row of K, and of Q, is to be multiplied by.
 struct RowScales {
   Tile key, query;
+  /// After that: a key's squared length, and the mean square of its product
+  /// with a query as long as the token's own, in any direction.
+  Tile keySquare = {}, usualSquare = {};
 };
 
 /// K K^T and Q K^T, of the inputs as they are.
 struct Overlaps {
   Tile kk, qk;
+  /// Builds them once more, for a branch for which no registers are held.
+  std::function<Overlaps()> again = {};
 };
 
 struct Decays {
   explicit Decays(Tile g);
 
-  /// G. Above the diagonal it overflows, and must be masked or ignored.
-  Tile getMatrix() const;
+  /// G, for products of `operandType`. Above the diagonal it overflows, and
+  /// must be masked or ignored.
+  Tile getMatrix(mlir::Type operandType) const;
 
   /// y and r.
   Tile fromStart, toEnd;
@@ -64,6 +71,8 @@ private:
   /// c as a sum of two floats. One float near -6400 resolves only 5e-4, which
   /// would blur the weak gates that follow strong ones.
   Tile high, low;
+  /// c / ln(2). That blur is less than the rounding of 16-bit operands.
+  Tile binary;
 };
 
 /// Those of T and P.
@@ -72,6 +81,29 @@ struct Precisions {
   static Precisions choose(mlir::Type operandType, bool backward);
 
   Precision t, p;
+  /// Whether all their terms but the first are in a Reserve.
+  bool isAdaptive;
+};
+
+/// What bf16 products take only where they would cancel. Whether a token does
+/// follows from it and the earlier ones of its chunk. The others get exact
+/// zeros, so that a chunk in which none does can skip the work.
+struct Reserve {
+  explicit operator bool() const { return bool(crowded); }
+
+  /// Gives `usual`, or if any token is crowded what `then` builds.
+  Tiles whenCrowded(llvm::ArrayRef<Tile> usual,
+                    llvm::function_ref<Tiles()> then) const;
+
+  /// How many of the chunk's last tokens take further terms: all from the first
+  /// whose key earlier tokens have written often, or whose beta is near two.
+  Scalar crowded;
+  /// These build the further terms of T and P, under `whenCrowded`.
+  std::function<Terms()> t, p;
+  /// One for each query that is almost orthogonal to all keys so far, and zero
+  /// for the others; and the largest of those.
+  Tile orthogonal;
+  Scalar anyOrthogonal;
 };
 
 /// Q or K as it meets a state.
@@ -96,6 +128,7 @@ struct Factors {
   Tile decay;
   /// With a gate for each channel, these hold y and r, and no vector does.
   std::optional<KeyOperands> decayed = {};
+  Reserve reserve = {};
 };
 
 /// What the L2 norm multiplies `x` by: one factor for each row of a matrix, or
@@ -146,9 +179,11 @@ struct Step {
     return solve(getSurprise(state, v));
   }
   /// What narrowing Z to bf16 loses of Z Q^T, and nothing for other types. It
-  /// can outweigh the rest, if a query is almost orthogonal to the keys.
+  /// can outweigh the rest, if a query is almost orthogonal to the keys. With a
+  /// Reserve, only such queries get it.
   Tile recallRemainder(Tile state) const;
-  /// Z Q^T, and from that the state's share in O^T.
+  /// Z Q^T, and from that the state's share in O^T. With a Reserve the first
+  /// is rounded, to leave registers for the further terms meanwhile.
   Tile recall(const Narrowed &state, Tile remainder) const;
   Tile weighRecalled(Tile recalled) const;
   /// The chunk's own share in O^T, added to the state's if that is given.

@@ -29,12 +29,21 @@ public:
 private:
   Tile narrow(Tile x) const { return x.to(inputs.getOperandType()); }
 
-  ValueSlice loadPart(const Walk &part, const Chunk &chunk) {
+  /// In the order in which the last chunk's buffers come free.
+  SmallVector<ValueSlice, 2> loadParts(ArrayRef<Walk> parts,
+                                       const Chunk &chunk) {
     RoleScope role(builder, kValuesRole);
-    auto [segment, head, slice] = part;
-    return {.state = states.get(chunk, head, slice),
-            .u = written ? written.get(chunk, head, slice).t() : Scaled(),
-            .dOutput = {loadValues(op.getDOutput(), chunk, head, slice)}};
+    SmallVector<ValueSlice, 2> slices;
+    for (auto [segment, head, slice] : parts)
+      slices.push_back(
+          {.dOutput = {loadValues(op.getDOutput(), chunk, head, slice)}});
+    if (!states)
+      return slices;
+    for (auto [part, slice] : llvm::zip_equal(parts, slices))
+      slice.u = written.get(chunk, part.head, part.slice).t();
+    for (auto [part, slice] : llvm::zip_equal(parts, slices))
+      slice.state = states.get(chunk, part.head, part.slice);
+    return slices;
   }
 
   ChunkGradients prepare(const Chunk &chunk, Index head) {
@@ -50,19 +59,17 @@ private:
 
   Tiles retreat(ArrayRef<Walk> parts, const Chunk &chunk, Tiles dStates) {
     tile::setRoles(getKernel(builder), kGradientRoles);
-    SmallVector<ValueSlice, 2> slices;
-    for (const Walk &part : parts)
-      slices.push_back(loadPart(part, chunk));
+    SmallVector<ValueSlice, 2> slices = loadParts(parts, chunk);
     ChunkGradients stages = prepare(chunk, parts[0].head);
     Step step{stages.keys, stages.factors};
+    // All parts share one copy of T's second term.
+    const Reserve &reserve = stages.factors.reserve;
+    Tile none = filled(builder, {size, size}, inputs.getOperandType(), 0.0);
+    Tiles further =
+        reserve.whenCrowded(none, [&] { return Tiles{reserve.t().front()}; });
+    step.factors.reserve.t = [&] { return further; };
 
     std::optional<RoleScope> role(std::in_place, builder, kStateRole);
-    Tile carried;
-    for (auto [slice, dz] : llvm::zip_equal(slices, dStates))
-      if (states) {
-        slice.dState = {dz};
-        carried = carried ? carried + slice.dotStates() : slice.dotStates();
-      }
     for (auto [slice, dz] : llvm::zip_equal(slices, dStates)) {
       AgainScope scope(builder);
       Narrowed leaving = step.narrow(dz);
@@ -72,7 +79,7 @@ private:
     }
     role.reset();
     if (states)
-      differentiate(stages, slices, chunk, parts[0].head, carried);
+      differentiate(stages, slices, chunk, parts[0].head);
     // From W as it was handed over: there is no shared memory to transpose dV.
     role.emplace(builder, kPairsRole);
     for (auto [part, slice] : llvm::zip_equal(parts, slices))
@@ -81,9 +88,8 @@ private:
     return dStates;
   }
 
-  /// `carried` is rowsum(Z * dZ).
   void differentiate(const ChunkGradients &stages, ArrayRef<ValueSlice> slices,
-                     const Chunk &chunk, Index head, Tile carried) {
+                     const Chunk &chunk, Index head) {
     auto [q, k] = stages.keys;
     auto sumOverValues = [&](auto add) {
       Tile total;
@@ -91,9 +97,15 @@ private:
         total = (slice.*add)(total);
       return total;
     };
+    auto addUp = [&](auto getVector) {
+      Tile total = std::invoke(getVector, slices.front());
+      for (const ValueSlice &slice : slices.drop_front())
+        total = total + std::invoke(getVector, slice);
+      return total;
+    };
     std::optional<RoleScope> role(std::in_place, builder, kPairsRole);
-    Tile wide =
-        stages.getF(stages.weigh(sumOverValues(&ValueSlice::addScores)));
+    Tile weights = stages.getWeights();
+    Tile wide = stages.getF(sumOverValues(&ValueSlice::addScores) * weights);
     Tile f = narrow(wide);
     Tile pairs = setAside(wide * stages.getOverlaps().qk);
 
@@ -103,20 +115,22 @@ private:
     results.storeKeys(chunk, head, q, dot(f, k, recall.gradient), shares.q);
 
     role.emplace(builder, kPairsRole);
-    Tile overlaps = sumOverValues(&ValueSlice::addOverlaps);
-    Tile diagonal = getDiagonal(overlaps);
-    wide = stages.getE(stages.weigh(overlaps));
+    wide = stages.getE(sumOverValues(&ValueSlice::addOverlaps) * weights);
     Tile e = narrow(wide);
-    pairs = pairs + wide * stages.getOverlaps().kk;
+    pairs = fma(wide, stages.getOverlaps().kk, pairs);
+    Tile diagonal = addUp([](const ValueSlice &slice) {
+      return dotRows(slice.w.values, slice.u.values);
+    });
 
     role.emplace(builder, kKeysRole);
+    Tile carried = addUp(&ValueSlice::dotStates);
     Share write = stages.throughWrites(sumOverValues(&ValueSlice::addWrites));
     // There is no room for two accumulators.
     Tile kept = setAside(narrow(write.gradient));
-    Share read = stages.throughReads(sumOverValues(&ValueSlice::addReads));
-    Tile dk = read.gradient + kept.toF32();
+    Share read =
+        stages.throughReads(sumOverValues(&ValueSlice::addReads), kept);
     Tile later = recall.paths + read.paths;
-    dk = dot(e.t(), k, dot(e, k, dot(f.t(), q, dk)));
+    Tile dk = dot(e.t(), k, dot(e, k, dot(f.t(), q, read.gradient)));
     results.storeKeys(chunk, head, k, dk, shares.k);
 
     role.emplace(builder, kPairsRole);

@@ -13,8 +13,10 @@ namespace gdn::build {
 static constexpr std::array kVectors{&Factors::beta, &Factors::read,
                                      &Factors::query, &Factors::write};
 
-/// In their table, the decay follows them.
-static constexpr int64_t kDecayColumn = kVectors.size();
+/// In their table, the decay follows them, and then what a Reserve has.
+static constexpr int64_t kDecayColumn = kVectors.size(),
+                         kCrowdedColumn = kDecayColumn + 1,
+                         kOrthogonalColumn = kCrowdedColumn + 1;
 
 static auto locateTerm(const Chunk &chunk, Index head, int64_t number) {
   return chunk.inHead(head, Range{number * chunk.size, chunk.size, chunk.size});
@@ -60,10 +62,16 @@ KernelOptions getWalkOptions(const DeltaRuleInputs &inputs, StringRef name,
   return {name, mode, rows / 16, inputs.schedule.getStages()};
 }
 
+static Precisions choosePrecisions(const DeltaRuleInputs &inputs,
+                                   bool backward) {
+  Precisions precisions = Precisions::choose(inputs.getOperandType(), backward);
+  precisions.isAdaptive &= !inputs.op.hasChannelGates();
+  return precisions;
+}
+
 Step makeStep(const DeltaRuleInputs &inputs, const Keys &keys,
               const Gates &gates) {
-  Precisions precisions =
-      Precisions::choose(inputs.getOperandType(), /*backward=*/false);
+  Precisions precisions = choosePrecisions(inputs, /*backward=*/false);
   std::optional<UprightScope> upright;
   if (inputs.op.hasChannelGates())
     upright.emplace(inputs.host.getBuilder());
@@ -81,7 +89,7 @@ RowScales DeltaRuleWalks::getScales(const Keys &keys) const {
 }
 
 Precisions DeltaRuleWalks::getPrecisions() const {
-  return Precisions::choose(inputs.getOperandType(), backward);
+  return choosePrecisions(inputs, backward);
 }
 
 void DeltaRuleWalks::prepare(bool forCuts) {
@@ -94,12 +102,13 @@ void DeltaRuleWalks::prepare(bool forCuts) {
   auto allocate = [&](int64_t columns, Type type) {
     return host.allocate({batch, heads, tokens, columns}, type);
   };
-  auto [t, p] = getPrecisions();
+  auto [t, p, isAdaptive] = getPrecisions();
   firstScore = needsScores && t.type == p.type ? t.terms : 0;
   inverses = allocate((t.terms + (firstScore ? p.terms : 0)) * size, t.type);
   if (needsScores)
     scores = firstScore ? inverses : allocate(p.terms * size, p.type);
-  vectors = allocate(kDecayColumn + 1, builder.getF32Type());
+  vectors = allocate((isAdaptive ? kOrthogonalColumn : kDecayColumn) + 1,
+                     builder.getF32Type());
   if (op.hasChannelGates())
     decayedKeys.emplace(inputs, backward);
 
@@ -117,6 +126,20 @@ void DeltaRuleWalks::prepare(bool forCuts) {
     if (decayedKeys)
       return decayedKeys->put(chunk, head, factors);
     store(factors.decay, vectors, locateVector(chunk, head, kDecayColumn));
+    const Reserve &reserve = factors.reserve;
+    if (!reserve)
+      return;
+    store(reserve.crowded, vectors, locateVector(chunk, head, kCrowdedColumn));
+    bool givesOutputs = scores && !backward;
+    if (givesOutputs)
+      store(reserve.orthogonal, vectors,
+            locateVector(chunk, head, kOrthogonalColumn));
+    reserve.whenCrowded({}, [&] {
+      putTerms(reserve.t(), inverses, 1);
+      if (givesOutputs)
+        putTerms(reserve.p(), scores, firstScore + 1);
+      return Tiles();
+    });
   };
   KernelOptions options = getOptions("delta_rule_prepare", size);
   options.stages = 1;
@@ -185,34 +208,50 @@ Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head,
   if (!inverses) {
     auto [beta, decays] = getGates(chunk, head);
     RoleScope aux(builder, kAuxRole);
-    RowScales scales = getScales(keys);
     Overlaps overlaps = computeOverlaps(keys);
+    RowScales scales = getScales(keys);
     return {keys, factorizer(scales, overlaps, decays, beta, getPrecisions())};
   }
 
-  auto getTerms = [&](Precision precision, Memory table, int64_t first) {
+  auto [t, p, isAdaptive] = getPrecisions();
+  auto getTerms = [=](Memory table, int64_t first, int64_t count) {
     Terms terms;
-    for (int64_t number = 0; table && number < precision.terms; ++number)
-      terms.push_back(load(table, locateTerm(chunk, head, first + number)));
+    for (int64_t number = first; table && number < first + count; ++number)
+      terms.push_back(load(table, locateTerm(chunk, head, number)));
     return terms;
   };
-  Factors factors{.t = getTerms(getPrecisions().t, inverses, 0),
-                  .p = getTerms(getPrecisions().p, scores, firstScore)};
+  auto getVector = [&](int64_t column) {
+    return load(vectors, locateVector(chunk, head, column));
+  };
+  // Every token has it. Beside a segment's bounds, there are no registers for
+  // an address of its own, and a role would wait for the load.
+  auto getScalar = [&](int64_t column) {
+    const Sequence &sequence = chunk.sequence;
+    return segments || inputs.family.hasRoles
+               ? maximum(getVector(column))
+               : load(vectors, {sequence.batch, head,
+                                sequence.start + chunk.position, column});
+  };
+  Factors factors{.t = getTerms(inverses, 0, isAdaptive ? 1 : t.terms),
+                  .p = getTerms(scores, firstScore, isAdaptive ? 1 : p.terms)};
   RoleScope role(builder, kGatesRole);
   for (auto [column, vector] : llvm::enumerate(kVectors))
-    factors.*vector = load(vectors, locateVector(chunk, head, int64_t(column)));
+    factors.*vector = getVector(int64_t(column));
   if (decayedKeys) {
     decayedKeys->get(chunk, head, factors);
     return {keys, factors};
   }
-  // Every token has it. Beside a segment's bounds, there are no registers for
-  // an address of its own, and a role would wait for the load.
-  const Sequence &sequence = chunk.sequence;
-  factors.decay =
-      segments || inputs.family.hasRoles
-          ? maximum(load(vectors, locateVector(chunk, head, kDecayColumn)))
-          : load(vectors, {sequence.batch, head,
-                           sequence.start + chunk.position, kDecayColumn});
+  factors.decay = getScalar(kDecayColumn);
+  if (isAdaptive) {
+    Tile orthogonal = getVector(kOrthogonalColumn);
+    factors.reserve = {
+        .crowded = getScalar(kCrowdedColumn),
+        .t = [=, this] { return getTerms(inverses, 1, t.terms - 1); },
+        .p = [=,
+              this] { return getTerms(scores, firstScore + 1, p.terms - 1); },
+        .orthogonal = orthogonal,
+        .anyOrthogonal = maximum(orthogonal)};
+  }
   return {keys, factors};
 }
 
