@@ -24,6 +24,7 @@ def take_turns(
     turns: int,
     repeats: int = 1,
     synchronize: Callable[[], object] = lambda: None,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, list[float]]:
     """The milliseconds of one call in each turn, after a turn that is not timed.
 
@@ -33,11 +34,11 @@ def take_turns(
     for _ in range(1 + turns):
         for name, call in calls.items():
             synchronize()
-            start = time.perf_counter()
+            start = clock()
             for _ in range(repeats):
                 call()
             synchronize()
-            times[name].append(1e3 * (time.perf_counter() - start) / repeats)
+            times[name].append(1e3 * (clock() - start) / repeats)
     return {name: values[1:] for name, values in times.items()}
 
 

@@ -2,6 +2,7 @@
 
 #include "Scratch.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Iterators.h"
 
 using namespace mlir;
@@ -16,6 +17,50 @@ arith::ExtFOp cpu::getWidening(tile::LoadOp load) {
 static bool isLhsOfDot(OpOperand &use) {
   auto dot = dyn_cast<tile::DotOp>(use.getOwner());
   return dot && &use == &dot.getLhsMutable();
+}
+
+Value cpu::getLiveRows(Value matrix) {
+  Value rows;
+  SetVector<Value> reached;
+  reached.insert(matrix);
+  for (size_t next = 0; next < reached.size(); ++next)
+    for (OpOperand &use : reached[next].getUses()) {
+      Operation *user = use.getOwner();
+      auto dot = dyn_cast<tile::DotOp>(user);
+      auto slice = dyn_cast<tile::SliceOp>(user);
+      if (dot ? &use != &dot.getRhsMutable()
+              : user->hasTrait<OpTrait::Elementwise>())
+        reached.insert(user->getResult(0));
+      else if (slice && isZeroInteger(slice.getFirst()) &&
+               (!rows || rows == slice.getValid()))
+        rows = slice.getValid();
+      else
+        return nullptr;
+    }
+  return rows;
+}
+
+bool cpu::isReadInPlace(tile::LoadOp load) {
+  MemRefType memory = load.getMemory().getType();
+  auto isWhole = [](auto axis) {
+    return getConstantIntValue(std::get<0>(axis)) >= std::get<1>(axis);
+  };
+  auto hasFewRows = [&](OpOperand &use) {
+    auto dot = dyn_cast<tile::DotOp>(use.getOwner());
+    return dot && &use == &dot.getRhsMutable() &&
+           dot->getBlock() == load->getBlock() && getLiveRows(dot);
+  };
+  auto isLaterStore = [&](Operation *op) {
+    Operation *outer = load->getBlock()->findAncestorOpInBlock(*op);
+    return outer && load->isBeforeInBlock(outer) &&
+           hasEffect<MemoryEffects::Write>(op, load.getMemory());
+  };
+  return !load->use_empty() && llvm::all_of(load->getUses(), hasFewRows) &&
+         memory.isLastDimUnitStride() &&
+         load.getAlong().back() == memory.getRank() - 1 &&
+         llvm::all_of(llvm::zip(load.getValid(), load.getType().getShape()),
+                      isWhole) &&
+         llvm::none_of(load.getMemory().getUsers(), isLaterStore);
 }
 
 Fusion::Fusion(tile::KernelOp kernel) {
@@ -56,7 +101,7 @@ bool Fusion::needsBuffer(OpOperand &use) const {
 
 bool Fusion::canFuse(Operation *op) const {
   if (auto load = dyn_cast<tile::LoadOp>(op))
-    return getWidening(load) != nullptr;
+    return getWidening(load) || isReadInPlace(load);
   // A dot takes its left operand a scalar at a time, in either order.
   if (isa<tile::TransposeOp>(op))
     return llvm::all_of(op->getUses(), isLhsOfDot);

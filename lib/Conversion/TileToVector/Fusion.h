@@ -13,6 +13,14 @@ namespace gdn::cpu {
 /// run as one op, so the narrow tile is never stored.
 mlir::arith::ExtFOp getWidening(tile::LoadOp load);
 
+/// How many of a matrix's first rows matter, if all that follows from it row by
+/// row ends in slices of so many. Otherwise null.
+mlir::Value getLiveRows(mlir::Value matrix);
+
+/// Whether dots of few rows read `load` where it lies. A copy would cost more
+/// than they do.
+bool isReadInPlace(tile::LoadOp load);
+
 /// Fuses a tile whenever that computes none of its elements twice, or they cost
 /// no more than a load.
 class Fusion {

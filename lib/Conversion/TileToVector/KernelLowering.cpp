@@ -54,6 +54,7 @@ Values KernelLowering::lookUp(ValueRange kernelScalars) const {
 void KernelLowering::lowerBlock(Block &block) {
   for (Operation &op : block) {
     emit.setLoc(op.getLoc());
+    emitBurst(&op);
     lowerOp(&op);
   }
 }
@@ -210,6 +211,8 @@ Value KernelLowering::compute(Operation *op, Position at, int64_t count,
                               Computed &computed) {
   if (isa<arith::ConstantOp>(op))
     return emit.splat(emitElementwise(emit, op, {}), count);
+  if (auto load = dyn_cast<tile::LoadOp>(op))
+    return readInPlace(load, at, count);
   if (isa<tile::IotaOp>(op))
     return emit.count(at.column, count);
   if (auto splat = dyn_cast<tile::SplatOp>(op))

@@ -72,6 +72,8 @@ private:
   void lower(tile::LoadOp load);
   void lower(tile::StoreOp store);
   void lower(tile::AtomicAddOp add);
+  /// For a load that is read in place.
+  mlir::Value readInPlace(tile::LoadOp load, Position at, int64_t count);
   /// These are for a vector that is whole and contiguous.
   mlir::Value loadVector(tile::LoadOp load, mlir::Value column, int64_t count);
   void storeVector(tile::StoreOp store, mlir::Value column, mlir::Value vector);
@@ -106,6 +108,8 @@ private:
 
   // LowerSlice.cpp
   void lower(tile::SliceOp slice);
+  /// Fails if all rows of `dot` may matter.
+  mlir::LogicalResult lowerLiveRows(tile::DotOp dot);
 
   // LowerTranspose.cpp
   void lower(tile::TransposeOp transpose);
@@ -125,6 +129,13 @@ private:
                                     mlir::ValueRange offsets);
   /// Called at every load, for the same load of the next program.
   void planPrefetches(tile::LoadOp load);
+  /// The same for a load that is read in place.
+  void prefetchForNextProgram(tile::LoadOp load);
+  /// The later loads of its block are small, and each asks for its own rows.
+  void prefetchValidRows(tile::LoadOp load);
+  /// Emits the prefetches of a host that has no steps to spread them over.
+  void emitBurst(mlir::Operation *op);
+  Values predictForNextProgram(tile::LoadOp load);
   /// Emits the share of `host`'s prefetches for one of its `steps` steps.
   void emitPrefetches(mlir::Operation *host, mlir::Value step, int64_t steps);
   /// The same for the step at `at`, of those that cover `tile` in `block`s.
@@ -137,6 +148,8 @@ private:
 
   mlir::Value scratch;
   Values programIds, nextProgramIds;
+  /// The block of the last load that was read in place.
+  mlir::Block *blockAhead = nullptr;
   // From the kernel's values to the function's.
   mlir::IRMapping scalars;
   llvm::DenseMap<mlir::Value, mlir::Value> buffers;

@@ -79,6 +79,8 @@ void KernelLowering::emitDotBlock(tile::DotOp dot, Position corner,
 }
 
 void KernelLowering::lower(tile::DotOp dot) {
+  if (succeeded(lowerLiveRows(dot)))
+    return;
   ArrayRef<int64_t> shape = getShape(dot);
   std::array<int64_t, 2> block{getBlockRows(lanes), kBlockVectors * lanes};
   // The outer loop passes once over the larger operand.

@@ -6,6 +6,7 @@
 // of a filter, moves in vectors too, under a constant mask.
 
 #include "Elementwise.h"
+#include "Fusion.h"
 #include "KernelLowering.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -211,6 +212,8 @@ void KernelLowering::forEachValidRow(tile::AccessOpInterface access,
 }
 
 void KernelLowering::lower(tile::LoadOp load) {
+  if (isReadInPlace(load))
+    return prefetchForNextProgram(load);
   // With no buffer of its own, the load fills that of its one user, an extf.
   Operation *widening =
       buffers.contains(load.getTile()) ? nullptr : *load->user_begin();
@@ -232,6 +235,7 @@ void KernelLowering::lower(tile::LoadOp load) {
       });
 
   planPrefetches(load);
+  prefetchValidRows(load);
   forEachValidRow(load, [&](const Row &row) {
     auto type = VectorType::get(lanes, row.element);
     Value split = row.getVectorLength(emit, lanes);
@@ -259,6 +263,12 @@ Value KernelLowering::loadVector(tile::LoadOp load, Value column,
   Value start = getAddress(load.getMemory(), lookUp(load.getOffsets()));
   return loadFrom(emit, VectorType::get(count, element),
                   emit.advance(start, element, column));
+}
+
+Value KernelLowering::readInPlace(tile::LoadOp load, Position at,
+                                  int64_t count) {
+  Value stride = memories.at(load.getMemory()).strides[load.getAlong().front()];
+  return loadVector(load, emit.add(emit.mul(at.row, stride), at.column), count);
 }
 
 /// Visits the lanes of `vector`, which starts at `column`, up to `length`.

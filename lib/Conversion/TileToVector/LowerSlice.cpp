@@ -1,6 +1,13 @@
-// tile.slice, which computes only the rows that it takes of a fused input.
+// tile.slice, and the work that it saves. It computes only the rows that it
+// takes of a fused input, and the dots before it leave out the others too. The
+// rest of their buffers then holds anything, which no slice lets through.
 
+#include "Fusion.h"
 #include "KernelLowering.h"
+
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace gdn;
@@ -29,4 +36,27 @@ void KernelLowering::lower(tile::SliceOp slice) {
       emit.store(read(input, {from, column}, step), result, {to, column});
     });
   });
+}
+
+/// Wide blocks pass along the rows of the right operand, as it lies in memory.
+LogicalResult KernelLowering::lowerLiveRows(tile::DotOp dot) {
+  // So many chains of multiply-adds keep a processor busy.
+  constexpr int64_t kSums = 8;
+  Value live = getLiveRows(dot);
+  Value count = live ? scalars.lookupOrNull(live) : nullptr;
+  if (!count)
+    return failure();
+  ArrayRef<int64_t> shape = getShape(dot);
+  // Two rows share their loads, if there are registers for that.
+  bool isLone = isOneInteger(count);
+  int64_t most = isLone || lanes != 8 ? kSums : kSums / 2;
+  int64_t vectors = std::gcd(shape[1] / lanes, most), width = vectors * lanes;
+  int64_t rows = isLone ? 1 : std::max<int64_t>(kSums / vectors, 2);
+  emit.loop(0, emit.min(count, shape[0]), rows, [&](Value row) {
+    emit.loop(0, shape[1], width, [&](Value column) {
+      emitDotBlock(dot, {row, column}, rows, width, emit.divide(column, width),
+                   shape[1] / width);
+    });
+  });
+  return success();
 }

@@ -93,6 +93,26 @@ private:
            first.getParentBlock() == loop->getBlock();
   }
 
+  /// The result of the loop around `loop` that carries the same value as
+  /// `tile`, if nothing reads the old value once `loop` has started. Otherwise
+  /// null.
+  Value findOuterResult(scf::ForOp loop, OpResult tile) const {
+    auto outer = dyn_cast<scf::ForOp>(loop->getParentOp());
+    Value first = loop.getInitArgs()[tile.getResultNumber()];
+    auto isEarlier = [&](Operation *reader) {
+      return steps.at(reader).first <= steps.at(loop).first;
+    };
+    if (!outer || loop.getNumResults() != 1 ||
+        !llvm::all_of(fusion.getReaders(first), isEarlier))
+      return nullptr;
+    for (auto [old, next, result] :
+         llvm::zip(outer.getRegionIterArgs(), outer.getYieldedValues(),
+                   outer.getResults()))
+      if (old == first && next == tile)
+        return result;
+    return nullptr;
+  }
+
   void addBuffers(Operation *op) {
     if (fusion.isFused(op))
       return;
@@ -103,7 +123,9 @@ private:
       unsigned index = tile.getResultNumber();
       Interval live = getLiveInterval(tile);
       size_t buffer = buffers.size();
-      if (loop && canTakeOver(loop, loop.getInitArgs()[index])) {
+      if (Value outer = loop ? findOuterResult(loop, tile) : nullptr) {
+        buffer = bufferOf.at(outer);
+      } else if (loop && canTakeOver(loop, loop.getInitArgs()[index])) {
         buffer = bufferOf.at(loop.getInitArgs()[index]);
         buffers[buffer].live.last = live.last;
       } else {

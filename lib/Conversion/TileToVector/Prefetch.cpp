@@ -31,6 +31,12 @@ static int64_t getCover(Operation *op) {
   return 0;
 }
 
+/// It never faults, so the address need not be valid.
+static void prefetch(Emitter &emit, Value address) {
+  constexpr uint32_t kRead = 0, kSecondLevel = 2, kData = 1;
+  LLVM::Prefetch::create(emit, address, kRead, kSecondLevel, kData);
+}
+
 static bool isArithmetic(Operation *op) {
   return op && isa<arith::ArithDialect>(op->getDialect()) && isPure(op);
 }
@@ -110,6 +116,18 @@ void KernelLowering::planPrefetches(scf::ForOp loop) {
   }
 }
 
+/// Whatever is not arithmetic on the ids, such as a slot, is taken to stay.
+Values KernelLowering::predictForNextProgram(tile::LoadOp load) {
+  auto getSource = [&](Value value) {
+    auto id = value.getDefiningOp<tile::ProgramIdOp>();
+    return id ? nextProgramIds[id.getAxis()] : scalars.lookup(value);
+  };
+  Forecast nextProgram{load->getParentOfType<tile::KernelOp>(), getSource};
+  return llvm::map_to_vector(load.getOffsets(), [&](Value offset) {
+    return predict(offset, nextProgram);
+  });
+}
+
 /// A matrix that is loaded outside all loops has no next iteration. But a
 /// thread claims neighbouring programs, so it is likely to run the next one.
 /// The hosts are the later passes over matrices of that size, and each takes
@@ -132,16 +150,7 @@ void KernelLowering::planPrefetches(tile::LoadOp load) {
   for (Operation *op = load->getNextNode(); op; op = op->getNextNode())
     op->walk(consider);
 
-  // Whatever is not arithmetic on the ids, such as a slot, is taken to stay.
-  auto getSource = [&](Value value) {
-    auto id = value.getDefiningOp<tile::ProgramIdOp>();
-    return id ? nextProgramIds[id.getAxis()] : scalars.lookup(value);
-  };
-  Forecast nextProgram{load->getParentOfType<tile::KernelOp>(), getSource};
-  Values offsets;
-  for (Value offset : load.getOffsets())
-    offsets.push_back(predict(offset, nextProgram));
-  std::optional<Prefetch> window = getWindow(load, offsets);
+  std::optional<Prefetch> window = getWindow(load, predictForNextProgram(load));
   if (!window)
     return;
   for (auto [i, host] : enumerate(hosts)) {
@@ -153,6 +162,63 @@ void KernelLowering::planPrefetches(tile::LoadOp load) {
     if (share.rows > 0)
       prefetches[host].push_back(share);
   }
+}
+
+/// Such a program waits for memory longer than it computes. So all its later
+/// work on matrices asks for the next program's, at an even pace.
+void KernelLowering::prefetchForNextProgram(tile::LoadOp load) {
+  ArrayRef<int64_t> shape = load.getType().getShape();
+  MemRefType memory = load.getMemory().getType();
+  if (load->getParentOfType<scf::ForOp>() ||
+      memory.getStridesAndOffset().first[load.getAlong().front()] != shape[1])
+    return;
+  blockAhead = load->getBlock();
+  SmallVector<std::pair<Operation *, int64_t>> hosts;
+  int64_t total = 0;
+  for (Operation *op = load->getNextNode(); op; op = op->getNextNode()) {
+    if (op->getNumResults() != 1 || !buffers.contains(op->getResult(0)) ||
+        getShape(op->getResult(0)).size() != 2)
+      continue;
+    // In bursts: one for each stretch of a dot's depth, and two for other ops.
+    auto dot = dyn_cast<tile::DotOp>(op);
+    total += dot ? getShape(dot.getRhs()).front() / tile::kSizeMultiple : 2;
+    hosts.emplace_back(op, total);
+  }
+  Value start = getAddress(load.getMemory(), predictForNextProgram(load));
+  int64_t lines = shape[0] * shape[1] * int64_t(sizeof(float)) / kCacheLine;
+  for (int64_t first = 0; auto [host, bursts] : hosts) {
+    int64_t end = lines * bursts / total;
+    if (first < end)
+      prefetches[host].push_back(
+          {emit.advance(start, emit.getI8Type(), first * kCacheLine),
+           emit.index(0), 1, end - first});
+    first = end;
+  }
+}
+
+void KernelLowering::prefetchValidRows(tile::LoadOp load) {
+  if (load->getBlock() != blockAhead)
+    return;
+  std::optional<Prefetch> window = getWindow(load, predictForNextProgram(load));
+  if (!window)
+    return;
+  Value rows = load.getType().getRank() == 2 ? getValidExtents(load).front()
+                                             : emit.index(1);
+  emit.loop(0, rows, 1, [&](Value row) {
+    Value start = emit.mul(row, window->rowBytes);
+    for (int64_t line = 0; line < window->linesPerRow; ++line)
+      prefetch(emit, emit.advance(window->start, emit.getI8Type(),
+                                  emit.add(start, line * kCacheLine)));
+  });
+}
+
+void KernelLowering::emitBurst(Operation *op) {
+  if (!prefetches.contains(op) ||
+      isa<tile::DotOp, tile::ReduceOp, tile::StoreOp>(op) ||
+      (op->hasTrait<OpTrait::Elementwise>() && !isa<arith::ExtFOp>(op)))
+    return;
+  emit.loop(0, 2, 1, [&](Value step) { emitPrefetches(op, step, 2); });
+  prefetches.erase(op);
 }
 
 void KernelLowering::emitPrefetches(Operation *host, Value tile, Position at,
@@ -172,7 +238,6 @@ void KernelLowering::emitPrefetches(Operation *host, Value tile, Position at,
 /// and this way the processor looks several pages up at once.
 void KernelLowering::emitPrefetches(Operation *host, Value step,
                                     int64_t steps) {
-  constexpr uint32_t kRead = 0, kSecondLevel = 2, kData = 1;
   for (const Prefetch &window : prefetches.lookup(host)) {
     // A burst stays in one column, or in a lone row, so that its lines are
     // evenly spaced.
@@ -192,8 +257,7 @@ void KernelLowering::emitPrefetches(Operation *host, Value step,
                                  emit.add(down, emit.mul(column, kCacheLine)));
     Index spacing = lone ? Index(kCacheLine) : Index(window.rowBytes);
     for (int64_t i = 0; i < burst; ++i) {
-      // A prefetch never faults, so the window need not be valid.
-      LLVM::Prefetch::create(emit, address, kRead, kSecondLevel, kData);
+      prefetch(emit, address);
       address = emit.advance(address, emit.getI8Type(), spacing);
     }
   }

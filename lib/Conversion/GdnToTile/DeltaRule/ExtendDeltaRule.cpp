@@ -102,7 +102,7 @@ private:
   /// Of the tokens in `rows`, with these queries.
   Step getStep(const Rows &rows, Tile q = {}) const {
     Tile k = part.loadKeys(rows);
-    return makeStep(inputs, {q ? q : k, k}, part.loadGates(rows));
+    return makeStep(inputs, {q ? q : k, k}, part.loadGates(rows), rows.count);
   }
 
   /// U^T of the tokens in `rows`.
@@ -138,23 +138,18 @@ private:
       Tile remainder = own.recallRemainder(z);
       Narrowed entering = own.narrow(z);
       if (slots.layout.keepsSurprises)
-        part.storeValues({row + offset, kPiece, tokens},
-                         keepFirst(own.getSurprise(entering, v), tokens).t());
+        part.storeValues(
+            {row + offset, kPiece, tokens},
+            keepFirst(inputs, own.getSurprise(entering, v), tokens).t());
       Tile recalled = own.recall(entering, remainder);
-      Tile uT = keepFirst(solve(chunk, entering, known), known.count);
-      return keepFirst(own.readOut(uT, own.weighRecalled(recalled)), tokens);
+      Tile uT = keepFirst(inputs, solve(chunk, entering, known), known.count);
+      return keepFirst(inputs, own.readOut(uT, own.weighRecalled(recalled)),
+                       tokens);
     };
     Tile oT = mayHaveDrafts && slots.rollback > 0
                   ? shieldFromDrafts(piece, count, readOut)
                   : readOut(count);
     store(oT.t(), output, piece.at(head, slice));
-  }
-
-  /// Tells a CPU that only the first `count` tokens of `xT` matter.
-  Tile keepFirst(Tile xT, Index count) const {
-    if (inputs.family.hasWarps)
-      return xT;
-    return takeRows(xT.t(), index(builder, 0), xT.getShape()[1], count).t();
   }
 
   /// A NaN or an overflow in a draft reaches earlier tokens, through products

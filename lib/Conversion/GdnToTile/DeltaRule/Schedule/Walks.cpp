@@ -69,8 +69,14 @@ static Precisions choosePrecisions(const DeltaRuleInputs &inputs,
   return precisions;
 }
 
+Tile keepFirst(const DeltaRuleInputs &inputs, Tile x, Index tokens) {
+  if (inputs.family.hasWarps)
+    return x;
+  return takeRows(x.t(), index(x.getBuilder(), 0), x.getShape()[1], tokens).t();
+}
+
 Step makeStep(const DeltaRuleInputs &inputs, const Keys &keys,
-              const Gates &gates) {
+              const Gates &gates, Index tokens) {
   Precisions precisions = choosePrecisions(inputs, /*backward=*/false);
   std::optional<UprightScope> upright;
   if (inputs.op.hasChannelGates())
@@ -80,8 +86,10 @@ Step makeStep(const DeltaRuleInputs &inputs, const Keys &keys,
   if (inputs.op.hasChannelGates())
     return {keys, factorizeByChannel(keys, scales, gates, precisions)};
   Decays decays(gates.g);
-  return {keys, factorize(scales, computeOverlaps(keys), decays, gates.beta,
-                          precisions)};
+  Overlaps overlaps = computeOverlaps(keys);
+  overlaps.kk = keepFirst(inputs, overlaps.kk, tokens);
+  overlaps.qk = keepFirst(inputs, overlaps.qk, tokens);
+  return {keys, factorize(scales, overlaps, decays, gates.beta, precisions)};
 }
 
 RowScales DeltaRuleWalks::getScales(const Keys &keys) const {

@@ -34,9 +34,11 @@ KernelOptions getWalkOptions(const DeltaRuleInputs &inputs,
                              llvm::StringRef name, int64_t rows);
 
 /// A step of the forward walk, for a kernel without roles that has the keys and
-/// the activated gates at hand.
+/// the activated gates at hand. They are zero after the first `tokens`.
 Step makeStep(const DeltaRuleInputs &inputs, const Keys &keys,
-              const Gates &gates);
+              const Gates &gates, Index tokens);
+/// Tells a CPU that only the columns of the first `tokens` of `x` matter.
+Tile keepFirst(const DeltaRuleInputs &inputs, Tile x, Index tokens);
 
 class DeltaRuleWalks {
 public:
