@@ -174,7 +174,9 @@ class Emulator:
         with testing.emulate(self.target, self.schedule):
             pool = make_pool(step, DRAFTS)
         states = {"pool": torch.zeros(1, 2, SIZE, SIZE), "slots": pool["slots"]}
-        program = write_program("recurrent_gated_delta_rule", pool="memref<?x2x128x128xf32>", slots="!i")
+        program = write_program(
+            "recurrent_gated_delta_rule", pool="memref<?x2x128x128xf32>", slots="!i"
+        )
         recurrent = self.count(program, step | states)
         operands = {"pool": "memref<?x?xui8>", "slots": "!i", "positions": "!i"}
         program = write_program("extend_delta_rule", f", max_rollback = {DRAFTS} : i32", **operands)

@@ -26,7 +26,9 @@ INNER = HEADS * SIZE
 
 @functools.cache
 def compile_linear(outputs: int, inputs: int) -> gdnjit.Program:
-    x, w, y = (f"tensor<{s}xbf16>" for s in (f"1x?x{inputs}", f"{outputs}x{inputs}", f"1x?x{outputs}"))
+    x, w, y = (
+        f"tensor<{s}xbf16>" for s in (f"1x?x{inputs}", f"{outputs}x{inputs}", f"1x?x{outputs}")
+    )
     return gdnjit.compile(f"""func.func @linear(%x: {x}, %w: {w}) -> {y} {{
       %y = gdn.linear #gdn.determinism<det> %x, %w : {x}, {w} -> {y}
       return %y : {y}
@@ -98,8 +100,10 @@ class Model:
         outputs = [self.embedding[[token for text in texts for token in text]][None]]
         for layer in self.layers:
             x = outputs[-1]
-            served = positions is not None and layer.serve(x, cu_seqlens, positions)
-            outputs.append(layer.train(x, cu_seqlens) if served is False else served)
+            if positions is None:
+                outputs.append(layer.train(x, cu_seqlens))
+            else:
+                outputs.append(layer.serve(x, cu_seqlens, positions))
         outputs.append(linear(outputs[-1], self.head))
         return list(torch.cat(outputs[1:], 2)[0].split(lengths))
 
@@ -111,7 +115,9 @@ def sample(model: Model, texts: list[list[int]], steps: int) -> tuple[list[Tenso
     for _ in range(steps):
         # A position counts the accepted tokens, so this is also what takes drafts back.
         positions = torch.tensor([len(known) for known in rows])
-        calls = [text[len(known) :] + text[-1:] * DRAFTS for text, known in zip(texts, rows, strict=True)]
+        calls = [
+            text[len(known) :] + text[-1:] * DRAFTS for text, known in zip(texts, rows, strict=True)
+        ]
         for text, known, found in zip(texts, rows, model(calls, positions), strict=True):
             draft = text[-1]
             known += found[: -DRAFTS - 1]
@@ -127,17 +133,19 @@ def sample(model: Model, texts: list[list[int]], steps: int) -> tuple[list[Tenso
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="cpu")
-    torch.set_default_device(parser.parse_args().device)
     torch.manual_seed(0)
-    texts = [torch.randint(VOCABULARY, [length]).tolist() for length in (150, 7, 61)]
-    model = Model(len(texts))
-    sampled, rejected = sample(model, texts, steps=50)
-    trained = model([text[:-1] for text in texts])
+    with torch.device(parser.parse_args().device):
+        texts = [torch.randint(VOCABULARY, [length]).tolist() for length in (150, 7, 61)]
+        model = Model(len(texts))
+        sampled, rejected = sample(model, texts, steps=50)
+        trained = model([text[:-1] for text in texts])
 
     ours, theirs = torch.cat(sampled), torch.cat(trained)
     print(f"{len(ours)} tokens in {len(texts)} requests; {rejected} drafts were taken back")
     differing = (ours.view(torch.int16) != theirs.view(torch.int16)).split(HIDDEN, 1)
-    for name, values in zip([*(f"layer {n}" for n in range(LAYERS)), "logits"], differing, strict=True):
+    for name, values in zip(
+        [*(f"layer {n}" for n in range(LAYERS)), "logits"], differing, strict=True
+    ):
         print(f"{name}: {int(values.sum())} of {values.numel()} values differ from the trainer's")
     sys.exit(int(any(values.any() for values in differing)))
 

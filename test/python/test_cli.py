@@ -222,6 +222,6 @@ def test_doctor_without_a_gpu_says_so(gdn):
 def test_doctor_checks_every_kernel(gdn, device):
     text = gdn("doctor", "--device", device).stdout
     passed = set(re.findall(r"^ok +(\w+) +(\w+) +(\w+)", text, re.MULTILINE))
-    assert len({(op, dtype) for op, dtype, _ in passed}) == 15 * 3 + 1
-    assert len({(op, layout) for op, _, layout in passed}) == 11 * 2 + 4 + 1
-    assert "52 of 52 checks passed" in text
+    assert len({(op, dtype) for op, dtype, _ in passed}) == 16 * 3 + 1
+    assert len({(op, layout) for op, _, layout in passed}) == 11 * 2 + 5 + 1
+    assert "55 of 55 checks passed" in text

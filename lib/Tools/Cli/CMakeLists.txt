@@ -1,6 +1,7 @@
 gdn_add_library(GdnCli
   CacheCommand.cpp
   DoctorCommand.cpp
+  ExtendCheck.cpp
   Files.cpp
   FlopsCommand.cpp
   InputFiles.cpp

@@ -1,5 +1,6 @@
 // `gdn doctor`: what this machine has, and whether the kernels work on it.
 
+#include "ExtendCheck.h"
 #include "Invocation.h"
 #include "KernelChecks.h"
 #include "ProgramText.h"
@@ -24,6 +25,13 @@ static bool haveSameBits(const HostTensor &a, const HostTensor &b) {
 /// Prints one line, and returns whether the check passed.
 static bool runCheck(const KernelCheck &check, const Jit &jit,
                      const CompileOptions &options, TensorMapCounters &maps) {
+  if (check.extended) {
+    int64_t differing = countExtendDifferences(*check.extended, jit, options);
+    printLine(differing ? "FAILED" : "ok",
+              formatv("{0}  {1} values differ from the chunked form's",
+                      check.label, differing));
+    return differing == 0;
+  }
   ProgramText source(options.fileName, check.ir);
   Program program = jit.compile(check.ir, options);
   std::vector<HostTensor> inputs =

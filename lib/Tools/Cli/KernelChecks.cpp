@@ -139,8 +139,15 @@ std::vector<KernelCheck> cli::getKernelChecks() {
                                      .slotsType = DType::I32}),
         steps);
     add("chunk_kda", form, toIR(getKda(form)), prompts);
-    add("kda_backward", form, toIR(GatedDeltaRuleBackward{getKda(form)}), prompts);
-    add("recurrent_kda", form, toIR(RecurrentGatedDeltaRule{getKda(form)}), steps);
+    add("kda_backward", form, toIR(GatedDeltaRuleBackward{getKda(form)}),
+        prompts);
+    add("recurrent_kda", form, toIR(RecurrentGatedDeltaRule{getKda(form)}),
+        steps);
+    ChunkGatedDeltaRule whole = getRule(form, /*hasStates=*/false);
+    whole.cuSeqlensType.reset();
+    whole.channelGates = form.type == DType::F16;
+    add("extend_delta_rule", {form.type, false}, toIR(whole), {});
+    checks.back().extended = whole;
     add("linear", form, getLinear(form), prompts);
     add("attention", form, getAttention(form), prompts);
     for (const char *norm : {"l2norm", "l2norm_backward", "gated_rms_norm",

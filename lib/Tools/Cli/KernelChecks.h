@@ -3,6 +3,8 @@
 #ifndef GDN_LIB_TOOLS_CLI_KERNELCHECKS_H
 #define GDN_LIB_TOOLS_CLI_KERNELCHECKS_H
 
+#include "gdn/Jit.h"
+
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -12,6 +14,9 @@ namespace gdn::cli {
 struct KernelCheck {
   std::string label, ir;
   std::vector<int64_t> lengths;
+  /// If set, the check is that `extend` gives the bits of this op, which is
+  /// `ir`.
+  std::optional<ChunkGatedDeltaRule> extended = std::nullopt;
 };
 
 /// Every op in every type, and both packed and batched.

@@ -2,11 +2,13 @@
 
 import contextlib
 import random
+import runpy
+import sys
 from dataclasses import dataclass, field
 
 import pytest
 import torch
-from harness import assert_same_bits
+from harness import EXAMPLES, assert_same_bits
 from judge import FUSED, PER_TOKEN, on_host
 from programs import BF16, F16, F32, before_activations, boundaries, delta_rule_inputs
 from sweeps import sweep
@@ -348,3 +350,13 @@ def test_the_convolution_starts_afresh_and_rolls_back(backend):
         )
         assert_same_bits(y[:, :kept], want[:, position : position + kept])
         position += kept
+
+
+def test_the_example_samples_with_the_trainers_bits(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["example"])
+    with pytest.raises(SystemExit) as stop:
+        runpy.run_path(str(EXAMPLES / "sample_with_trainer_bits.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert stop.value.code == 0, printed
+    assert "logits: 0 of" in printed
+    assert " 0 drafts" not in printed
