@@ -38,6 +38,8 @@ def add_hooks(model: nn.Module) -> None:
                     module.register_forward_pre_hook(hook, with_kwargs=True)
         elif known.__name__.endswith(_POOLING):
             module.register_forward_pre_hook(partial(_refuse_shards), with_kwargs=True)
+        elif known.__name__.endswith("ForTokenClassification"):
+            module.register_forward_pre_hook(partial(_refuse_mean), with_kwargs=True)
         elif hasattr(module, "lm_head"):
             own = getattr(module, "_loss_function", getattr(module, "loss_type", None))
             module.loss_function = partial(_compute_loss, own)
@@ -96,6 +98,13 @@ def _mark_samples(
 def _refuse_shards(head: Any, positional: Any, keywords: Any) -> None:
     if keywords.get("cp_context") is not None:
         raise refuse("cp_context", f"is not supported by a {type(head).__name__}")
+
+
+def _refuse_mean(head: Any, positional: Any, keywords: Any) -> None:
+    """For a head whose loss takes no count of labels."""
+    if keywords.get("cp_context") is not None and keywords.get("labels") is not None:
+        problem = "would be averaged within this rank's tokens; compute the loss from the logits"
+        raise refuse("labels", problem)
 
 
 def _compute_loss(own: Any, *positional: Any, **keywords: Any) -> Any:

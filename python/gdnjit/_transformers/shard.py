@@ -111,6 +111,20 @@ def check_layers(config: Any) -> None:
         raise refuse("cp_context", problem)
 
 
+def _check_rotation(config: Any, ctx: Context) -> None:
+    """Beyond a limit, two kinds of RoPE take their frequencies from a call's highest position."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    if (kind := rope.get("rope_type")) == "longrope":
+        limit = rope["original_max_position_embeddings"]
+    elif kind == "dynamic":
+        limit = config.max_position_embeddings
+    else:
+        return
+    if (ctx.partition.edges.diff() > limit).any():
+        problem = f"has a document of more than {limit} tokens, for which '{kind}' RoPE"
+        raise refuse("cp_context", f"{problem} would differ between the ranks; use 'yarn'")
+
+
 def run_decoder(
     stock: Callable[..., Any], model: Any, embeds: Tensor, arguments: dict[str, Any], shard: Shard
 ) -> Any:
@@ -148,6 +162,7 @@ def run_decoder(
 def _prepare(model: Any, arguments: dict[str, Any], ctx: Context) -> Tensor:
     """Refuses a model that cannot be split, and gives the positions."""
     check_layers(model.config)
+    _check_rotation(model.config, ctx)
     if SHARD not in arguments:  # The trial itself gives one.
         try_shards(model.__class__)
     positions = arguments.get("position_ids")

@@ -17,7 +17,7 @@ from .._transformers.samples import BOUNDARIES, KEY_BOUNDARIES, check_keywords, 
 from .._transformers.shard import count_positions
 
 #: The label of a token that has no loss.
-_IGNORED = -100
+IGNORED = -100
 #: They describe the whole batch, which the context does instead.
 _MARKS = (*BOUNDARIES, *KEY_BOUNDARIES, "attention_mask", "seq_idx", "max_length_q", "max_length_k")
 
@@ -55,6 +55,11 @@ def shard_batch(
         if batch.get(name) is not None:
             raise refuse(name, "cannot be in a batch that is to be split over ranks")
     real, lengths = read_samples(batch, pad_token_id)
+    for name in ("labels", "shift_labels"):
+        if batch.get(name) is not None:
+            check_is_tensor(name, batch[name])
+            if batch[name].shape != real.shape:
+                raise refuse(name, f"must have one for each token, in the shape {list(real.shape)}")
     size, rank = (
         (dist.get_world_size(group), dist.get_rank(group)) if dist.is_initialized() else (1, 0)
     )
@@ -68,14 +73,15 @@ def shard_batch(
 
     whole = {name: value for name, value in batch.items() if name not in _MARKS}
     if whole.get("shift_labels") is None and whole.get("labels") is not None:
-        whole["shift_labels"] = torch.nn.functional.pad(whole["labels"], (-1, 1), value=_IGNORED)
+        whole["shift_labels"] = torch.nn.functional.pad(whole["labels"], (-1, 1), value=IGNORED)
     if (targets := whole.get("shift_labels")) is not None:
         # A model computes a loss only if it has labels, though it does not read them.
         whole["labels"] = targets if whole.get("labels") is None else whole["labels"]
         count = whole.get("num_items_in_batch")
         if count is None:
-            count = max(1, int((targets[real] != _IGNORED).sum()))
-        whole["num_items_in_batch"] = count / size
+            count = max(1, int((targets[real] != IGNORED).sum()))
+        # FSDP would round a tensor of floats to the type of its mixed precision.
+        whole["num_items_in_batch"] = float(count) / size
     places = real.flatten().nonzero()[:, 0][part.token_indices(rank).to(real.device)]
 
     def take(name: str, value: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from transformers import TrainerCallback
+from transformers import PreTrainedModel, TrainerCallback
 from transformers.trainer_callback import CallbackHandler, DefaultFlowCallback
 
 from .._checks import refuse
@@ -56,7 +56,7 @@ class MfuCallback(TrainerCallback):
             raise refuse("parallelism_config", "cuts rows before the model sees their samples")
         #: How many ranks see each batch.
         self._copies = getattr(model, "tp_size", None) or getattr(plan, "tp_size", 1)
-        self._config, self._pad = model.config.to_dict(), find_pad_token(processing_class)
+        self._config, self._pad = _describe(model), find_pad_token(processing_class)
         self._options["freeze"] = _find_frozen(model) if self._freeze is None else self._freeze
         self._peak = self._find_peak(args.device)
         self._go_first()
@@ -121,7 +121,8 @@ class MfuCallback(TrainerCallback):
         """It also refuses a model or an option that cannot be counted, before the first step."""
 
         def ask(**gpu: Any) -> float | None:
-            return flops(self._config, [1], step_time=1.0, **gpu, **self._options)["peak_tflops"]
+            report = flops(self._config, [1], step_time=1.0, **gpu, **self._options)
+            return report.get("peak_tflops")
 
         if (peak := ask(**self._given)) or device.type != "cuda":
             return peak
@@ -145,6 +146,17 @@ class MfuCallback(TrainerCallback):
             # That one decides whether a step is followed by a log.
             has_flow = bool(callbacks) and isinstance(callbacks[0], DefaultFlowCallback)
             callbacks.insert(int(has_flow), self)
+
+
+def _describe(model: Any) -> dict[str, Any]:
+    """A config names the head of its checkpoint, which need not be the one that trains."""
+    inner = next(
+        (module for module in model.modules() if isinstance(module, PreTrainedModel)), None
+    )
+    # FSDP and the patch derive classes of their own.
+    known = (c for c in type(inner).__mro__ if c.__module__.startswith("transformers.models."))
+    names = [c.__name__ for c in known if not c.__name__.endswith("PreTrainedModel")]
+    return model.config.to_dict() | ({"architectures": names[-1:]} if names else {})
 
 
 def _list_images(config: Mapping[str, Any], batch: Mapping[str, Any]) -> list[tuple[int, int]]:

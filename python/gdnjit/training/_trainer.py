@@ -19,7 +19,7 @@ from .._checks import Segment, refuse
 from .._kcp.partition import take_integer
 from .._transformers import patch_transformers
 from .._transformers.shard import check_layers
-from ._batches import find_pad_token, shard_batch
+from ._batches import IGNORED, find_pad_token, shard_batch
 
 _T = TypeVar("_T")
 
@@ -54,29 +54,37 @@ def use_context_parallel(
     options |= {"device": own.args.device, "conv_kernel_size": max(widths)}
     options |= {"pad_token_id": find_pad_token(own.processing_class)}
     step, compute = own.training_step, own.compute_loss
+    # A shard's fraction of its batch's labels. The loss is multiplied by it, and so is the count
+    # that the loss is given. That suits a mean over the shard as well as a sum over the count.
+    weight = 0.0
 
     def training_step(model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        nonlocal weight
         if inputs.get("labels") is None:
             raise refuse("labels", "must be in each batch that is split over ranks")
-        if num_items_in_batch is None and type(own).compute_loss is not Trainer.compute_loss:
-            problem = "has its own compute_loss and no count of labels, so shards have no weights"
-            raise refuse("trainer", problem)
         counted = {**inputs, "num_items_in_batch": num_items_in_batch}
         batches = [{n: v.cpu() if isinstance(v, Tensor) else v for n, v in counted.items()}] * size
         if size > 1:
             dist.all_gather_object(batches, batches[0], group)
         losses = []
         for number, batch in enumerate(batches, 1):
-            shard = shard_batch(batch, group, **options)
-            count = None if num_items_in_batch is None else shard.pop("num_items_in_batch")
+            shard = shard_batch(batch | {"num_items_in_batch": None}, group, **options)
+            labels, mean = (shard["shift_labels"] != IGNORED).sum(), shard.pop("num_items_in_batch")
+            # A batch without labels still has its routers' loss.
+            is_labelled = (batch.get("shift_labels", batch["labels"][:, 1:]) != IGNORED).any()
+            weight = (int(labels) / mean if is_labelled else 1) / size
+            if (count := batch["num_items_in_batch"]) is not None:
+                count = max(1.0, float(count) * weight)
             with _accumulating(own, model) if number < size else contextlib.nullcontext():
                 losses.append(step(model, shard, count))
         return torch.stack(losses).sum()
 
     def compute_loss(model: Any, inputs: Any, *positional: Any, **keywords: Any) -> Any:
         is_shard, loss = "cp_context" in inputs, compute(model, inputs, *positional, **keywords)
-        # A rank has `size` losses in place of one, and the ranks' mean of each is a whole batch's.
-        return loss / size if is_shard else loss
+        if not is_shard:
+            return loss
+        # A mean over no labels is NaN, but the other ranks wait for its backward.
+        return (loss if weight else loss.nan_to_num()) * weight
 
     own.training_step, own.compute_loss = training_step, compute_loss
     return trainer
@@ -107,6 +115,8 @@ def _check_trainer(trainer: Any) -> None:
         (shares_batches, "has tensor, context or sequence parallelism of its own"),
         (trainer.args.n_gpu > 1, "has several GPUs in one process; start it with torchrun"),
         (trainer.model_init is not None, "has a model_init, whose models would not be patched"),
+        (trainer.model.get_output_embeddings() is None, "has a model that does not predict tokens"),
+        (trainer.neftune_noise_alpha is not None, "has NEFTune, whose noise depends on the cuts"),
         (trainer.label_smoother is not None, "smooths labels, which shifts them within a shard"),
         (trainer.compute_loss_func is not None, "has a compute_loss_func, which sees one shard"),
     ):

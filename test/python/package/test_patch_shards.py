@@ -126,6 +126,11 @@ def test_parts_that_would_see_only_the_shard_are_refused(ctx, alter):  # noqa: F
     with pytest.raises(ValueError, match="not supported by a Qwen3NextForSequenceClassification"):
         gdnjit.patch_transformers(pooling)(**take(ctx))
 
+    tagger = transformers.AutoModelForTokenClassification.from_config(pooling.config)
+    gdnjit.patch_transformers(tagger)(**take(ctx))
+    with pytest.raises(ValueError, match="'labels' would be averaged within this rank's tokens"):
+        tagger(**take(ctx), labels=BATCH["input_ids"] % 2)
+
     model = make_stock()
     model.model.layers[1].self_attn.forward = lambda hidden_states, **_: (hidden_states, None)
     with pytest.raises(ValueError, match="cannot reach an attention layer"):
@@ -140,6 +145,27 @@ def test_parts_that_would_see_only_the_shard_are_refused(ctx, alter):  # noqa: F
         patched(**take(ctx))
 
 
+@pytest.mark.parametrize("kind", ["dynamic", "longrope"])
+def test_rotations_that_follow_a_calls_last_position_are_refused_once_they_would(ctx, kind):
+    def make(limit):
+        rope = {"rope_type": kind, "factor": 2.0, "partial_rotary_factor": 0.25}
+        if kind == "dynamic":
+            return make_stock("next", rope_parameters=rope, max_position_embeddings=limit)
+        rope |= {"short_factor": [1.0] * 4, "long_factor": [2.0] * 4}
+        rope |= {"original_max_position_embeddings": limit}
+        return make_stock("next", rope_parameters=rope, max_position_embeddings=2 * limit)
+
+    compare(make(70), ctx)
+    with pytest.raises(ValueError, match=f"more than 69 tokens, for which '{kind}' RoPE"):
+        gdnjit.patch_transformers(make(69))(**take(ctx))
+
+
+def test_a_count_of_labels_is_no_tensor_that_fsdp_would_round():
+    batch = BATCH | {"labels": BATCH["input_ids"], "num_items_in_batch": torch.tensor(257)}
+    count = shard_batch(batch)["num_items_in_batch"]
+    assert (type(count), count) == (float, 257)
+
+
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_a_padded_batch_becomes_one_row(side):
     stock, patched = make_pair()
@@ -151,3 +177,5 @@ def test_a_padded_batch_becomes_one_row(side):
     assert output.loss.item() == pytest.approx(sum(losses).item() / 80, rel=1e-5)
     with pytest.raises(ValueError, match="'pixel_values' cannot be split"):
         shard_batch(batch | {"pixel_values": torch.ones(1)})
+    with pytest.raises(ValueError, match="'labels' must have one for each token"):
+        shard_batch(batch | {"labels": ids[:, 0]})

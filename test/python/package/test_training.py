@@ -22,6 +22,7 @@ from small_models import IMAGE, assert_close, make_samples, make_stock, pack, ru
 from sweeps import sweep
 from test_patch_families import CONFIGS
 from test_patch_families import make_stock as make_family
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
@@ -51,15 +52,20 @@ def get_gradients(model):
     return {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
 
 
+def make_model(family):
+    """If every expert were chosen, the routers' loss would be a constant."""
+    if family != "moe":
+        return make_stock(family, use_cache=False)
+    options = {"num_experts": 4, "output_router_logits": True, "router_aux_loss_coef": 1.0}
+    return make_stock(family, use_cache=False, **options)
+
+
 def train_on_shards(group, family, lengths, checkpointing, options):
     """The ranks' mean loss and gradients must be those of one device."""
     with pytest.MonkeyPatch.context() as patch:
-        whole = make_family(patch, family) if family in CONFIGS else make_stock(family)
+        whole = make_family(patch, family) if family in CONFIGS else make_model(family)
     gdnjit.patch_transformers(whole).train()
     model, batch = copy.deepcopy(whole), collate(make_samples(lengths))
-    if family == "moe":
-        batch["output_router_logits"] = True
-        whole.router_aux_loss_coef = model.router_aux_loss_coef = 1.0
     if lengths == (2,):  # The first token's loss alone would give the keys no gradient.
         batch["shift_labels"] = batch["input_ids"]
     if checkpointing is not None:
@@ -236,10 +242,17 @@ def test_hybrid_sharding_with_mixed_precision(ranks):
     ranks.run(4, train_in_bf16)
 
 
-def make_trainer(model, folder, samples, callbacks=None, **changes):
+class MeanTrainer(transformers.Trainer):
+    """As many do, it has no use for the count of labels."""
+
+    def compute_loss(self, model, inputs, **_):
+        return model(**inputs).loss
+
+
+def make_trainer(model, folder, samples, callbacks=None, kind=transformers.Trainer, **changes):
     options = {"max_steps": 2, "logging_steps": 1, "optim": "sgd", "learning_rate": 0.5}
     options |= {"use_cpu": True, "save_strategy": "no", "disable_tqdm": True, "max_grad_norm": 0}
-    return transformers.Trainer(
+    return kind(
         model,
         transformers.TrainingArguments(folder, **options | changes),
         train_dataset=[{"input_ids": sample} for sample in samples],
@@ -261,41 +274,77 @@ def fake_clock():
         yield Ticks()
 
 
-def train_with_trainer(group, folder, family, averages):
-    samples, outcomes = make_samples([5 + 7 * n % 31 for n in range(32)]), []
-    options = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+def collate_with_few_labels(rows):
+    batch = transformers.DataCollatorWithFlattening()(rows)
+    if batch["labels"].numel() % 3 == 0:
+        batch["labels"].fill_(-100)
+    return batch
+
+
+def load_sharded(model, folder):
+    """accelerate's FSDP needs GPUs, but that of transformers does not."""
+    model.save_pretrained(folder)
+    dist.barrier()
+    plan = transformers.distributed.DistributedConfig(fsdp_size=4)
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, distributed_config=plan)
+
+
+def train_with_trainer(group, folder, family, options, is_sharded=False):
+    lengths = [5 + 23 * n % 61 for n in range(32)]
+    samples, outcomes = make_samples(lengths), []
+    options = options | {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
     for is_split in (False, True):
-        model = gdnjit.patch_transformers(make_stock(family, use_cache=False))
-        if family == "moe":
-            model.config.output_router_logits, model.router_aux_loss_coef = True, 1.0
+        model = gdnjit.patch_transformers(make_model(family))
         with launched(group), fake_clock() as ticks:
+            if is_split and is_sharded:
+                model = load_sharded(model, folder)
             callbacks = [MfuCallback(peak_tflops=2.0), ticks]
-            options["average_tokens_across_devices"] = averages
             trainer = make_trainer(model, folder, samples, callbacks, **options)
-            result = (use_context_parallel(trainer, 2) if is_split else trainer).train()
-        work = gdnjit.flops(model.config, list(map(len, samples)))["training_total"]
+            if family == "moe":
+                trainer.data_collator = collate_with_few_labels
+            if is_split:
+                # This leaves one rank all of a short batch, and the other nothing.
+                use_context_parallel(trainer, 2, layout="contiguous", segment=64, align=True)
+            result = trainer.train()
+        work = gdnjit.flops(model.config, lengths)["training_total"]
         assert result.metrics["train_tflops_per_gpu"] == pytest.approx(
             work / 2 / 4 / 1e12, rel=1e-9, abs=0
         )
         assert result.metrics["train_mfu"] == result.metrics["train_tflops_per_gpu"] / 2
-        start = make_stock(family).state_dict()
-        steps = {name: t - start[name] for name, t in model.state_dict().items() if t.dim() > 1}
+        start = make_model(family).state_dict()
+        end = get_model_state_dict(model, options=StateDictOptions(full_state_dict=True))
+        trained = (name for name, t in start.items() if t.dim() > 1 and "visual" not in name)
+        steps = {name: end[name] - start[name] for name in trained}
         outcomes.append(steps | {"loss": torch.tensor(result.training_loss)})
     assert_close(*outcomes, limit=1e-3)
 
 
-@pytest.mark.parametrize(("family", "averages"), [("moe", True), ("dense", False)])
-@sweep(averages=[False])
-def test_a_split_trainer_makes_the_updates_of_a_plain_one(ranks, tmp_path, family, averages):
-    ranks.run(4, train_with_trainer, tmp_path, family, averages)
+TRAINERS = {
+    "router": ("moe", {}),
+    "own loss": ("dense", {"kind": MeanTrainer}),
+    # Trainer counts no labels for the class of Qwen3.5's published checkpoints.
+    "no count": ("vision", {"kind": MeanTrainer, "ddp_find_unused_parameters": True}),
+    "a count for each rank": ("dense", {"average_tokens_across_devices": False}),
+    "FSDP2": ("dense", {}, True),
+}
+
+
+@pytest.mark.parametrize("case", TRAINERS)
+@sweep(case=["a count for each rank", "FSDP2"])
+def test_a_split_trainer_makes_the_updates_of_a_plain_one(ranks, tmp_path, case):
+    ranks.run(4, train_with_trainer, tmp_path, *TRAINERS[case])
 
 
 def test_trainers_that_cannot_be_split_stay_as_they_are(tmp_path):
-    for changes, ranks, message in [
-        ({}, 2, "'ranks' must divide the 1 ranks"),
-        ({"label_smoothing_factor": 0.1}, 1, "'trainer' smooths labels"),
+    model = make_stock("next")
+    tagger = transformers.AutoModelForTokenClassification.from_config(model.config)
+    for trained, changes, ranks, message in [
+        (model, {}, 2, "'ranks' must divide the 1 ranks"),
+        (model, {"label_smoothing_factor": 0.1}, 1, "'trainer' smooths labels"),
+        (model, {"neftune_noise_alpha": 5}, 1, "'trainer' has NEFTune"),
+        (tagger, {}, 1, "'trainer' has a model that does not predict"),
     ]:
-        trainer = make_trainer(make_stock(), tmp_path, make_samples(), **changes)
+        trainer = make_trainer(trained, tmp_path, make_samples(), **changes)
         with pytest.raises(ValueError, match=message):
             use_context_parallel(trainer, ranks)
         assert "gdnjit" not in repr(trainer.model)
@@ -327,6 +376,20 @@ def test_the_callback_counts_padded_rows_images_and_frozen_parts_for_every_logge
         rates = [(logs["tflops_per_gpu"], logs["mfu"]) for logs in history if "loss" in logs]
         assert rates == [pytest.approx((want["tflops_per_gpu"], want["mfu"]), rel=1e-9, abs=0)] * 2
     assert not model._forward_pre_hooks
+
+
+def test_the_callback_counts_the_head_that_trains_and_not_the_checkpoints(tmp_path):
+    make_stock("next", use_cache=False).save_pretrained(tmp_path)
+    model = transformers.AutoModelForTokenClassification.from_pretrained(tmp_path)
+    assert model.config.architectures == ["Qwen3NextForCausalLM"]
+    with fake_clock() as ticks:
+        trainer = make_trainer(model, tmp_path, make_samples([9]), [MfuCallback(), ticks])
+        ids = torch.ones(1, 9, dtype=torch.long)
+        trainer.data_collator = lambda _: {"input_ids": ids, "labels": ids}
+        rate = trainer.train().metrics["train_tflops_per_gpu"]
+    model.config.architectures = [type(model).__name__]
+    want = gdnjit.flops(model.config, [9], step_time=1)["tflops_per_gpu"]
+    assert rate == pytest.approx(want, rel=1e-9, abs=0)
 
 
 def test_the_callback_finds_lora_and_refuses_before_the_first_step(tmp_path):
