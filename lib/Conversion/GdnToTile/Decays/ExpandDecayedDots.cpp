@@ -111,7 +111,7 @@ Tiles expand(build::Builder &builder, tile::DecayedDotOp op) {
       product = select(level.partners, dot(x.times(decays), early), product);
     return products;
   };
-  Tiles own = llvm::map_to_vector(lhs, [&](Tile x) { return sum(x * rhs); });
+  Tiles own = llvm::map_to_vector(lhs, [&](Tile x) { return dotRows(x, rhs); });
   Tiles products = forEachLevel(size, Tiles(lhs.size(), zeros), addLevel);
   for (auto [x, diagonal, product] : llvm::zip_equal(others, own, products)) {
     if (keys.factors)
@@ -144,14 +144,18 @@ Tiles expand(build::Builder &builder, tile::DecayedDotBackwardOp op) {
   int64_t size = rhs.getShape()[0];
   GateSums gates(withFloor({builder, op.getGates()}), op.getRounded());
   Type type = gates.getGradientType();
-  Tiles dProducts = wrap(builder, op.getDProducts());
+  bool rounded = op.getRounded();
+  Tiles dProducts =
+      llvm::map_to_vector(wrap(builder, op.getDProducts()), [&](Tile x) {
+        return rounded ? setAside(x.to(type)) : x;
+      });
 
   // The gradients of the decayed `lhs` and then `rhs`, through the `pairs`.
   auto differentiate = [&](Tile pairs, ArrayRef<Tile> decayed) {
     Tiles gradients;
     Tile toKeys;
     for (auto [x, dProduct] : llvm::zip(decayed, dProducts)) {
-      Tile weights = select(pairs, dProduct, 0.0).to(type);
+      Tile weights = select(pairs, dProduct, 0.0);
       gradients.push_back(dot(weights, decayed.back().to(type)));
       toKeys = dot(weights.t(), x.to(type), toKeys);
     }

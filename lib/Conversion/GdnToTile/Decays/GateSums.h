@@ -8,6 +8,8 @@
 
 #include "Builder/Narrowed.h"
 
+#include <numbers>
+
 namespace gdn::build {
 
 /// exp(-100) resets any state, and 64 such gates still add up exactly.
@@ -33,11 +35,14 @@ public:
   /// them is to change each by 2^-12 of itself, and so no decay by over 1e-4.
   GateSums(Tile gates, bool rounded)
       : rounded(rounded),
-        gates(rounded ? gates.to(gates.getBuilder().getF16Type()) : gates) {}
+        gates(rounded ? (gates * std::numbers::log2e)
+                            .to(gates.getBuilder().getF16Type())
+                      : gates) {}
 
   /// Row i is the exponential of the sum over i's range.
   Tile getDecays(const TokenRanges &ranges) const {
-    return exp(dot(ranges.getOnes(gates.getElementType()), gates));
+    Tile sums = dot(ranges.getOnes(gates.getElementType()), gates);
+    return rounded ? exp2(sums) : exp(sums);
   }
 
   /// Adds to `total`, which may be absent, the gates' gradient through those

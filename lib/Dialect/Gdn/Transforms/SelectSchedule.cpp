@@ -45,8 +45,7 @@ bool fits(DeltaRuleOperator op, const Target &target, bool backward,
   int64_t keys = getTileSize(getKind(target), op.getKeySize());
   int64_t bytes = getElementBytes(op.getK());
   // The terms of T and P that every chunk takes. The reverse walk has fewer.
-  bool adapts =
-      getElementTypeOrSelf(op.getK()).isBF16() && !op.hasChannelGates();
+  bool adapts = getElementTypeOrSelf(op.getK()).isBF16();
   int64_t terms = bytes == 4 || adapts ? 2 : backward ? 3 : 5;
   int64_t vectors = !adapts ? 5 : backward ? 6 : 7;
   // A walk holds stages of q, k, v, those and the vectors. O passes through on

@@ -39,41 +39,57 @@ Factors factorizeByChannel(const Keys &keys, const RowScales &scales,
   Builder &builder = gates.g.getBuilder();
   Type type = keys.k.getElementType();
   ChannelDecays decays(gates.g, type);
-  Tile k = keys.k.toF32();
-  Tiles pairs = decayedDot({keys.q.toF32(), k}, k, gates.g, decays.isRounded);
+  auto getPairs = [keys, g = gates.g](bool rounded) -> Overlaps {
+    Tile k = keys.k.toF32();
+    Tiles pairs = decayedDot({keys.q.toF32(), k}, k, g, rounded);
+    return {.kk = pairs[1], .qk = pairs[0], .areRough = rounded};
+  };
+  Overlaps pairs = getPairs(precisions.isAdaptive);
+  pairs.again = [=] { return getPairs(false); };
+
+  auto decay = [type, sums = decays.sums](Tile x, const TokenRanges &ranges,
+                                          int64_t terms = 1) {
+    return Narrowed(x.toF32() * sums.getDecays(ranges), type, terms);
+  };
+  Scaled query = decay(keys.q, decays.fromStart).get();
+  Scaled read = decay(keys.k, decays.fromStart).get();
+  Scaled write = decay(keys.k, decays.toEnd).get();
   // All the decay is in the pairs and the operands, and none in the vectors.
+  RowScales decayed = scales;
+  decayed.usualSquare = dotRows(query.values, query.values) * scales.query *
+                        scales.query * scales.keySquare *
+                        (1.0 / double(keys.k.getShape()[1]));
   Decays none(zeros(builder, gates.beta.getShape()));
-  Factors factors = factorize(scales, {.kk = pairs[1], .qk = pairs[0]}, none,
-                              gates.beta, precisions);
+  Factors factors = factorize(decayed, pairs, none, gates.beta, precisions);
 
   // The factors that f16 needs are each of one token, and join its vector.
-  auto decay = [&](Tile x, const TokenRanges &ranges, Tile &vector) {
-    auto narrow = [=, sums = decays.sums](int64_t terms) {
-      return Narrowed(x.toF32() * sums.getDecays(ranges), type, terms);
-    };
-    Scaled first = narrow(1).get();
+  auto finish = [&](const Scaled &first, Tile &vector, Tile x,
+                    const TokenRanges &ranges, const Reserve &reserve) {
     if (first.factors)
       vector = vector * first.factors;
-    KeyOperand operand{first.values};
-    if (decays.isRounded)
-      operand.further = [=] {
-        return again(x.getBuilder(), [&] { return narrow(2).getTerms()[1]; });
-      };
-    return operand;
+    auto further = [=] {
+      AgainScope scope(x.getBuilder());
+      Tile term = decay(x, ranges, 2).getTerms()[1];
+      return reserve ? reserve.ofCrowded(term) : term;
+    };
+    return decays.isRounded ? KeyOperand{first.values, further}
+                            : KeyOperand{first.values};
   };
-  factors.decayed = {decay(keys.q, decays.fromStart, factors.query),
-                     decay(keys.k, decays.fromStart, factors.read),
-                     decay(keys.k, decays.toEnd, factors.write)};
+  // Only what a token reads must not depend on whether a later one is crowded.
+  factors.decayed = {
+      finish(query, factors.query, keys.q, decays.fromStart, {}),
+      finish(read, factors.read, keys.k, decays.fromStart, factors.reserve),
+      finish(write, factors.write, keys.k, decays.toEnd, {})};
   factors.decay = decays.getWhole();
   return factors;
 }
 
 /// colsum(Z * dZ).
 static Tile dotChannels(const ValueSlice &slice) {
-  Tile products = slice.state.values.toF32() * slice.dState.values.toF32();
+  Tile state = slice.state.values.toF32();
   if (slice.state.factors)
-    products = scaleRows(products, slice.state.factors * slice.dState.factors);
-  return sum(products.t());
+    state = scaleRows(state, slice.state.factors * slice.dState.factors);
+  return dotRows(state.t(), slice.dState.values.toF32().t());
 }
 
 ChannelGradients differentiateByChannel(const Keys &keys,
@@ -113,7 +129,7 @@ ChannelGradients differentiateByChannel(const Keys &keys,
   db = db + primed[1];
   dk = dk + primed[2] + scaleRows(db, gates.beta);
   return {{scaleRows(dq + primed[0], scales.query), scaleRows(dk, scales.key)},
-          {dg + primed[3], sums[Values] + sum(k * db)}};
+          {dg + primed[3], sums[Values] + dotRows(k, db)}};
 }
 
 } // namespace gdn::build

@@ -89,6 +89,11 @@ static Tile isCrowded(Scalar crowded, int64_t size) {
   return double(size) - crowded < countTokens(crowded.getBuilder(), size);
 }
 
+Tile Reserve::ofCrowded(Tile x) const {
+  return select(rows(isCrowded(crowded, x.getShape()[0]), x.getShape()[1]), x,
+                0.0);
+}
+
 /// A row of L over its diagonal holds the cosines with the keys so far, and
 /// their fourth powers count those that are nearly equal. Each such key adds
 /// the same rounding errors again, and a beta near two damps none of them.
@@ -150,17 +155,18 @@ Factors factorize(const RowScales &scales, const Overlaps &overlaps,
       AgainScope scope(t.getBuilder());
       Tile between = getBetween();
       Tile remainder = getRemainder(between, overlaps.again());
-      Tile mask = rows(isCrowded(crowded, t.getShape()[0]));
-      return split(select(mask, remainder, 0.0), {type, all.terms - 1});
+      return split(Reserve{crowded}.ofCrowded(remainder),
+                   {type, all.terms - 1});
     };
   };
   auto getRestOfT = [=](Tile between, const Overlaps &overlaps) {
     Tile exact = inverseOfUnitLower(getL(between, overlaps.kk));
     return exact - t.toF32();
   };
-  auto getRestOfP = [=](Tile between, const Overlaps &overlaps) {
+  auto getRestOfP = [=, isRough = overlaps.areRough](Tile between,
+                                                     const Overlaps &overlaps) {
     Tile exact = getP(between, overlaps.qk);
-    return exact - exact.to(type).toF32();
+    return exact - (isRough ? p : exact.to(type)).toF32();
   };
   Factors factors = collectFactors(scales, decays, beta, {t}, {p});
   factors.reserve = {.crowded = crowded,
@@ -223,10 +229,12 @@ Step Step::take(Index first, Index count, const Keys &own) const {
   part.factors.p = llvm::map_to_vector(factors.p, takeOwn);
   for (auto vector : {&Factors::beta, &Factors::read, &Factors::query})
     part.factors.*vector = takeOwn(factors.*vector);
-  if (factors.decayed)
-    part.factors.decayed = {{takeOwn(factors.decayed->query.first)},
-                            {takeOwn(factors.decayed->read.first)},
-                            {}};
+  if (std::optional<KeyOperands> &decayed = part.factors.decayed)
+    for (KeyOperand *x : {&decayed->query, &decayed->read}) {
+      x->first = takeOwn(x->first);
+      if (x->further)
+        x->further = [=, all = x->further] { return takeOwn(all()); };
+    }
   if (Reserve &reserve = part.factors.reserve) {
     reserve.orthogonal = takeOwn(reserve.orthogonal);
     reserve.p = [=, all = reserve.p] {
@@ -236,8 +244,20 @@ Step Step::take(Index first, Index count, const Keys &own) const {
   return part;
 }
 
+/// `state` times the transpose of `k`. T magnifies the differences between the
+/// roundings of crowded keys.
+static Tile readState(const Step &step, const Narrowed &state,
+                      const KeyOperand &k) {
+  Tile product = state.times(k.first.t());
+  const Reserve &reserve = step.factors.reserve;
+  if (!reserve || !k.further)
+    return product;
+  return reserve.whenCrowded(
+      product, [&] { return Tiles{state.times(k.further().t(), product)}; })[0];
+}
+
 Tile Step::getSurprise(const Narrowed &state, Tile v) const {
-  Tile known = state.times(getOperands().read.first.t());
+  Tile known = readState(*this, state, getOperands().read);
   Tile read = columns(factors.read, known.getShape()[0]);
   return scaleColumns(fma(-known, read, v.t().toF32()), factors.beta);
 }
@@ -257,7 +277,10 @@ Tile Step::recallRemainder(Tile state) const {
     // Rounding is symmetric. Had this narrowed Z itself, NVRTC would keep the
     // result for the later products, and there is no room for both terms.
     AgainScope scope(builder);
-    return dot((state + (-state).to(type).toF32()).to(type), q.t());
+    Tile negated = (-state).to(type);
+    Tile lost = dot((state + negated.toF32()).to(type), q.t());
+    auto further = getOperands().query.further;
+    return further ? lost - dot(negated, further().t()) : lost;
   };
   const Reserve &reserve = factors.reserve;
   if (!reserve)
@@ -298,7 +321,8 @@ static Tile update(const Step &step, Tile state, Tile x, const KeyOperand &k) {
   Tile high = x.to(type);
   state = step.decay(state);
   auto addLow = [&]() -> Tiles {
-    return {dot((x - high.toF32()).to(type), k.first, state)};
+    Tile total = dot((x - high.toF32()).to(type), k.first, state);
+    return {k.further ? dot(high, k.further(), total) : total};
   };
   return dot(high, k.first, reserve.whenCrowded(state, addLow)[0]);
 }
@@ -310,8 +334,8 @@ Tile Step::carry(Tile state, Tile uT) const {
 
 Tile Step::retreat(Tile dState, const Narrowed &leaving, Tile dOutput,
                    function_ref<void(Tile wT)> use) const {
-  Tile fromState =
-      scaleColumns(leaving.times(getOperands().write.first.t()), factors.write);
+  Tile fromState = scaleColumns(readState(*this, leaving, getOperands().write),
+                                factors.write);
   Tile total = dotTerms(dOutput.t(), factors.p, fromState);
   Tile wT = sumOverTokens(total, Terms(ArrayRef(factors.t).take_front(kTerms)),
                           factors.reserve,

@@ -53,6 +53,8 @@ struct Overlaps {
   Tile kk, qk;
   /// Builds them once more, for a branch for which no registers are held.
   std::function<Overlaps()> again = {};
+  /// Whether those are more accurate than these.
+  bool areRough = false;
 };
 
 struct Decays {
@@ -95,6 +97,9 @@ struct Reserve {
   Tiles whenCrowded(llvm::ArrayRef<Tile> usual,
                     llvm::function_ref<Tiles()> then) const;
 
+  /// `x`, which has a row for each token, but zero for those not crowded.
+  Tile ofCrowded(Tile x) const;
+
   /// How many of the chunk's last tokens take further terms: all from the first
   /// whose key earlier tokens have written often, or whose beta is near two.
   Scalar crowded;
@@ -109,7 +114,8 @@ struct Reserve {
 /// Q or K as it meets a state.
 struct KeyOperand {
   Tile first;
-  /// If that has been rounded, this builds a second term.
+  /// If that has been rounded, this builds a second term. With a Reserve, it
+  /// must be under the branch for crowded keys, or for orthogonal queries.
   std::function<Tile()> further = {};
 };
 

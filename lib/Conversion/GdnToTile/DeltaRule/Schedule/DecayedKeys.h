@@ -10,7 +10,6 @@ namespace gdn::build {
 
 class DecayedKeys {
 public:
-  /// Only a `backward` op's walks write with the keys that read.
   DecayedKeys(const DeltaRuleInputs &inputs, bool backward);
 
   // In a kernel.
@@ -27,8 +26,9 @@ private:
 
   const Sequences &sequences;
   int64_t width;
-  /// The operands that have a second term. Those follow all the first terms.
-  llvm::SmallVector<KeyOperand KeyOperands::*, 2> longer;
+  /// Whether the operands have second terms, which follow all the first ones.
+  bool areRounded;
+  bool backward;
   Memory terms, decays;
 };
 

@@ -62,13 +62,6 @@ KernelOptions getWalkOptions(const DeltaRuleInputs &inputs, StringRef name,
   return {name, mode, rows / 16, inputs.schedule.getStages()};
 }
 
-static Precisions choosePrecisions(const DeltaRuleInputs &inputs,
-                                   bool backward) {
-  Precisions precisions = Precisions::choose(inputs.getOperandType(), backward);
-  precisions.isAdaptive &= !inputs.op.hasChannelGates();
-  return precisions;
-}
-
 Tile keepFirst(const DeltaRuleInputs &inputs, Tile x, Index tokens) {
   if (inputs.family.hasWarps)
     return x;
@@ -77,7 +70,8 @@ Tile keepFirst(const DeltaRuleInputs &inputs, Tile x, Index tokens) {
 
 Step makeStep(const DeltaRuleInputs &inputs, const Keys &keys,
               const Gates &gates, Index tokens) {
-  Precisions precisions = choosePrecisions(inputs, /*backward=*/false);
+  Precisions precisions =
+      Precisions::choose(inputs.getOperandType(), /*backward=*/false);
   std::optional<UprightScope> upright;
   if (inputs.op.hasChannelGates())
     upright.emplace(inputs.host.getBuilder());
@@ -97,7 +91,7 @@ RowScales DeltaRuleWalks::getScales(const Keys &keys) const {
 }
 
 Precisions DeltaRuleWalks::getPrecisions() const {
-  return choosePrecisions(inputs, backward);
+  return Precisions::choose(inputs.getOperandType(), backward);
 }
 
 void DeltaRuleWalks::prepare(bool forCuts) {
@@ -132,8 +126,9 @@ void DeltaRuleWalks::prepare(bool forCuts) {
       store(factors.*vector, vectors,
             locateVector(chunk, head, int64_t(column)));
     if (decayedKeys)
-      return decayedKeys->put(chunk, head, factors);
-    store(factors.decay, vectors, locateVector(chunk, head, kDecayColumn));
+      decayedKeys->put(chunk, head, factors);
+    else
+      store(factors.decay, vectors, locateVector(chunk, head, kDecayColumn));
     const Reserve &reserve = factors.reserve;
     if (!reserve)
       return;
@@ -245,11 +240,10 @@ Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head,
   RoleScope role(builder, kGatesRole);
   for (auto [column, vector] : llvm::enumerate(kVectors))
     factors.*vector = getVector(int64_t(column));
-  if (decayedKeys) {
+  if (decayedKeys)
     decayedKeys->get(chunk, head, factors);
-    return {keys, factors};
-  }
-  factors.decay = getScalar(kDecayColumn);
+  else
+    factors.decay = getScalar(kDecayColumn);
   if (isAdaptive) {
     Tile orthogonal = getVector(kOrthogonalColumn);
     factors.reserve = {
