@@ -12,6 +12,7 @@ import torch
 from harness import LIMITS, assert_same_bits, relative_error
 from hopper import HOPPER, use_wgmma
 from programs import BF16, F16, boundaries, delta_rule_ir
+from sweeps import sweep
 
 SIZE = 64
 on_tensor_cores = pytest.mark.parametrize("device", ["emu:sm_80", HOPPER], ids=["mma", "wgmma"])
@@ -119,3 +120,38 @@ def test_a_tokens_bits_ignore_later_tokens(gdn, device, dtype):
     alone = {n: inputs[n][:, :early] for n in rule.REQUIRED} | {"cu_seqlens": boundaries(early)}
     got, want = (gdn.run(program, given, device)["o"] for given in (inputs, alone))
     assert_same_bits(got[:, :early], want)
+
+
+#: With a gate for each channel, any decay makes equal keys round differently.
+KDA_RUNS = (
+    *RUNS[:2],
+    Run(256, 1.98, g=-0.001),
+    Run(256, 1.98, g=-0.001, period=2),
+)
+
+
+def make_kda_inputs(dtype, runs):
+    inputs = make_inputs(dtype, runs)
+    return inputs | {"g": inputs["g"][..., None] * 2 * torch.rand(SIZE)}
+
+
+@in_16_bits
+@sweep(dtype=[F16])
+def test_kda_keeps_the_usual_limits(gdn, dtype):
+    runs = (*KDA_RUNS, Run(256, 0.99, g=-0.01, cosine=0.002)) if dtype == BF16 else KDA_RUNS
+    inputs = make_kda_inputs(dtype, runs)
+    got = gdn.run(delta_rule_ir(inputs, qk_l2norm=True), inputs, "emu:sm_80")
+    errors = errors_by_run(got, recurrence.delta_rule(**inputs, qk_l2norm=True), runs)
+    assert not [found for found in errors if found[2] > LIMITS[dtype]]
+
+
+@sweep
+def test_kdas_gradients_stay_close(gdn):
+    inputs = make_kda_inputs(BF16, KDA_RUNS)
+    inputs["d_output"] = torch.randn_like(inputs["v"])
+    got = gdn.run(rule.backward_ir(inputs, qk_l2norm=True), inputs, "emu:sm_80")
+    want = rule.differentiate(inputs, qk_l2norm=True)
+    limits = {"d_q": 0.03, "d_k": 0.015, "d_v": 0.02, "d_g": 0.04, "d_beta": 0.03}
+    assert not [
+        found for found in errors_by_run(got, want, KDA_RUNS) if found[2] > limits[found[1]]
+    ]

@@ -139,7 +139,9 @@ def test_a_sequence_has_its_bits_anywhere_and_keeps_its_nan(backend):
 
 
 def test_a_tokens_bits_ignore_later_tokens(backend):
+    """The later keys are equal, so that their chunk takes further terms."""
     inputs = kda_inputs(BF16, [64])
+    inputs["k"][:, 44:] = inputs["k"][:, 43:44]
     for name, factor in (("q", 1e3), ("v", 1e4), ("g", 1e3)):
         inputs[name][:, 43:] *= factor
     early = inputs | cut(inputs, 0, 43) | {"cu_seqlens": boundaries(43)}
