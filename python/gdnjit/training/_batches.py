@@ -75,8 +75,9 @@ def shard_batch(
     if whole.get("shift_labels") is None and whole.get("labels") is not None:
         whole["shift_labels"] = torch.nn.functional.pad(whole["labels"], (-1, 1), value=IGNORED)
     if (targets := whole.get("shift_labels")) is not None:
-        # A model computes a loss only if it has labels, though it does not read them.
-        whole["labels"] = targets if whole.get("labels") is None else whole["labels"]
+        # A model computes a loss only if it has labels, though it does not read them. Code that
+        # shifts them within the shard would get a wrong loss, so it gets none.
+        whole["labels"] = torch.full_like(targets, IGNORED)
         count = whole.get("num_items_in_batch")
         if count is None:
             count = max(1, int((targets[real] != IGNORED).sum()))

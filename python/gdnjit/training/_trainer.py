@@ -57,6 +57,7 @@ def use_context_parallel(
     # A shard's fraction of its batch's labels. The loss is multiplied by it, and so is the count
     # that the loss is given. That suits a mean over the shard as well as a sum over the count.
     weight = 0.0
+    has_had_loss = False
 
     def training_step(model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
         nonlocal weight
@@ -80,9 +81,15 @@ def use_context_parallel(
         return torch.stack(losses).sum()
 
     def compute_loss(model: Any, inputs: Any, *positional: Any, **keywords: Any) -> Any:
+        nonlocal has_had_loss
         is_shard, loss = "cp_context" in inputs, compute(model, inputs, *positional, **keywords)
         if not is_shard:
             return loss
+        if not has_had_loss and (inputs["shift_labels"] != IGNORED).any():
+            if not loss.abs() > 0:
+                problem = f"has a first loss of {loss.item()}: its compute_loss must read"
+                raise refuse("trainer", f"{problem} 'shift_labels', since a shard has no 'labels'")
+            has_had_loss = True
         # A mean over no labels is NaN, but the other ranks wait for its backward.
         return (loss if weight else loss.nan_to_num()) * weight
 

@@ -351,6 +351,19 @@ def test_trainers_that_cannot_be_split_stay_as_they_are(tmp_path):
         assert "training_step" not in vars(trainer)
 
 
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_a_loss_that_shifts_a_shards_labels_is_refused(tmp_path, reduction):
+    class ShiftingTrainer(transformers.Trainer):
+        def compute_loss(self, model, inputs, **_):
+            logits, labels = model(**inputs).logits[0, :-1], inputs["labels"][0, 1:]
+            return torch.nn.functional.cross_entropy(logits, labels, reduction=reduction)
+
+    trainer = make_trainer(make_stock(), tmp_path, make_samples(), kind=ShiftingTrainer)
+    with pytest.raises(ValueError, match="must read 'shift_labels'"):
+        use_context_parallel(trainer).train()
+    assert trainer.state.global_step == 0
+
+
 def test_the_callback_counts_padded_rows_images_and_frozen_parts_for_every_logger(tmp_path):
     model, seen = make_stock("vision"), []
     model.model.visual.requires_grad_(False).merger.requires_grad_(True)
