@@ -7,6 +7,7 @@
 
 #include "KernelFloatMode.h"
 
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/Support/Threading.h"
 
@@ -33,6 +34,8 @@ constexpr std::chrono::microseconds kPollTime(100);
 /// Programs are claimed in batches, about this many for each thread, so that
 /// tiny programs do not fight over the counter.
 constexpr int64_t kBatchesPerThread = 64;
+/// Room for any machine's cores, so that a launch allocates nothing.
+constexpr unsigned kUsualThreads = 256;
 
 /// A thread's scratch. It only grows, so later launches allocate nothing.
 class Scratch {
@@ -54,19 +57,46 @@ private:
   size_t capacity = 0;
 };
 
-struct Job {
-  function_ref<void(int64_t, void *)> body;
-  uint64_t programs;
-  uint64_t batch;
-  alignas(kCacheLine) std::atomic<uint64_t> next = 0;
+/// Each thread has a stretch of the programs, and helps with the others' when
+/// its own is done. Threads that wrote side by side would fault on the same
+/// fresh pages, and each of them would clear every one.
+class Job {
+public:
+  Job(function_ref<void(int64_t, void *)> body, int64_t programs, int64_t team)
+      : body(body),
+        batch(std::max<int64_t>(1, programs / (team * kBatchesPerThread))),
+        stretches(team) {
+    uint64_t end = 0;
+    for (auto [i, stretch] : enumerate(stretches)) {
+      stretch.next = end;
+      stretch.end = end += programs / team + (int64_t(i) < programs % team);
+    }
+  }
 
   /// Runs programs until none is left to claim.
   void work(const Scratch &scratch) {
     KernelFloatMode mode;
-    for (uint64_t first = 0; (first = next.fetch_add(batch)) < programs;)
-      for (uint64_t p = first; p < std::min(first + batch, programs); ++p)
-        body(static_cast<int64_t>(p), scratch.get());
+    size_t own = arrivals++;
+    for (size_t i = 0; i < stretches.size(); ++i) {
+      Stretch &stretch = stretches[(own + i) % stretches.size()];
+      std::atomic_ref next(stretch.next);
+      while (next < stretch.end) {
+        uint64_t first = next.fetch_add(batch);
+        for (uint64_t p = first; p < std::min(first + batch, stretch.end); ++p)
+          body(static_cast<int64_t>(p), scratch.get());
+      }
+    }
   }
+
+private:
+  struct alignas(kCacheLine) Stretch {
+    uint64_t next, end;
+  };
+
+  function_ref<void(int64_t, void *)> body;
+  uint64_t batch;
+  std::atomic<size_t> arrivals = 0;
+  SmallVector<Stretch, kUsualThreads> stretches;
 };
 
 /// A thread that serves one borrower at a time.
@@ -144,8 +174,7 @@ private:
   std::condition_variable changed;
 };
 
-/// Has room for any machine's cores, so that a launch allocates nothing.
-using Team = SmallVector<Worker *, 256>;
+using Team = SmallVector<Worker *, kUsualThreads>;
 
 /// Holds as many workers as the widest launch has asked for, however many
 /// launches run at once.
@@ -206,8 +235,7 @@ Error gdn::runPrograms(int64_t programs, int threads, size_t scratchBytes,
     return error;
 
   int64_t team = std::clamp<int64_t>(threads, 1, programs);
-  Job job{body, static_cast<uint64_t>(programs),
-          std::max<uint64_t>(1, programs / (team * kBatchesPerThread))};
+  Job job(body, programs, team);
   if (team == 1) {
     job.work(callerScratch);
     return Error::success();
