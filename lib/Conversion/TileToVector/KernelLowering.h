@@ -35,8 +35,12 @@ private:
   struct Prefetch {
     mlir::Value start, rowBytes;
     int64_t rows = 1, linesPerRow = 1;
+    /// Whether the lines are needed soon enough for the first-level cache.
+    bool isSoon = true;
     int64_t getLines() const { return rows * linesPerRow; }
   };
+  /// The lines that are best requested at once. Longer bursts stall.
+  static constexpr int64_t kBurstLines = 4;
   /// The vectors already computed at one position.
   using Computed = llvm::SmallDenseMap<mlir::Value, mlir::Value>;
 
@@ -125,6 +129,12 @@ private:
   mlir::Value predict(mlir::Value scalar, Forecast &forecast);
   /// Called at the top of the loop's body.
   void planPrefetches(mlir::scf::ForOp loop);
+  /// `access` so many `iterations` of `loop` after this one.
+  std::optional<Prefetch> foresee(tile::AccessOpInterface access,
+                                  mlir::scf::ForOp loop, int64_t iterations);
+  /// Hands the rows from `first` to `end` of `window` to `host`.
+  void assignRows(mlir::Operation *host, Prefetch window, int64_t first,
+                  int64_t end);
   std::optional<Prefetch> getWindow(tile::AccessOpInterface access,
                                     mlir::ValueRange offsets);
   /// Called at every load, for the same load of the next program.

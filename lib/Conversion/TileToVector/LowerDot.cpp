@@ -14,22 +14,45 @@ using namespace gdn::cpu;
 static constexpr int64_t kBlockVectors = 2;
 /// Steps of k in one iteration.
 static constexpr int64_t kUnroll = 2;
-/// Steps of k between prefetches. Longer gaps mean bursts, which stall.
-static constexpr int64_t kStretch = tile::kSizeMultiple;
+/// With fewer sums, a multiply-add would wait for the one before it.
+static constexpr int64_t kLeastSums = 8;
 
-/// The accumulators and three operands must fit in AVX2's 16 registers. The
-/// other widths have 32.
-static int64_t getBlockRows(int64_t lanes) { return lanes == 8 ? 6 : 8; }
+/// The sums and three operands must fit in AVX2's 16 registers. The other
+/// widths have 32.
+static int64_t getBlockSums(int64_t lanes) { return lanes == 8 ? 12 : 16; }
 
-/// Cuts `extent` into pieces of `size`, and one smaller piece if need be.
-static void forEachPiece(Emitter &emit, int64_t extent, int64_t size,
-                         function_ref<void(Value start, int64_t size)> body) {
-  int64_t rest = extent % size;
-  if (extent > rest)
-    emit.loop(0, extent - rest, size, [&](Value start) { body(start, size); });
-  if (rest != 0)
-    body(emit.index(extent - rest), rest);
-}
+namespace {
+/// An extent in pieces: `whole` ones of `size`, then `rest` ones of `restSize`.
+struct Pieces {
+  /// The last whole piece shares with a rest that is smaller than `least`.
+  Pieces(int64_t extent, int64_t size, int64_t least = 0)
+      : size(size), whole(extent / size), restSize(extent % size),
+        rest(restSize != 0) {
+    if (rest != 0 && restSize < least) {
+      --whole;
+      ++rest;
+      restSize = (size + restSize) / 2;
+    }
+  }
+
+  int64_t getCount() const { return whole + rest; }
+
+  void forEach(
+      Emitter &emit,
+      function_ref<void(Value number, Value start, int64_t size)> body) const {
+    if (whole != 0)
+      emit.loop(0, whole, 1,
+                [&](Value i) { body(i, emit.mul(i, size), size); });
+    if (rest != 0)
+      emit.loop(0, rest, 1, [&](Value i) {
+        body(emit.add(i, whole), emit.add(emit.mul(i, restSize), whole * size),
+             restSize);
+      });
+  }
+
+  int64_t size, whole, restSize, rest;
+};
+} // namespace
 
 /// Reads the accumulator once, through whatever is fused into it, and writes
 /// the result once. So the two may share a buffer.
@@ -63,8 +86,14 @@ void KernelLowering::emitDotBlock(tile::DotOp dot, Position corner,
       }
     }
   };
-  int64_t depth = getShape(dot.getRhs()).front();
-  int64_t stretch = prefetches.lookup(dot).empty() ? depth : kStretch;
+
+  // Prefetches come before each stretch of k.
+  int64_t depth = getShape(dot.getRhs()).front(), stretch = depth, lines = 0;
+  for (const Prefetch &window : prefetches.lookup(dot))
+    lines += window.getLines();
+  while (stretch % (2 * tile::kSizeMultiple) == 0 &&
+         lines * stretch > kBurstLines * blocks * depth)
+    stretch /= 2;
   auto addStretch = [&](Value first, Values &sums) {
     Value done = emit.add(emit.mul(number, depth), first);
     emitPrefetches(dot, emit.divide(done, stretch), blocks * depth / stretch);
@@ -82,18 +111,18 @@ void KernelLowering::lower(tile::DotOp dot) {
   if (succeeded(lowerLiveRows(dot)))
     return;
   ArrayRef<int64_t> shape = getShape(dot);
-  std::array<int64_t, 2> block{getBlockRows(lanes), kBlockVectors * lanes};
+  int64_t vectors = std::min(kBlockVectors, shape[1] / lanes);
+  std::array pieces{
+      Pieces(shape[0], getBlockSums(lanes) / vectors, kLeastSums / vectors),
+      Pieces(shape[1], vectors * lanes)};
   // The outer loop passes once over the larger operand.
-  int outer = shape[0] >= shape[1] ? 0 : 1, inner = 1 - outer;
-  int64_t outerSteps = llvm::divideCeilSigned(shape[outer], block[outer]);
-  int64_t innerSteps = llvm::divideCeilSigned(shape[inner], block[inner]);
-
-  forEachPiece(emit, shape[outer], block[outer], [&](Value a, int64_t aSize) {
-    Value before = emit.mul(emit.divide(a, block[outer]), innerSteps);
-    forEachPiece(emit, shape[inner], block[inner], [&](Value b, int64_t bSize) {
-      Value number = emit.add(before, emit.divide(b, block[inner]));
-      int64_t blocks = outerSteps * innerSteps;
-      if (outer == 0)
+  bool down = shape[0] >= shape[1];
+  const Pieces &outer = pieces[down ? 0 : 1], &inner = pieces[down ? 1 : 0];
+  int64_t blocks = outer.getCount() * inner.getCount();
+  outer.forEach(emit, [&](Value i, Value a, int64_t aSize) {
+    inner.forEach(emit, [&](Value j, Value b, int64_t bSize) {
+      Value number = emit.add(emit.mul(i, inner.getCount()), j);
+      if (down)
         emitDotBlock(dot, {a, b}, aSize, bSize, number, blocks);
       else
         emitDotBlock(dot, {b, a}, bSize, aSize, number, blocks);

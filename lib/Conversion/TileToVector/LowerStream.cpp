@@ -14,10 +14,11 @@ using namespace mlir;
 using namespace gdn;
 using namespace gdn::cpu;
 
-/// The columns of one step. The processor overlaps the rows of an iteration,
-/// but with narrow registers it needs several of them side by side as well.
-static int64_t getStreamStep(int64_t lanes) {
-  return lanes == 16 ? lanes : 4 * lanes;
+/// The registers of one step. Four chains side by side hide their latency, and
+/// each store ends one.
+static int64_t countRegisters(ArrayRef<Operation *> ops) {
+  int64_t stores = llvm::count_if(ops, llvm::IsaPred<tile::StoreOp>);
+  return stores < 2 ? 4 : stores < 4 ? 2 : 1;
 }
 
 static bool touchesTiles(Operation *op) {
@@ -87,11 +88,29 @@ Value KernelLowering::isCommonCase(ArrayRef<Operation *> ops) {
 
 void KernelLowering::emitStreamPass(scf::ForOp loop, ArrayRef<Operation *> ops,
                                     int64_t width) {
-  int64_t step = std::gcd(width, getStreamStep(lanes));
+  int64_t step = std::gcd(width, countRegisters(ops) * lanes);
   emit.loop(0, width, step, [&](Value column) {
     Position at{.column = column};
     Computed computed;
     auto get = [&](Value tile) { return read(tile, at, step, computed); };
+
+    // A carried tile is written as soon as it and the old one have both been
+    // read, which frees its registers.
+    SmallVector<BlockArgument> unwritten = llvm::filter_to_vector(
+        loop.getRegionIterArgs(), [](Value old) { return isTile(old); });
+    auto getNext = [&](BlockArgument old) {
+      return loop.getTiedLoopYieldedValue(old)->get();
+    };
+    auto writeCarried = [&] {
+      llvm::erase_if(unwritten, [&](BlockArgument old) {
+        Value next = computed.lookup(getNext(old));
+        if (!next || !computed.contains(old))
+          return false;
+        emit.store(next, buffers.at(old), at);
+        return true;
+      });
+    };
+
     for (Operation *op : ops) {
       emit.setLoc(op->getLoc());
       Value result;
@@ -107,17 +126,13 @@ void KernelLowering::emitStreamPass(scf::ForOp loop, ArrayRef<Operation *> ops,
       else
         result = compute(op, at, step, computed);
       computed[op->getResult(0)] = result;
+      writeCarried();
     }
-
-    // The carried tiles may trade places, so all are read before any is
-    // written.
-    SmallVector<std::pair<Value, Value>> writes;
-    for (auto [next, result] :
-         llvm::zip(loop.getYieldedValues(), loop.getResults()))
-      if (isTile(next))
-        writes.emplace_back(get(next), buffers.at(result));
-    for (auto [vector, buffer] : writes)
-      emit.store(vector, buffer, at);
+    for (BlockArgument old : unwritten) {
+      get(old);
+      get(getNext(old));
+    }
+    writeCarried();
   });
 }
 

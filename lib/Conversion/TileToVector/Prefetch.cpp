@@ -1,15 +1,17 @@
-// Fetches the memory of a loop's next iteration, or of the next program, into
+// Fetches the memory of a loop's next accesses, or of the next program, into
 // the cache.
 //
 // A tile's rows are short and pages apart, which the processor's own prefetcher
 // does not follow. A burst of prefetches would stall just as the loads do, so
-// each access is handed to a *host*, an op that requests a few cache lines with
-// each block that it computes.
+// the rows are handed to *hosts*, ops that request a few cache lines with each
+// block that they compute.
 
 #include "Elementwise.h"
 #include "KernelLowering.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace gdn;
@@ -17,15 +19,18 @@ using namespace gdn::cpu;
 
 /// The most lines of a window that one step requests: about as many misses as a
 /// core keeps in flight. A host too small for its window leaves the rest.
-static constexpr int64_t kMaxBurst = 16;
+static constexpr int64_t kMostLines = 16;
+/// A window is shared out between hosts in multiples of so many rows.
+static constexpr int64_t kRowsAtOnce = 8;
+/// A stream's iteration is shorter than a trip to memory, so it asks this many
+/// lines ahead.
+static constexpr int64_t kStreamLead = 256;
 
-/// How well `op` hides the wait for memory, or zero if it is no host in a loop.
-/// A dot's depth counts twice: more work, and longer blocks to wait behind.
+/// The work behind which `op` can hide the wait for memory, or zero if it is no
+/// host in a loop.
 static int64_t getCover(Operation *op) {
-  if (auto dot = dyn_cast<tile::DotOp>(op)) {
-    int64_t depth = getShape(dot.getRhs()).front();
-    return dot.getType().getNumElements() * depth * depth;
-  }
+  if (auto dot = dyn_cast<tile::DotOp>(op))
+    return dot.getType().getNumElements() * getShape(dot.getRhs()).front();
   if (auto store = dyn_cast<tile::StoreOp>(op))
     return store.getTileType().getNumElements();
   return 0;
@@ -78,41 +83,90 @@ KernelLowering::getWindow(tile::AccessOpInterface access, ValueRange offsets) {
   return window;
 }
 
+std::optional<KernelLowering::Prefetch>
+KernelLowering::foresee(tile::AccessOpInterface access, scf::ForOp loop,
+                        int64_t iterations) {
+  Value counter =
+      emit.add(scalars.lookup(loop.getInductionVar()),
+               emit.mul(scalars.lookup(loop.getStep()), iterations));
+  Forecast forecast{loop, nullptr};
+  auto getSource = [&](Value value) -> Value {
+    if (loop.isDefinedOutsideOfLoop(value))
+      return scalars.lookup(value);
+    // An inner loop fetches for itself from its second iteration on.
+    if (scf::ForOp owner = scf::getForInductionVarOwner(value))
+      return owner == loop ? counter : predict(owner.getLowerBound(), forecast);
+    return nullptr;
+  };
+  forecast.getSource = getSource;
+  Values offsets;
+  for (Value offset : access.getOffsets())
+    offsets.push_back(predict(offset, forecast));
+  if (llvm::is_contained(offsets, Value()))
+    return std::nullopt;
+  return getWindow(access, offsets);
+}
+
+void KernelLowering::assignRows(Operation *host, Prefetch window, int64_t first,
+                                int64_t end) {
+  window.rows = end - first;
+  window.start = emit.advance(window.start, emit.getI8Type(),
+                              emit.mul(first, window.rowBytes));
+  prefetches[host].push_back(window);
+}
+
+/// The lines are requested in the order of their use and at an even pace, by
+/// the hosts' work. They come as late as that allows: rows that are pages apart
+/// crowd into a few of the cache's sets, and would not stay there for long.
 void KernelLowering::planPrefetches(scf::ForOp loop) {
-  SmallVector<Operation *> hosts;
-  for (Operation &op : *loop.getBody())
-    if (getCover(&op) > 0)
-      hosts.push_back(&op);
-  if (hosts.empty())
+  struct Need {
+    tile::AccessOpInterface access;
+    Prefetch window;
+    /// The lines and the work of the iteration that come before it.
+    int64_t lines, work;
+  };
+  SmallVector<Need> needs;
+  SmallVector<std::pair<Operation *, int64_t>> hostEnds;
+  int64_t lines = 0, work = 0;
+  auto addNeed = [&](tile::AccessOpInterface access) {
+    if (std::optional<Prefetch> window = foresee(access, loop, 0)) {
+      needs.push_back({access, *window, lines, work});
+      lines += window->getLines();
+    }
+  };
+  for (Operation &op : *loop.getBody()) {
+    if (auto access = dyn_cast<tile::AccessOpInterface>(op))
+      addNeed(access);
+    else if (auto inner = dyn_cast<scf::ForOp>(op))
+      llvm::for_each(inner.getOps<tile::AccessOpInterface>(), addNeed);
+    if (int64_t cover = getCover(&op))
+      hostEnds.emplace_back(&op, work += cover);
+  }
+  if (hostEnds.empty())
     return;
 
-  Value counter = emit.add(scalars.lookup(loop.getInductionVar()),
-                           scalars.lookup(loop.getStep()));
-  auto getSource = [&](Value value) -> Value {
-    if (value == loop.getInductionVar())
-      return counter;
-    return loop.isDefinedOutsideOfLoop(value) ? scalars.lookup(value) : nullptr;
+  // Time is counted in lines.
+  int64_t lead = getStreamWidth(loop) != 0 ? kStreamLead : 0;
+  for (const Need &need : needs)
+    lead = std::max(lead, need.lines + need.window.getLines() -
+                              need.work * lines / work);
+  // Who requests a line, and how many iterations before its use.
+  auto findHost = [&](int64_t line) {
+    int64_t early = -llvm::divideFloorSigned(line - lead, lines);
+    int64_t done = (line - lead + early * lines) * work / lines;
+    auto isOver = [&](const auto &end) { return end.second <= done; };
+    return std::pair(llvm::partition_point(hostEnds, isOver)->first, early);
   };
-  Forecast nextIteration{loop, getSource};
-  for (auto access : loop.getOps<tile::AccessOpInterface>()) {
-    Values offsets;
-    for (Value offset : access.getOffsets())
-      offsets.push_back(predict(offset, nextIteration));
-    if (llvm::is_contained(offsets, Value()))
-      continue;
-    std::optional<Prefetch> window = getWindow(access, offsets);
-    if (!window)
-      continue;
-    auto getCoverPerLine = [&](Operation *host) {
-      int64_t lines = window->getLines();
-      for (const Prefetch &other : prefetches[host])
-        lines += other.getLines();
-      return static_cast<double>(getCover(host)) / static_cast<double>(lines);
+  for (const Need &need : needs) {
+    auto findForRow = [&](int64_t row) {
+      return findHost(need.lines + row * need.window.linesPerRow);
     };
-    Operation *roomiest = *llvm::max_element(hosts, [&](auto *a, auto *b) {
-      return getCoverPerLine(a) < getCoverPerLine(b);
-    });
-    prefetches[roomiest].push_back(*window);
+    for (int64_t first = 0, end = 0; first < need.window.rows; first = end) {
+      while (end < need.window.rows && findForRow(end) == findForRow(first))
+        end = std::min(end + kRowsAtOnce, need.window.rows);
+      auto [host, early] = findForRow(first);
+      assignRows(host, *foresee(need.access, loop, early), first, end);
+    }
   }
 }
 
@@ -153,14 +207,12 @@ void KernelLowering::planPrefetches(tile::LoadOp load) {
   std::optional<Prefetch> window = getWindow(load, predictForNextProgram(load));
   if (!window)
     return;
+  window->isSoon = false;
   for (auto [i, host] : enumerate(hosts)) {
     int64_t first = window->rows * int64_t(i) / std::ssize(hosts);
-    Prefetch share = *window;
-    share.rows = window->rows * int64_t(i + 1) / std::ssize(hosts) - first;
-    share.start = emit.advance(window->start, emit.getI8Type(),
-                               emit.mul(first, window->rowBytes));
-    if (share.rows > 0)
-      prefetches[host].push_back(share);
+    int64_t end = window->rows * int64_t(i + 1) / std::ssize(hosts);
+    if (first < end)
+      assignRows(host, *window, first, end);
   }
 }
 
@@ -234,31 +286,46 @@ void KernelLowering::emitPrefetches(Operation *host, Value tile, Position at,
   emitPrefetches(host, emit.add(above, step), shape[0] / block[0] * across);
 }
 
-/// Lines are numbered down the columns. Each row may be on a page of its own,
-/// and this way the processor looks several pages up at once.
+/// Lines are numbered along the rows. Those of a column would each need another
+/// page's translation, and all fall into one set of the cache.
 void KernelLowering::emitPrefetches(Operation *host, Value step,
                                     int64_t steps) {
-  for (const Prefetch &window : prefetches.lookup(host)) {
-    // A burst stays in one column, or in a lone row, so that its lines are
-    // evenly spaced.
-    int64_t lines = window.getLines();
-    bool lone = window.rows == 1;
-    int64_t burst = std::min(llvm::divideCeilSigned(lines, steps), kMaxBurst);
-    while (!lone && window.rows % burst != 0 && burst < kMaxBurst)
-      ++burst;
-    while (!lone && window.rows % burst != 0)
-      --burst;
-    int64_t bursts = llvm::divideCeilSigned(lines, burst);
-    Value first = emit.mul(emit.divide(emit.mul(step, bursts), steps), burst);
-    Value column = emit.divide(first, window.rows);
-    Value row = emit.sub(first, emit.mul(column, window.rows));
-    Value down = emit.mul(row, window.rowBytes);
-    Value address = emit.advance(window.start, emit.getI8Type(),
-                                 emit.add(down, emit.mul(column, kCacheLine)));
-    Index spacing = lone ? Index(kCacheLine) : Index(window.rowBytes);
-    for (int64_t i = 0; i < burst; ++i) {
-      prefetch(emit, address);
-      address = emit.advance(address, emit.getI8Type(), spacing);
+  constexpr uint32_t kRead = 0, kSecondLevel = 2, kFirstLevel = 3, kData = 1;
+  SmallVector<Prefetch, 2> windows = prefetches.lookup(host);
+  for (auto [number, window] : enumerate(windows)) {
+    // A run is adjacent lines, and a burst the runs of one step.
+    int64_t needed = llvm::divideCeilSigned(window.getLines(), steps);
+    int64_t run =
+        std::gcd(window.linesPerRow, window.rows == 1 ? needed : kBurstLines);
+    run = std::min(run, kMostLines);
+    int64_t runs = llvm::divideCeilSigned(std::min(needed, kMostLines), run);
+    int64_t bursts = llvm::divideCeilSigned(window.getLines(), run * runs);
+    int64_t period = std::max<int64_t>(steps / bursts, 1);
+    Value burst = emit.divide(step, period);
+
+    auto request = [&] {
+      for (int64_t i = 0; i < runs; ++i) {
+        Value line = emit.mul(emit.add(emit.mul(burst, runs), i), run);
+        Value row = emit.divide(line, window.linesPerRow);
+        Value column = emit.sub(line, emit.mul(row, window.linesPerRow));
+        Value bytes = emit.mul(row, window.rowBytes);
+        bytes = emit.add(bytes, emit.mul(column, kCacheLine));
+        // A prefetch never faults, so the window need not be valid.
+        for (int64_t j = 0; j < run; ++j)
+          LLVM::Prefetch::create(
+              emit,
+              emit.advance(window.start, emit.getI8Type(),
+                           emit.add(bytes, j * kCacheLine)),
+              kRead, window.isSoon ? kFirstLevel : kSecondLevel, kData);
+      }
+    };
+    if (bursts >= steps) {
+      request();
+      continue;
     }
+    // The windows take turns, and the last burst's turn comes only once.
+    int64_t turn = int64_t(number) * period / std::ssize(windows);
+    Value due = emit.add(emit.mul(emit.min(burst, bursts - 1), period), turn);
+    emit.branch(emit.equal(step, due), request, [] {});
   }
 }

@@ -38,6 +38,9 @@ public:
       if (function.isDeclaration())
         continue;
       function.setDoesNotThrow();
+      // Otherwise spilled vectors straddle cache lines, and now and then a
+      // page.
+      function.addFnAttr("stackrealign");
       // Some models would otherwise split 512-bit vectors in two.
       function.addFnAttr("min-legal-vector-width",
                          std::to_string(target.vectorBits));

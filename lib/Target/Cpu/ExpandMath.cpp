@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
 #include <bit>
@@ -40,17 +41,22 @@ public:
   /// overflows. So the clamps alone give exp(-inf) and exp(inf), and they let a
   /// NaN through.
   Value exp(Value x) {
-    Value lowest = number(-87.5F), highest = number(89.0F);
+    // A negation, as in a sigmoid, goes into the constants.
+    auto negation = x.getDefiningOp<arith::NegFOp>();
+    x = negation ? negation.getOperand() : x;
+    float sign = negation ? -1 : 1;
+    Value lowest = number(negation ? -89.0F : -87.5F);
+    Value highest = number(negation ? 87.5F : 89.0F);
     x = where(Compare::OGT, lowest, x, lowest, x);
     x = where(Compare::OLT, highest, x, highest, x);
 
     // The sum has no fraction bits, and its low bits hold n - 1 with its bias.
     Value shift = number(0x1.8p23F + 126);
-    Value shifted = fma(x, std::numbers::log2e_v<float>, shift);
+    Value shifted = fma(x, sign * std::numbers::log2e_v<float>, shift);
     Value n = make<arith::SubFOp>(shifted, shift);
     Value power = asFloat(
         make<arith::ShLIOp>(asInteger(shifted), integer(kMantissaBits)));
-    Value r = fma(n, -kLn2, x);
+    Value r = fma(n, -kLn2, negation ? make<arith::NegFOp>(x) : x);
     r = fma(n, static_cast<float>(kLn2 - std::numbers::ln2), r);
 
     // Minimax for |r| <= ln(2) / 2, with a relative error of 3e-9.
@@ -142,19 +148,39 @@ private:
   Type floats, integers;
 };
 
+bool isExpanded(Value result) {
+  return !isa<TensorType>(result.getType()) &&
+         getElementTypeOrSelf(result).isF32();
+}
+
 struct ExpandMath : cpu::impl::ExpandMathPassBase<ExpandMath> {
   template <typename Op>
   void expand(Value (Expansion::*sequence)(Value)) {
     getOperation().walk([&](Op op) {
-      Type type = op.getType();
-      if (isa<TensorType>(type) || !getElementTypeOrSelf(type).isF32())
+      if (!isExpanded(op))
         return;
       op.replaceAllUsesWith((Expansion(op).*sequence)(op.getOperand()));
       op.erase();
     });
   }
 
+  /// The last product of an exp is by a power of two. So it can be fused with
+  /// the addition of one, as in a sigmoid, and no bit changes.
+  void expandExpPlusOne(arith::AddFOp sum) {
+    auto exp = sum.getLhs().getDefiningOp<math::ExpOp>();
+    if (!exp || !isExpanded(exp) || !matchPattern(sum.getRhs(), m_OneFloat()))
+      return;
+    auto product =
+        Expansion(sum).exp(exp.getOperand()).getDefiningOp<arith::MulFOp>();
+    OpBuilder builder(sum);
+    sum.replaceAllUsesWith(math::FmaOp::create(builder, sum.getLoc(),
+                                               product.getLhs(),
+                                               product.getRhs(), sum.getRhs())
+                               .getResult());
+  }
+
   void runOnOperation() override {
+    getOperation().walk([&](arith::AddFOp sum) { expandExpPlusOne(sum); });
     expand<math::ExpOp>(&Expansion::exp);
     expand<math::Exp2Op>(&Expansion::exp2);
     expand<math::Log1pOp>(&Expansion::log1p);
