@@ -119,16 +119,43 @@ void CudaWriter::call(Operation *op, StringRef callee) {
        }));
 }
 
-Value CudaWriter::getOffset(const Array &array, ValueRange positions) {
-  Value offset;
-  for (auto [position, stride] : llvm::zip_equal(positions, array.strides)) {
-    if (isZeroInteger(position))
-      continue;
-    Value term = emitc::MulOp::create(builder, indexType,
-                                      values.lookup(position), stride);
-    offset =
-        offset ? emitc::AddOp::create(builder, indexType, offset, term) : term;
+/// Returns the constant in the sum `position`, and appends the other terms.
+static int64_t splitSum(Value position, SmallVectorImpl<Value> &terms,
+                        int depth = 4) {
+  if (std::optional<int64_t> constant = getConstantIntValue(position))
+    return *constant;
+  auto sum = position.getDefiningOp<arith::AddIOp>();
+  size_t before = terms.size();
+  if (sum && depth > 0) {
+    int64_t constant = splitSum(sum.getLhs(), terms, depth - 1);
+    if ((constant += splitSum(sum.getRhs(), terms, depth - 1)) != 0)
+      return constant;
   }
+  terms.truncate(before);
+  terms.push_back(position);
+  return 0;
+}
+
+/// Constants are added last, so that neighbouring rows share all the rest.
+Value CudaWriter::getOffset(const Array &array, ValueRange positions) {
+  auto add = [&](Value &total, Value term) {
+    total =
+        total ? emitc::AddOp::create(builder, indexType, total, term) : term;
+  };
+  Value offset, fixed;
+  for (auto [position, stride] : llvm::zip_equal(positions, array.strides)) {
+    SmallVector<Value> terms;
+    if (int64_t constant = splitSum(position, terms))
+      add(fixed,
+          emitc::MulOp::create(builder, indexType, index(constant), stride));
+    Value varying;
+    for (Value term : terms)
+      add(varying, values.lookup(term));
+    if (varying)
+      add(offset, emitc::MulOp::create(builder, indexType, varying, stride));
+  }
+  if (fixed)
+    add(offset, fixed);
   return offset ? offset : index(0);
 }
 

@@ -115,24 +115,21 @@ private:
             getZeros(halo)};
   }
 
-  /// Appends `count` rows, from `position` on, to the W - 1 before them.
-  void advance(const Strip &strip, Rows &rows, Index position, int64_t count) {
-    auto exists = [&](int64_t u) {
-      return position + u < strip.sequence.length;
-    };
-    for (int64_t u = 0; u < count; ++u) {
-      auto row =
-          window.getRow(strip.sequence, position + u, strip.slice, exists(u));
-      rows.x.push_back(load(host.get(op.getInput()), row).toF32());
-      rows.dz.push_back(load(host.get(op.getDOutput()), row).toF32());
-    }
-    if (!op.getSilu())
-      return;
-    for (int64_t u = 0; u < count; ++u) {
-      Tile z = strip.filter.getSum(ArrayRef(rows.x).slice(u, width));
-      Tile &dz = rows.dz[halo + u];
-      dz = select(exists(u), dz * getSiluSlope(z), 0.0);
-    }
+  /// x and dy at `position`, or zeros unless they are `wanted`.
+  Tiles fetch(const Strip &strip, Index position, Scalar wanted) {
+    auto row = window.getRow(strip.sequence, position, strip.slice, wanted);
+    return {load(host.get(op.getInput()), row),
+            load(host.get(op.getDOutput()), row)};
+  }
+
+  /// Makes W rows of the W - 1 before a token and of what was `fetched` for it.
+  void advance(const Strip &strip, Rows &rows, ArrayRef<Tile> fetched,
+               Scalar exists) {
+    rows.x.push_back(fetched[0].toF32());
+    Tile dz = fetched[1].toF32();
+    if (op.getSilu())
+      dz = select(exists, dz * getSiluSlope(strip.filter.getSum(rows.x)), 0.0);
+    rows.dz.push_back(dz);
   }
 
   /// `gradient` of the token at `position`, and what the final state adds if it
@@ -179,26 +176,30 @@ private:
       return sums;
     };
 
-    auto step = [&](Index token, Tiles sums) {
+    Index count = dInput ? tokens + halo : tokens;
+    Index existing = min(count, chunk.getRemaining());
+    auto fetchToken = [&](ConvToken token) {
+      return fetch(strip, chunk.position + token.get(),
+                   token.isBefore(existing));
+    };
+    auto step = [&](ConvToken token, Tiles fetched, Tiles sums) {
       Rows rows{Tiles(ArrayRef(sums).slice(sumCount, halo)),
                 Tiles(ArrayRef(sums).take_back(halo))};
       sums.truncate(sumCount);
-      advance(strip, rows, chunk.position + token, kConvUnroll);
-      for (int64_t u = 0; u < kConvUnroll; ++u) {
-        accumulate(sums, ArrayRef(rows.x).slice(u, width), rows.dz[halo + u],
-                   token + u < tokens);
-        if (!dInput)
-          continue;
-        Index oldest = token + (u - halo), position = chunk.position + oldest;
-        Scalar own = (0 <= oldest) & (oldest < tokens);
-        store(gather(strip, ArrayRef(rows.dz).slice(u, width), position, own),
-              dInput, window.getRow(strip.sequence, position, slice, own));
+      advance(strip, rows, fetched, token.isBefore(existing));
+      accumulate(sums, rows.x, rows.dz.back(), token.isBefore(tokens));
+      if (dInput) {
+        ConvToken oldest{token.first, token.offset - halo};
+        Index position = chunk.position + oldest.get();
+        Scalar own = (0 <= oldest.get()) & oldest.isBefore(tokens);
+        store(gather(strip, rows.dz, position, own), dInput,
+              window.getRow(strip.sequence, position, slice, own));
       }
       return pack(rows, sums);
     };
-    Tiles sums =
-        loop(dInput ? tokens + halo : tokens, kConvUnroll,
-             pack(start(strip, chunk.position), getZeros(sumCount)), step);
+    Tiles sums = window.slide(
+        count, pack(start(strip, chunk.position), getZeros(sumCount)),
+        fetchToken, step);
     sums.truncate(sumCount);
     return sums;
   }
@@ -232,11 +233,13 @@ private:
       storeAt(position, addFinalState(strip, getZeros(1)[0], position));
     });
     Rows rows = start(strip, index(builder, 0));
-    advance(strip, rows, index(builder, 0), halo);
     for (int64_t u = 0; u < halo; ++u) {
+      Scalar exists = u < strip.sequence.length;
+      advance(strip, rows, fetch(strip, index(builder, u), exists), exists);
       Index position = index(builder, u - halo);
-      storeAt(position,
-              gather(strip, ArrayRef(rows.dz).slice(u, width), position));
+      storeAt(position, gather(strip, rows.dz, position));
+      for (Tiles *kind : {&rows.x, &rows.dz})
+        kind->erase(kind->begin());
     }
   }
 

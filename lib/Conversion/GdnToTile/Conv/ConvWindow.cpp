@@ -89,24 +89,42 @@ Tiles ConvWindow::loadBefore(const Sequence &sequence, Index position,
   return tokens;
 }
 
+Tiles ConvWindow::slide(
+    Index count, ArrayRef<Tile> initial, function_ref<Tiles(ConvToken)> fetch,
+    function_ref<Tiles(ConvToken, Tiles, Tiles)> step) const {
+  // A GPU needs eight rows in flight to reach its memory's speed, and an update
+  // has few tokens. A CPU does best with one token of many channels, unless it
+  // has the backward's sums to write after each.
+  int64_t tokens = 4;
+  if (!getFamily(op.getScheduleAttr()).hasWarps)
+    tokens = isa<CausalConv1dBackwardOp>(*op) ? tokens : 1;
+  else if (isa<CausalConv1dOp>(*op))
+    tokens = 8;
+  return loop(count, tokens, initial, [&](Index first, Tiles carried) {
+    SmallVector<Tiles> rows;
+    for (int64_t u = 0; u < tokens; ++u)
+      rows.push_back(fetch({first, u}));
+    for (int64_t u = 0; u < tokens; ++u)
+      carried = step({first, u}, rows[u], carried);
+    return carried;
+  });
+}
+
 void ConvWindow::convolve(const Chunk &chunk, Index slice,
                           ArrayRef<Tile> before, Memory output) const {
-  int64_t width = op.getWidth();
   Index tokens = min(chunk.getRemaining(), chunk.size);
-  auto getPlace = [&](Index token) {
-    return getRow(chunk.sequence, chunk.position + token, slice,
-                  token < tokens);
+  auto getPlace = [&](ConvToken token) {
+    return getRow(chunk.sequence, chunk.position + token.get(), slice,
+                  token.isBefore(tokens));
   };
-  Memory input = host.get(op.getInput());
   ConvFilter filter = loadFilter(slice);
-
-  loop(tokens, kConvUnroll, before, [&](Index token, Tiles window) {
-    for (int64_t u = 0; u < kConvUnroll; ++u)
-      window.push_back(load(input, getPlace(token + u)).toF32());
-    for (int64_t u = 0; u < kConvUnroll; ++u)
-      store(filter.apply(ArrayRef(window).slice(u, width), op.getSilu()),
-            output, getPlace(token + u));
-    return Tiles(ArrayRef(window).take_back(width - 1));
+  auto fetch = [&](ConvToken token) -> Tiles {
+    return {load(host.get(op.getInput()), getPlace(token))};
+  };
+  slide(tokens, before, fetch, [&](ConvToken token, Tiles rows, Tiles window) {
+    window.push_back(rows[0].toF32());
+    store(filter.apply(window, op.getSilu()), output, getPlace(token));
+    return Tiles(ArrayRef(window).drop_front());
   });
 }
 

@@ -8,9 +8,15 @@
 
 namespace gdn::build {
 
-/// Tokens in one iteration of a sliding window. All their loads are in flight
-/// at once, which a GPU needs to reach its memory's speed.
-constexpr int64_t kConvUnroll = 4;
+/// A token of a chunk, as the first of its iteration and a constant: all tokens
+/// of an iteration then share their 64-bit arithmetic.
+struct ConvToken {
+  Index first;
+  int64_t offset;
+
+  Index get() const { return first + offset; }
+  Scalar isBefore(Index end) const { return offset < end - first; }
+};
 
 /// The weights of some channels. A window is one f32 row of these channels for
 /// each tap, oldest first.
@@ -68,6 +74,12 @@ public:
   Tiles loadBefore(const Sequence &sequence, Index position, Index slice,
                    Past past = nullptr) const;
 
+  /// Carries `initial` through `step` for `count` tokens, and perhaps a few
+  /// more. `step` gets the rows that `fetch` has loaded for its token.
+  Tiles
+  slide(Index count, llvm::ArrayRef<Tile> initial,
+        llvm::function_ref<Tiles(ConvToken)> fetch,
+        llvm::function_ref<Tiles(ConvToken, Tiles rows, Tiles)> step) const;
   /// Writes a chunk's rows of `output`, given the tokens `before` it, and reads
   /// each row of the input once.
   void convolve(const Chunk &chunk, Index slice, llvm::ArrayRef<Tile> before,

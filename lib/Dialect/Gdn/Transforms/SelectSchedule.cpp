@@ -34,8 +34,9 @@ Sizes choose(ConvOperator op, const Target &target) {
   if (!target.isCuda())
     return {64, std::min(channels, most), 1};
   // Four warps, with 16 bytes for each thread, or 4 in an update.
-  int64_t row = isa<CausalConv1dUpdateOp>(*op) ? 512 : 2048;
-  return {64, std::min(channels, row / getElementBytes(op.getInput())), 1};
+  bool updates = isa<CausalConv1dUpdateOp>(*op);
+  int64_t slice = (updates ? 512 : 2048) / getElementBytes(op.getInput());
+  return {64, std::min(channels, slice), updates ? 1 : 2};
 }
 
 /// Whether one direction of the delta rule fits a GPU's shared memory.
