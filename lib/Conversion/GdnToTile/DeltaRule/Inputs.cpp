@@ -77,13 +77,14 @@ static Tile softplusByPolynomial(Tile x) {
 }
 
 Tile DeltaRuleInputs::activateGate(Tile g, Index head) const {
+  if (!op.getALog())
+    return g;
+  // Its load would wait behind the branches of a GPU's softplus.
+  Scalar rate = getRate(head);
+  g = addBias(g, head);
   if (FloatAttr bound = op.getLowerBoundAttr())
-    return sigmoid(addBias(g, head) * -getRate(head)) *
-           bound.getValueAsDouble();
-  return op.getALog() ? (op.hasChannelGates() ? softplusByPolynomial
-                                              : softplus)(addBias(g, head)) *
-                            getRate(head)
-                      : g;
+    return sigmoid(g * -rate) * bound.getValueAsDouble();
+  return (op.hasChannelGates() ? softplusByPolynomial(g) : softplus(g)) * rate;
 }
 
 Tile DeltaRuleInputs::getGateSlope(Tile g, Index head) const {

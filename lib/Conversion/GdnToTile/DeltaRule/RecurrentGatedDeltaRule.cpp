@@ -111,30 +111,44 @@ private:
       store(sum(scaleColumns(next, token.q)), output, part.getValues(position));
       return {next};
     };
-    return loop(part.sequence.length, 1,
-                first.load(part.slice, inputs.getKeyColumns()), step)[0];
+    Tiles z{first.load(part.slice, inputs.getKeyColumns())};
+    Index begin = index(host.getBuilder(), 0);
+    // A GPU would wait for the state before the loop, and only then fetch the
+    // token. A pool's sequences are not empty, so theirs can be fetched beside
+    // it.
+    if (inputs.family.hasWarps && op.getPool()) {
+      z = step(begin, z);
+      begin = begin + 1;
+    }
+    return loop(begin, part.sequence.length, 1, z, step)[0];
   }
 
+  /// All its loads come first, so that a GPU waits for them once.
   Token loadToken(const Part &part, Index position) {
     Index batch = part.sequence.batch, row = part.sequence.start + position;
     auto loadKey = [&](Value tensor) {
-      Tile x =
-          load(host.get(tensor), {batch, row, part.head / inputs.getGroupSize(),
-                                  inputs.getKeyColumns()})
-              .toF32();
-      return op.getQkL2norm() ? x * inverseNorm(x) : x;
+      return load(host.get(tensor),
+                  {batch, row, part.head / inputs.getGroupSize(),
+                   inputs.getKeyColumns()});
     };
     auto loadGate = [&](Value tensor) {
       SmallVector<Subscript, 4> at{batch, row, part.head};
       if (cast<ShapedType>(tensor.getType()).getRank() == 4)
         at.emplace_back(inputs.getKeyColumns());
-      return load(host.get(tensor), at).toF32();
+      return load(host.get(tensor), at);
     };
-    return {.q = loadKey(op.getQ()) * inputs.getScale(),
-            .k = loadKey(op.getK()),
-            .v = load(host.get(op.getV()), part.getValues(position)).toF32(),
-            .decay = exp(inputs.activateGate(loadGate(op.getG()), part.head)),
-            .beta = inputs.activateBeta(loadGate(op.getBeta()))};
+    auto normalize = [&](Tile x) {
+      return op.getQkL2norm() ? x * inverseNorm(x) : x;
+    };
+    Tile q = loadKey(op.getQ()), k = loadKey(op.getK());
+    Tile v = load(host.get(op.getV()), part.getValues(position));
+    Tile g = loadGate(op.getG()), beta = loadGate(op.getBeta());
+    Tile decay = exp(inputs.activateGate(g.toF32(), part.head));
+    return {.q = normalize(q.toF32()) * inputs.getScale(),
+            .k = normalize(k.toF32()),
+            .v = v.toF32(),
+            .decay = decay,
+            .beta = inputs.activateBeta(beta.toF32())};
   }
 
   Host &host;

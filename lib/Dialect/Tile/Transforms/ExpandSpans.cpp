@@ -71,34 +71,46 @@ void expand(FindPieceOp op) {
   op.erase();
 }
 
-/// How many entries of `list` hold `wanted`, in f32.
+/// How many entries of `list` hold `wanted`, in f32. Every program does this,
+/// so no mask is spent on the zeros past the end: they are taken off
+/// afterwards.
 Value countEntries(ImplicitLocOpBuilder &b, Value list, Value wanted) {
   constexpr int64_t kAtOnce = 256;
   auto tileOf = [&](Type type) { return RankedTensorType::get(kAtOnce, type); };
   auto splat = [&](Value x) -> Value {
     return SplatOp::create(b, tileOf(x.getType()), x);
   };
+  auto equal = [&](Value x, Value y) -> Value {
+    return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, x, y);
+  };
   Value count = memref::DimOp::create(b, list, 0);
-  Value step = arith::ConstantIndexOp::create(b, kAtOnce);
-  Value zeros = splat(arith::ConstantOp::create(b, b.getF32FloatAttr(0)));
+  Value zero = arith::ConstantOp::create(b, b.getF32FloatAttr(0));
   Value ones = splat(arith::ConstantOp::create(b, b.getF32FloatAttr(1)));
   auto addTile = [&](OpBuilder &, Location, Value first, ValueRange sums) {
-    Value valid =
-        arith::MinSIOp::create(b, arith::SubIOp::create(b, count, first), step);
-    Value entries = LoadOp::create(b, tileOf(wanted.getType()), list, first,
-                                   ArrayRef<int64_t>{0}, valid);
-    Value exists = arith::CmpIOp::create(
-        b, arith::CmpIPredicate::slt, IotaOp::create(b, tileOf(b.getI32Type())),
-        splat(arith::IndexCastOp::create(b, b.getI32Type(), valid)));
-    Value equal = arith::CmpIOp::create(b, arith::CmpIPredicate::eq, entries,
-                                        splat(wanted));
-    Value found = arith::SelectOp::create(
-        b, arith::AndIOp::create(b, exists, equal), ones, zeros);
-    scf::YieldOp::create(b, Value(arith::AddFOp::create(b, sums[0], found)));
+    Value entries = LoadOp::create(
+        b, tileOf(wanted.getType()), list, first, ArrayRef<int64_t>{0},
+        Value(arith::SubIOp::create(b, count, first)));
+    Value found = equal(entries, splat(wanted));
+    Value more = arith::AddFOp::create(b, sums[0], ones);
+    scf::YieldOp::create(
+        b, Value(arith::SelectOp::create(b, found, more, sums[0])));
   };
-  auto loop = scf::ForOp::create(b, arith::ConstantIndexOp::create(b, 0), count,
-                                 step, zeros, addTile);
-  return ReduceOp::create(b, ReduceKind::Add, loop.getResult(0), 0U);
+  Value begin = arith::ConstantIndexOp::create(b, 0);
+  auto loop = scf::ForOp::create(b, begin, count,
+                                 arith::ConstantIndexOp::create(b, kAtOnce),
+                                 splat(zero), addTile);
+  Value total = ReduceOp::create(b, ReduceKind::Add, loop.getResult(0), 0U);
+
+  Value padding =
+      arith::AndIOp::create(b, arith::SubIOp::create(b, begin, count),
+                            arith::ConstantIndexOp::create(b, kAtOnce - 1));
+  Value zeros = arith::SIToFPOp::create(
+      b, b.getF32Type(),
+      arith::IndexCastOp::create(b, b.getI32Type(), padding));
+  Value wantsZero = equal(
+      wanted, arith::ConstantOp::create(b, b.getZeroAttr(wanted.getType())));
+  return arith::SubFOp::create(
+      b, total, arith::SelectOp::create(b, wantsZero, zeros, zero));
 }
 
 /// Two programs that shared a row would race, so neither gets it.
