@@ -18,7 +18,7 @@ def backward_inputs(dtype, lengths, **shapes):
 
 def backward_ir(inputs, *, wanted=VARIABLES, silu=False, mode="det", schedule=None, limbs=False):
     """The gradient of `x` is the result `d_x`, and so on."""
-    flags = ["silu"] * silu + ["limbs"] * limbs
+    flags = {"silu": silu, "limbs": limbs}
     op = ("conv_backward", "causal_conv1d_backward", ("x", "weight", "dy"), VARIABLES, PARAMETERS)
     return backward_function(*op, inputs, wanted=wanted, mode=mode, schedule=schedule, flags=flags)
 

@@ -130,7 +130,7 @@ def backward_function(
     """The last of `required` is the output's gradient. The gradient of `x` is the result `d_x`."""
     types = {n: _argument_type(n, tensor) for n, tensor in inputs.items()}
     variables = [n for n in variables if n in inputs]
-    unrounded = parameters if "limbs" in flags else ()
+    unrounded = parameters if flags.get("limbs") else ()
     given = {
         n: limbs_type(inputs[n]) if n in unrounded else types[n] for n in variables if n in wanted
     }

@@ -43,7 +43,7 @@ def test_the_convolution_of_one_document(gdn, backward):
     assert moved <= 1.15 * gdn.report["least_bytes"]
     assert reads[16] >= inputs["x"].nbytes * (2 if backward else 1)
     assert writes[16] >= inputs["x"].nbytes
-    assert_no_spill(gdn, program)
+    assert "cp.async" in assert_no_spill(gdn, program).stdout, "the next rows are not fetched ahead"
 
 
 @pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])

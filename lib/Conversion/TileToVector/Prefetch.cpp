@@ -319,7 +319,8 @@ void KernelLowering::emitPrefetches(Operation *host, Value step,
               kRead, window.isSoon ? kFirstLevel : kSecondLevel, kData);
       }
     };
-    if (bursts >= steps) {
+    // A branch would split the short steps of a stream.
+    if (bursts >= steps || window.rows == 1) {
       request();
       continue;
     }

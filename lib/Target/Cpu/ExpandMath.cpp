@@ -177,6 +177,9 @@ struct ExpandMath : cpu::impl::ExpandMathPassBase<ExpandMath> {
                                                product.getLhs(),
                                                product.getRhs(), sum.getRhs())
                                .getResult());
+    sum.erase();
+    if (exp.use_empty())
+      exp.erase();
   }
 
   void runOnOperation() override {

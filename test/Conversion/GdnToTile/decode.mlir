@@ -9,11 +9,16 @@
 // PREMISE: may store to one element of argument {{[0-9]+}} ('state_pool') of @delta_rule_recurrent
 
 // The state is read before the walk and written after it, once each, and only
-// the output is narrowed.
+// the output is narrowed. The first token is fetched before the state is used.
 // CHECK-LABEL: tile.kernel @delta_rule_recurrent
 //       CHECK:   %[[SLOT:.+]] = tile.pool_slot
 //       CHECK:   %[[FIRST:.+]] = tile.load %[[POOL:.+]][%[[SLOT]], {{.*}} -> tensor<32x64xf32>
-//  CHECK-NEXT:   %[[LAST:.+]] = scf.for {{.*}} iter_args(%{{.+}} = %[[FIRST]])
+//   CHECK-NOT:   %[[FIRST]]{{[ ,]}}
+// CHECK-COUNT-2: tile.load
+//   CHECK-NOT:   %[[FIRST]]{{[ ,]}}
+//       CHECK:   memref.load
+//       CHECK:   arith.mulf %[[FIRST]],
+//       CHECK:   %[[LAST:.+]] = scf.for %{{.+}} = %c1 to
 //   CHECK-NOT:     {{tile.dot|arith.truncf|48xf32, strided}}
 //       CHECK:     arith.truncf %{{.+}} : tensor<32xf32> to tensor<32xf16>
 //  CHECK-NEXT:     tile.store

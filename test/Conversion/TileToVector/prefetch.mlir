@@ -48,7 +48,7 @@ tile.kernel @small_host(%x: !m, %o: !m, %n: index) {
 // A dot requests its share before every 16 steps of k, and not all at once.
 //    CHECK-LABEL: @gdn_kernel_3
 //          CHECK:   scf.for %{{.*}} = %c0 to %c64 step %c16 iter_args
-// CHECK-COUNT-8:      prefetch
+// CHECK-COUNT-16:     prefetch
 //          CHECK:     scf.for %{{.*}} = %c0 to %c16 step %c2 iter_args
 tile.kernel @spread(%x: !m, %n: index) {
   %c0 = arith.constant 0 : index
@@ -64,10 +64,15 @@ tile.kernel @spread(%x: !m, %n: index) {
   tile.store %sum, %x[%c0, %c0] along [0, 1] : tensor<16x16xf32> -> !m
 }
 
-// Three stores share 128 rows of the next program. 43 rows divide into no burst
-// of 2 to 16 lines, and one of 43 would request each line many times.
+// Three stores share 128 rows of the next program, so each requests a row in
+// only a third of its steps.
 //   CHECK-LABEL: @gdn_kernel_4
-// CHECK-COUNT-4:   prefetch
+//         CHECK:   scf.if
+// CHECK-COUNT-4:     prefetch
+//         CHECK:   scf.if
+// CHECK-COUNT-4:     prefetch
+//         CHECK:   scf.if
+// CHECK-COUNT-4:     prefetch
 tile.kernel @three_hosts(%x: !m, %o: !m) {
   %c0 = arith.constant 0 : index
   %row = tile.program_id 0
@@ -75,4 +80,30 @@ tile.kernel @three_hosts(%x: !m, %o: !m) {
   tile.store %t, %o[%c0, %c0] along [0, 1] : tensor<128x64xf32> -> !m
   tile.store %t, %o[%row, %c0] along [0, 1] : tensor<128x64xf32> -> !m
   tile.store %t, %x[%c0, %c0] along [0, 1] : tensor<128x64xf32> -> !m
+}
+
+// The first dot fetches what this iteration loads after it, and the second dot
+// what the next iteration loads first.
+//    CHECK-LABEL: @gdn_kernel_5
+//          CHECK:   scf.for %[[ROW:[^ ]+]] = %c0 to %{{.+}} step %c48
+//          CHECK:     arith.addi %[[ROW]], %c48
+//      CHECK-NOT:     arith.addi %[[ROW]], %c48
+// CHECK-COUNT-16:     prefetch
+//          CHECK:     math.fma
+//          CHECK:     llvm.load
+// CHECK-COUNT-16:     prefetch
+//          CHECK:     math.fma
+!s = tensor<16x16xf32>
+tile.kernel @just_in_time(%x: !m, %y: !m, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c48 = arith.constant 48 : index
+  %zero = arith.constant dense<0.0> : !s
+  %sum = scf.for %row = %c0 to %n step %c48 iter_args(%s = %zero) -> !s {
+    %a = tile.load %x[%row, %c0] along [0, 1] : !m -> !s
+    %first = tile.dot %a, %a, %s : !s, !s -> !s
+    %b = tile.load %y[%row, %c0] along [0, 1] : !m -> !s
+    %second = tile.dot %b, %b, %first : !s, !s -> !s
+    scf.yield %second : !s
+  }
+  tile.store %sum, %x[%c0, %c0] along [0, 1] : !s -> !m
 }

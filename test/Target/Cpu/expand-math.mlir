@@ -27,3 +27,20 @@ func.func @rsqrt(%x: f32) -> f32 {
   %r = math.rsqrt %x : f32
   return %r : f32
 }
+
+// A sigmoid's negation and addition cost nothing.
+//   CHECK-LABEL: @sigmoid
+//         CHECK:   arith.constant -1.44269502
+//     CHECK-NOT:   arith.divf
+//         CHECK:   arith.shli
+// CHECK-COUNT-8:   math.fma
+//         CHECK:   %[[SUM:.+]] = math.fma
+//         CHECK:   arith.divf %{{.+}}, %[[SUM]]
+func.func @sigmoid(%x: f32) -> f32 {
+  %one = arith.constant 1.0 : f32
+  %minus = arith.negf %x : f32
+  %exp = math.exp %minus : f32
+  %sum = arith.addf %exp, %one : f32
+  %r = arith.divf %one, %sum : f32
+  return %r : f32
+}

@@ -23,7 +23,7 @@ func.func @schedules(%q: !qk, %odd: !odd, %g: !gate, %x: tensor<?x?x6144xbf16>, 
   //  A100: #gdn.schedule<mma, chunk = 32, slice = 64, stages = 2>
   %1 = gdn.chunk_gated_delta_rule #gdn.determinism<det> %odd, %odd, %odd, %g, %g : !odd, !odd, !odd, !gate, !gate -> !odd
   //   CPU: gdn.causal_conv1d {{.*}}#gdn.schedule<simd,
-  //  A100: gdn.causal_conv1d {{.*}}#gdn.schedule<mma, chunk = 64, slice = 1024, stages = 1>
+  //  A100: gdn.causal_conv1d {{.*}}#gdn.schedule<mma, chunk = 64, slice = 1024, stages = 2>
   %2 = gdn.causal_conv1d #gdn.determinism<det> %x, %w : tensor<?x?x6144xbf16>, tensor<6144x4xbf16> -> tensor<?x?x6144xbf16>
   return
 }
