@@ -36,7 +36,7 @@ private:
     mlir::Value start, rowBytes;
     int64_t rows = 1, linesPerRow = 1;
     /// Whether the lines are needed soon enough for the first-level cache.
-    bool isSoon = true;
+    bool isSoon = false;
     int64_t getLines() const { return rows * linesPerRow; }
   };
   /// The lines that are best requested at once. Longer bursts stall.

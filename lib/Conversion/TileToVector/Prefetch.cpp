@@ -37,9 +37,10 @@ static int64_t getCover(Operation *op) {
 }
 
 /// It never faults, so the address need not be valid.
-static void prefetch(Emitter &emit, Value address) {
-  constexpr uint32_t kRead = 0, kSecondLevel = 2, kData = 1;
-  LLVM::Prefetch::create(emit, address, kRead, kSecondLevel, kData);
+static void prefetch(Emitter &emit, Value address, bool isSoon = false) {
+  constexpr uint32_t kRead = 0, kSecondLevel = 2, kFirstLevel = 3, kData = 1;
+  LLVM::Prefetch::create(emit, address, kRead,
+                         isSoon ? kFirstLevel : kSecondLevel, kData);
 }
 
 static bool isArithmetic(Operation *op) {
@@ -165,7 +166,9 @@ void KernelLowering::planPrefetches(scf::ForOp loop) {
       while (end < need.window.rows && findForRow(end) == findForRow(first))
         end = std::min(end + kRowsAtOnce, need.window.rows);
       auto [host, early] = findForRow(first);
-      assignRows(host, *foresee(need.access, loop, early), first, end);
+      Prefetch window = *foresee(need.access, loop, early);
+      window.isSoon = true;
+      assignRows(host, window, first, end);
     }
   }
 }
@@ -207,7 +210,6 @@ void KernelLowering::planPrefetches(tile::LoadOp load) {
   std::optional<Prefetch> window = getWindow(load, predictForNextProgram(load));
   if (!window)
     return;
-  window->isSoon = false;
   for (auto [i, host] : enumerate(hosts)) {
     int64_t first = window->rows * int64_t(i) / std::ssize(hosts);
     int64_t end = window->rows * int64_t(i + 1) / std::ssize(hosts);
@@ -290,15 +292,14 @@ void KernelLowering::emitPrefetches(Operation *host, Value tile, Position at,
 /// page's translation, and all fall into one set of the cache.
 void KernelLowering::emitPrefetches(Operation *host, Value step,
                                     int64_t steps) {
-  constexpr uint32_t kRead = 0, kSecondLevel = 2, kFirstLevel = 3, kData = 1;
   SmallVector<Prefetch, 2> windows = prefetches.lookup(host);
   for (auto [number, window] : enumerate(windows)) {
     // A run is adjacent lines, and a burst the runs of one step.
-    int64_t needed = llvm::divideCeilSigned(window.getLines(), steps);
+    int64_t needed =
+        std::min(llvm::divideCeilSigned(window.getLines(), steps), kMostLines);
     int64_t run =
-        std::gcd(window.linesPerRow, window.rows == 1 ? needed : kBurstLines);
-    run = std::min(run, kMostLines);
-    int64_t runs = llvm::divideCeilSigned(std::min(needed, kMostLines), run);
+        window.rows == 1 ? needed : std::gcd(window.linesPerRow, kBurstLines);
+    int64_t runs = llvm::divideCeilSigned(needed, run);
     int64_t bursts = llvm::divideCeilSigned(window.getLines(), run * runs);
     int64_t period = std::max<int64_t>(steps / bursts, 1);
     Value burst = emit.divide(step, period);
@@ -308,15 +309,13 @@ void KernelLowering::emitPrefetches(Operation *host, Value step,
         Value line = emit.mul(emit.add(emit.mul(burst, runs), i), run);
         Value row = emit.divide(line, window.linesPerRow);
         Value column = emit.sub(line, emit.mul(row, window.linesPerRow));
-        Value bytes = emit.mul(row, window.rowBytes);
-        bytes = emit.add(bytes, emit.mul(column, kCacheLine));
-        // A prefetch never faults, so the window need not be valid.
+        Value start = emit.advance(window.start, emit.getI8Type(),
+                                   emit.mul(row, window.rowBytes));
+        start =
+            emit.advance(start, emit.getI8Type(), emit.mul(column, kCacheLine));
         for (int64_t j = 0; j < run; ++j)
-          LLVM::Prefetch::create(
-              emit,
-              emit.advance(window.start, emit.getI8Type(),
-                           emit.add(bytes, j * kCacheLine)),
-              kRead, window.isSoon ? kFirstLevel : kSecondLevel, kData);
+          prefetch(emit, emit.advance(start, emit.getI8Type(), j * kCacheLine),
+                   window.isSoon);
       }
     };
     // A branch would split the short steps of a stream.
