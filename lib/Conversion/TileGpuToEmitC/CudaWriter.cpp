@@ -136,23 +136,29 @@ static int64_t splitSum(Value position, SmallVectorImpl<Value> &terms,
   return 0;
 }
 
-/// Constants are added last, so that neighbouring rows share all the rest.
-Value CudaWriter::getOffset(const Array &array, ValueRange positions) {
+Value CudaWriter::getOffset(const Array &array, ValueRange positions,
+                            bool isRow) {
   auto add = [&](Value &total, Value term) {
     total =
         total ? emitc::AddOp::create(builder, indexType, total, term) : term;
   };
+  auto times = [&](Value position, Value stride) -> Value {
+    return emitc::MulOp::create(builder, indexType, position, stride);
+  };
   Value offset, fixed;
   for (auto [position, stride] : llvm::zip_equal(positions, array.strides)) {
     SmallVector<Value> terms;
-    if (int64_t constant = splitSum(position, terms))
-      add(fixed,
-          emitc::MulOp::create(builder, indexType, index(constant), stride));
+    if (isRow && position.getDefiningOp<arith::AddIOp>()) {
+      if (int64_t constant = splitSum(position, terms))
+        add(fixed, times(index(constant), stride));
+    } else if (!isZeroInteger(position)) {
+      terms.push_back(position);
+    }
     Value varying;
     for (Value term : terms)
       add(varying, values.lookup(term));
     if (varying)
-      add(offset, emitc::MulOp::create(builder, indexType, varying, stride));
+      add(offset, times(varying, stride));
   }
   if (fixed)
     add(offset, fixed);
@@ -173,9 +179,10 @@ Value CudaWriter::getWindow(tile::AccessOpInterface op) {
     strides.insert(strides.begin(), index(0));
     valid.insert(valid.begin(), index(1));
   }
-  SmallVector<Value> all{array.address, getOffset(array, op.getOffsets()),
-                         strides[0],    strides[1],
-                         valid[0],      valid[1]};
+  bool isRow = op.getAlong() == ArrayRef(std::ssize(array.strides) - 1);
+  Value offset = getOffset(array, op.getOffsets(), isRow);
+  SmallVector<Value> all{array.address, offset,   strides[0],
+                         strides[1],    valid[0], valid[1]};
   return emitc::CallOpaqueOp::create(
              builder, opaque("auto"),
              instantiate("getWindow", shape[0], shape[1]), all)

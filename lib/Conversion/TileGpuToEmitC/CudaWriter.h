@@ -50,7 +50,10 @@ struct CudaWriter {
     mlir::Value address;
     llvm::SmallVector<mlir::Value> sizes, strides;
   };
-  mlir::Value getOffset(const Array &array, mlir::ValueRange positions);
+  /// The constants in a row's positions are added last, so that neighbouring
+  /// rows share all the rest.
+  mlir::Value getOffset(const Array &array, mlir::ValueRange positions,
+                        bool isRow = false);
   mlir::Value getWindow(tile::AccessOpInterface op);
 
   tile::KernelOp kernel;

@@ -7,9 +7,10 @@
 // USAGE-COUNT-5: {{ }}0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads
 //     USAGE-NOT: spill
 
-// Three rows before the chunk and the bias; then x and dy for four tokens, and their dx.
+// Three rows before the chunk and the bias; then x and dy for the first four tokens and for the next four, and dx.
 //    CHECK-LABEL: .entry {{.*}}conv_backward(
-// CHECK-COUNT-12: ld.global.v4.b32
+//  CHECK-COUNT-4: ld.global.v4.b32
+// CHECK-COUNT-16: cp.async.cg.shared.global
 //  CHECK-COUNT-4: st.global.v4.b32
 //    CHECK-LABEL: .entry {{.*}}conv_backward_add(
 !x = tensor<1x?x8192xbf16>
