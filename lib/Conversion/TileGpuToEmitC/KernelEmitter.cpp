@@ -152,8 +152,22 @@ private:
     }
   }
 
+  /// NVRTC would widen a vector, such as a filter's, again in each iteration.
+  void widenVectorsBefore(scf::ForOp loop) {
+    auto isInside = [&](Operation *user) {
+      return loop->isProperAncestor(user);
+    };
+    for (auto wide : loop->getBlock()->getOps<arith::ExtFOp>())
+      if (auto load = wide.getIn().getDefiningOp<tile::LoadOp>();
+          load && load.getType().getRank() == 1 && !wide->use_empty() &&
+          llvm::all_of(wide->getUsers(), isInside))
+        emitc::CallOpaqueOp::create(builder, TypeRange(), "pin",
+                                    values.lookup(wide.getResult()));
+  }
+
   void emit(scf::ForOp op) {
     finishSumsBefore(op);
+    widenVectorsBefore(op);
     SmallVector<Value> variables;
     for (Type type : op.getResultTypes())
       variables.push_back(declare(type));
