@@ -14,17 +14,17 @@
 // NORM: least bytes: [[#mul(70, 256) + 512 + mul(70, 256)]]{{$}}
 
 // 16 heads of 2 + 0 + 3 chunks. Each has two products of 64x64x128 and an
-// inverse, and then three of 128x128x64 and two of 128x64x64. Their terms make
-// those five and seven.
+// inverse, and then three of 128x128x64 and two of 128x64x64. The further
+// terms are rare, and not counted.
 // RUN: gdn-opt %examples/qwen35_mixer.mlir --target=sm_90a --emit=tile \
 // RUN:   | gdn-opt --gdn-print-flops=seq-lens=70,0,130 -o /dev/null | FileCheck %s --check-prefix=MIXER
-// MIXER: executed: [[#mul(80, mul(2, 1048576) + mul(16, 8192) + mul(5, 2097152) + mul(7, 1048576))]]{{$}}
+// MIXER: executed: [[#mul(80, mul(2, 1048576) + mul(70, 2048) + mul(3, 2097152) + mul(2, 1048576))]]{{$}}
 
 // In products of 16x16 blocks, each 8192 FLOPs: the f16 dot has 4 and the f32
-// dot 1, which takes three passes on each of four warps. Each inverse has 16.
+// dot 1, which takes three passes on each of four warps. Each inverse has 17.5.
 // CHECK-LABEL: @products
-//       CHECK:   executed: [[#mul(8192, 4 + 1 + 16 + 16)]]{{$}}
-//  CHECK-NEXT:   tensor cores: [[#mul(8192, 4 + 12 + 16 + 48)]]{{$}}
+//       CHECK:   executed: [[#mul(8192, 4 + 1 + 35)]]{{$}}
+//  CHECK-NEXT:   tensor cores: [[#mul(8192, 4 + 12 + 70)]]{{$}}
 //  CHECK-NEXT:   least bytes: 0
 tile.kernel @kernel() attributes {warps = 4 : i32} {
   %a = arith.constant dense<1.0> : tensor<64x16xf16>

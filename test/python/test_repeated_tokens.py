@@ -28,6 +28,10 @@ class Run(NamedTuple):
     same_values: bool = False
     #: About that between a query and its key. Near zero, the output is far less than the state.
     cosine: float = 0.5
+    #: The share of a key's square that it has from its turn. The rest is its own.
+    likeness: float = 1.0
+    #: So many tokens at the start have keys and queries wholly their own.
+    varied: int = 0
 
 
 RUNS = (
@@ -39,6 +43,13 @@ RUNS = (
 )
 LONG_RUNS = (Run(8192, 1.98, same_values=True), Run(8192, 1.999))
 ORTHOGONAL_RUNS = (Run(512, 0.99, cosine=0.002), Run(512, 1.98, same_values=True, cosine=0.002))
+#: From independent keys to equal ones, on both sides of where tokens begin to take further terms.
+ALIKE_RUNS = (
+    *(Run(192, b, likeness=x) for x in (0, 0.3, 0.6, 0.9, 0.999) for b in (0.3, 1, 1.4, 1.9)),
+    *(Run(256, b, period=n) for n in (1, 8, 32, 64) for b in (0.05, 0.1, 0.99, 1.4)),
+    Run(256, 0.99, varied=64 + 40),
+    *(Run(256, 0.99, cosine=x) for x in (0.006, 0.02)),
+)
 
 
 @pytest.fixture
@@ -54,7 +65,11 @@ def make_inputs(dtype, runs):
         q, k, v = torch.randn(3, run.tokens, 1, SIZE)
         turn = torch.arange(run.tokens) % run.period
         along = (q * k).sum(2, keepdim=True) / k.square().sum(2, keepdim=True)
-        vectors = (q + (run.cosine - along) * k)[turn], k[turn], v[turn] if run.same_values else v
+        likeness = run.likeness * (torch.arange(run.tokens) >= run.varied)[:, None, None]
+        vectors = [
+            likeness.sqrt() * x[turn] + (1 - likeness).sqrt() * x
+            for x in (q + (run.cosine - along) * k, k)
+        ] + [v[turn] if run.same_values else v]
         numbers = [torch.full((run.tokens, 1), x) for x in (run.g, run.beta)]
         return [x.to(dtype) for x in vectors] + numbers
 
@@ -95,6 +110,29 @@ def test_a_query_almost_orthogonal_to_the_key(gdn, device):
 
 
 @on_tensor_cores
+def test_keys_from_independent_to_equal(gdn, device):
+    check_forward(gdn, device, BF16, ALIKE_RUNS, LIMITS[BF16])
+
+
+@on_tensor_cores
+@pytest.mark.parametrize(
+    ("run", "takes_more"),
+    [
+        (Run(128, 0.99, likeness=0.15), False),
+        (Run(128, 0.99), True),
+        (Run(128, 1.9, likeness=0), True),
+        (Run(128, 0.01, cosine=0.002), True),
+    ],
+    ids=["alike", "equal", "beta", "orthogonal"],
+)
+def test_only_chunks_that_need_further_terms_multiply_them(gdn, device, run, takes_more):
+    inputs = make_inputs(BF16, [run])
+    gdn.run(delta_rule_ir(inputs, qk_l2norm=True), inputs, device)
+    usual, seen = gdn.report["tensor_core_flops"], gdn.report["emulator"]["tensor_core_flops"]
+    assert seen > usual if takes_more else seen == usual
+
+
+@on_tensor_cores
 def test_gradients_stay_close(gdn, device):
     """They are found from single terms of U and W, so some miss the usual limits."""
     inputs = make_inputs(BF16, RUNS)
@@ -120,6 +158,23 @@ def test_a_tokens_bits_ignore_later_tokens(gdn, device, dtype):
     alone = {n: inputs[n][:, :early] for n in rule.REQUIRED} | {"cu_seqlens": boundaries(early)}
     got, want = (gdn.run(program, given, device)["o"] for given in (inputs, alone))
     assert_same_bits(got[:, :early], want)
+
+
+@on_tensor_cores
+def test_a_tokens_bits_ignore_that_later_tokens_take_further_terms(gdn, device):
+    early = 64 + 21
+    inputs = make_inputs(BF16, [Run(128, 0.99, varied=early)])
+    # A query can be orthogonal to all the keys of its chunk, since they are fewer than SIZE.
+    keys, query = inputs["k"][0, 64:, 0].double(), inputs["q"][0, -1, 0]
+    query.copy_(torch.linalg.svd(keys).Vh[-1])
+    program = delta_rule_ir(inputs, qk_l2norm=True)
+    alone = {n: inputs[n][:, :early] for n in rule.REQUIRED} | {"cu_seqlens": boundaries(early)}
+    outputs = []
+    for given in (inputs, alone):
+        outputs.append(gdn.run(program, given, device)["o"][:, :early])
+        more = gdn.report["emulator"]["tensor_core_flops"] > gdn.report["tensor_core_flops"]
+        assert more == (given is inputs)
+    assert_same_bits(*outputs)
 
 
 #: With a gate for each channel, any decay makes equal keys round differently.

@@ -5,7 +5,7 @@ import torch
 from harness import EXAMPLES, relative_error
 from hopper import HOPPER, emit, use_wgmma
 from programs import BF16, F16, F32
-from test_tile_ops import add_nested_loops, whole
+from test_tile_ops import add_choices, add_nested_loops, whole
 from tile_programs import Program
 
 
@@ -120,4 +120,6 @@ def test_channels_in_cycles_and_nested_loops_and_where_roles_are_ignored(gdn, pr
     for trips in [(3, 2), (2, 0)]:
         flags = ["nondet", roles(("main", 2), ("load", 1))]
         add_nested_loops(program.kernel("nested", flags=flags), *trips)
+    k = program.kernel("choices", flags=["nondet", roles(("main", 4), ("other", 4), ("load", 1))])
+    add_choices(k, lambda value: tag(k, "other", value))
     program.check(gdn, device)

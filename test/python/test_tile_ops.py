@@ -113,7 +113,7 @@ def add_float_ops(k):
         cast_case(k, "truncf", a.to(F16)),
         cast_case(k, "bitcast", a.view(I32)),
     ]
-    for name in ("exp", "log1p", "rsqrt"):
+    for name in ("exp", "exp2", "log1p", "rsqrt"):
         cases.append(case(k, f"math.{name}", getattr(a.double(), name)(), CLOSE, arity=1))
     expect_elementwise(k, [a, b, c], cases)
 
@@ -228,6 +228,14 @@ def test_sums(gdn, device, program):
     for rows, warps in ((16, 4), (64, 2)):
         k, a, b = program.kernel("product", warps), whole(rows, 16), whole(16, 32)
         expect_reductions(k, k.dot(k.tile(a.half()), k.tile(b.half())), a @ b)
+
+    for dtype, rows, warps in ((BF16, 64, 2), (F16, 16, 4), (F32, 32, 2)):
+        k, (a, b) = program.kernel("fused", warps), whole(2, rows, 32)
+        factors = [k.tile(x.to(dtype)) for x in (a, b)]
+        wide = factors if dtype == F32 else [k.cast("extf", x, F32) for x in factors]
+        for axis in (0, 1):
+            total = k.reduce("add", k.apply("arith.mulf", *wide), axis, "{tile.fuse}")
+            k.expect(f"{dtype} along {axis}", total, (a * b).sum(axis))
 
     k, x = program.kernel("nan"), whole(32, 16)
     x[19, 3] = NAN
@@ -448,6 +456,26 @@ def add_atomic_sums(program):
     k.store(k.tile(x), memory, valid=(20, 9), op="atomic_add")
 
 
+def add_choices(k, elsewhere=lambda value: value):
+    """Two turns of four add a product to a carried sum, and replace a carried vector."""
+    a, b, start = whole(64, 16), whole(16, 32), whole(64, 32)
+    left, right = k.tile(a.half()), k.input(b)
+
+    def turn(i, total, vector):
+        def then():
+            added = k.dot(left, elsewhere(k.cast("truncf", k.load(right), F16)), total)
+            return [added, k.reduce("add", added, 1)]
+
+        is_odd = k.apply("arith.cmpi ne,", k.apply("arith.andi", i, k.index(1)), k.index(0))
+        total, vector = k.choose(is_odd, then, lambda: [total, vector], "{tile.rare}")
+        return [k.apply("arith.addf", total, total), vector]
+
+    total, vector = k.loop((1, k.unknown(5), 1), [k.tile(start), k.constant(0.0, (64,))], turn)
+    last = 4 * (start + a @ b) + a @ b
+    k.expect("total", total, 4 * last)
+    k.expect("vector", vector, last.sum(1))
+
+
 @swept_on_hopper
 def test_memory_and_branches(gdn, device, program):
     for dtype, width, warps in (
@@ -460,6 +488,7 @@ def test_memory_and_branches(gdn, device, program):
         add_valid_extents(program.kernel(f"valid_{TYPE_NAMES[dtype]}", warps), dtype, width)
     add_load_after_store(program.kernel("load_after_store"))
     add_branches(program.kernel("branches", programs=2))
+    add_choices(program.kernel("choices", flags=["nondet"]))
     add_spans(program.kernel("spans", programs=6))
     add_atomic_sums(program)
     program.check(gdn, device)

@@ -145,9 +145,9 @@ class Kernel:
     def transpose(self, x):
         return self._define(f"tile.transpose {x} : {x.type}", x.shape[::-1], x.dtype)
 
-    def reduce(self, kind, x, axis):
+    def reduce(self, kind, x, axis, flags=""):
         shape = x.shape[:axis] + x.shape[axis + 1 :]
-        return self._define(f"tile.reduce {kind} {x} axis {axis} : {x.type}", shape, F32)
+        return self._define(f"tile.reduce {kind} {x} axis {axis} {flags} : {x.type}", shape, F32)
 
     def dot(self, a, b, c=None):
         c = c or self.constant(0.0, (a.shape[0], b.shape[1]))
@@ -188,6 +188,16 @@ class Kernel:
 
     def otherwise(self):
         self.lines.append("} else {")
+
+    def choose(self, condition, then, otherwise, flags=""):
+        """A branch whose sides, which these functions build, give lists of tiles."""
+        header = len(self.lines)
+        for side, end in ((then, "} else {"), (otherwise, f"}} {flags}")):
+            given = side()
+            self.lines.append(f"scf.yield {_join(given)} : {_types(given)} {end}")
+        results = [self.program.new_value(x.shape, x.dtype) for x in given]
+        self.lines.insert(header, f"{_join(results)} = scf.if {condition} -> ({_types(given)}) {{")
+        return results
 
 
 class Program:

@@ -6,15 +6,17 @@
 //       CHECK: tile.kernel @conv(
 //   CHECK-NOT: tile.kernel @check_boundaries
 
-// Two products and the inverse in parallel, and five in the serial walk, which
-// their terms make twelve.
+// Two products and the inverse in parallel, and five in the serial walk. Their
+// further terms, and the accurate inverse, are in rare branches.
 //         GPU: tile.kernel @delta_rule_prepare(
 // GPU-COUNT-2:   tile.dot {{.*}} : tensor<64x128xbf16>, tensor<128x64xbf16>
-//         GPU:   tile.tri_inverse %{{[^ ]+}} :
+//         GPU:   tile.tri_inverse %{{[^ ]+}} {tf32} :
+//         GPU:   scf.if
+//         GPU:     tile.tri_inverse %{{[^ ]+}} {tile.again
+//         GPU:   } {tile.rare}
 //         GPU: tile.kernel @delta_rule_scan(
 //         GPU:   scf.for {{.*}} -> (tensor<128x128xf32>)
-// GPU-COUNT-12:    tile.dot {{.*}}xbf16> ->
-//     GPU-NOT:   tile.dot
+// GPU-COUNT-4:     } {tile.rare}
 
 // One kernel, whose only rounding is that of the output.
 //         CPU: tile.kernel @delta_rule(

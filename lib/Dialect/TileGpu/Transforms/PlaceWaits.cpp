@@ -147,6 +147,23 @@ void waitForProducts(Block &block) {
   finish(running.size(), block.end());
 }
 
+/// Moves `op` down to its first user, after doing so for the scalars that
+/// follow from it. A role then waits for a scalar only where it needs it.
+void sinkScalar(Operation *op) {
+  Block *block = op->getBlock();
+  for (Operation *user : llvm::to_vector(op->getUsers()))
+    if (user->getBlock() == block && user->hasTrait<OpTrait::Elementwise>() &&
+        !isa<ShapedType>(user->getResultTypes().front()))
+      sinkScalar(user);
+  Operation *first = nullptr;
+  for (Operation *user : op->getUsers())
+    if (user = block->findAncestorOpInBlock(*user);
+        !first || user->isBeforeInBlock(first))
+      first = user;
+  if (first)
+    op->moveBefore(first);
+}
+
 /// Makes the turn span just the uses of its slots. A sender may read them after
 /// its turn, since no other role writes them.
 template <typename EndOp, typename BeginOp>
@@ -180,11 +197,14 @@ struct PlaceWaits : gdn::tilegpu::impl::PlaceWaitsBase<PlaceWaits> {
     llvm::for_each(products, renewOperand);
     kernel.walk(renewNarrowed);
     kernel.walk([](Block *block) { waitForProducts(*block); });
-    SmallVector<Operation *> turns;
+    SmallVector<Operation *> turns, scalars;
     kernel.walk([&](Operation *op) {
+      if (isa<ReadScalarOp>(op))
+        scalars.push_back(op);
       if (isa<AcquireOp, ReceiveOp>(op))
         turns.push_back(op);
     });
+    llvm::for_each(scalars, sinkScalar);
     for (Operation *op : turns) {
       if (auto acquire = dyn_cast<AcquireOp>(op))
         fitTurn<PublishOp>(acquire);

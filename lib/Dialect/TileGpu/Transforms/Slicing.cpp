@@ -46,8 +46,12 @@ std::optional<unsigned> Slicing::findOwner(Value value) const {
   }
   Operation *op = value.getDefiningOp();
   if (auto branch = dyn_cast_if_present<scf::IfOp>(op)) {
-    auto [first, second] = getChoices(branch, value);
-    return findOwner(first).value_or(findOwner(second).value_or(0));
+    // A loop's argument would lead back here.
+    for (Value choice : getChoices(branch, value))
+      if (auto owner =
+              choice.getDefiningOp() ? findOwner(choice) : std::nullopt)
+        return owner;
+    return 0;
   }
   // A matrix crosses as it will be stored, so that TMA can take it from there.
   if (isa_and_present<tile::TransposeOp>(op) &&

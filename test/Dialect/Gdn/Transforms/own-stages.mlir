@@ -4,7 +4,7 @@
 // RUN: gdn-opt %s --gdn-select-schedule=target=sm_90a | FileCheck %s --check-prefix=LARGE
 // RUN: gdn-opt %s --target=sm_80 --emit=cuda -o /dev/null
 
-!qk = tensor<?x?x2x128xbf16>
+!qk = tensor<?x?x2x128xf16>
 !gate = tensor<?x?x2xf32>
 
 //  A100-COUNT-2: #gdn.schedule<mma, chunk = 64, slice = 128, stages = 1>

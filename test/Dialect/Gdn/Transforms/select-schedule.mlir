@@ -13,10 +13,10 @@
 !gate = tensor<?x?x2xf32>
 
 func.func @schedules(%q: !qk, %odd: !odd, %g: !gate, %x: tensor<?x?x6144xbf16>, %w: tensor<6144x4xbf16>) {
-  // Only 227 KB of shared memory hold two stages of the longer chunk.
+  // 99 KB of shared memory do not hold two stages of the longer chunk.
   //   CPU: #gdn.schedule<simd, chunk = 16, slice = 128, stages = 1>
   // LARGE: #gdn.schedule<mma, chunk = 64, slice = 128, stages = 2>
-  //  A100: #gdn.schedule<mma, chunk = 32, slice = 128, stages = 2>
+  //  A100: #gdn.schedule<mma, chunk = 64, slice = 128, stages = 2>
   // SMALL: #gdn.schedule<mma, chunk = 32, slice = 128, stages = 2>
   %0 = gdn.chunk_gated_delta_rule #gdn.determinism<det> %q, %q, %q, %g, %g : !qk, !qk, !qk, !gate, !gate -> !qk
   //   CPU: #gdn.schedule<simd, chunk = 16, slice = 112, stages = 1>

@@ -144,9 +144,12 @@ Factors factorize(const RowScales &scales, const Overlaps &overlaps,
   Type type = precisions.t.type;
   Tile p = wide.to(type);
   Tile orthogonal = markOrthogonal(wide, scales.usualSquare, decays.fromStart);
+  // Other roles can use the vectors while this one inverts.
+  Factors factors = collectFactors(scales, decays, beta, {}, {p});
   Tile l = getL(between, overlaps.kk);
   Tile marks = markCrowded(l, beta * scales.keySquare);
   Tile t = inverseOfUnitLower(l, /*tf32=*/true).to(type);
+  factors.t = {t};
   Scalar crowded = maximum(marks);
 
   auto further = [=](Precision all, auto getRemainder) {
@@ -168,7 +171,6 @@ Factors factorize(const RowScales &scales, const Overlaps &overlaps,
     Tile exact = getP(between, overlaps.qk);
     return exact - (isRough ? p : exact.to(type)).toF32();
   };
-  Factors factors = collectFactors(scales, decays, beta, {t}, {p});
   factors.reserve = {.crowded = crowded,
                      .t = further(precisions.t, getRestOfT),
                      .p = further(precisions.p, getRestOfP),

@@ -43,9 +43,9 @@ inline llvm::SmallVector<tile::Role> getWalkRoles(int64_t rows, bool rescales) {
 
 /// For the reverse walk that also differentiates its chunks.
 inline constexpr tile::Role kGradientRoles[] = {
-    {kStateRole, 4, 232},
+    {kStateRole, 4, 224},
     {kKeysRole, 4, 120},
-    {kPairsRole, 4, 128},
+    {kPairsRole, 4, 136},
     {tile::kLoadRole, 1, kFewRegisters},
     {kValuesRole, 1, kFewRegisters},
     {kGatesRole, 1, kFewRegisters},
