@@ -119,7 +119,9 @@ struct Bulk {
   }
 
 private:
-  static GDN_DEVICE int getThread() { return threadIdx.x % (32 * Warps); }
+  static GDN_DEVICE int getThread() {
+    return unsigned(readThreadAgain()) % (32 * Warps);
+  }
 
   template <typename T, int Columns>
   static GDN_DEVICE bool isWhole(const Window<T, Columns> &window) {
@@ -132,7 +134,7 @@ private:
 #pragma unroll 1
     for (int index = getThread() * Width; index < Rows * Columns;
          index += 32 * Warps * Width)
-      visit(window.getAddress(index), buffer + Offsets::of(index),
+      visit(window.getAddress(index), buffer + Offsets::ofVariable(index),
             window.isValid(index));
   }
 

@@ -95,7 +95,7 @@ private:
 
   template <int... I>
   static GDN_DEVICE int moveAll(unsigned number, Sequence<I...>) {
-    // No block has more than 2^10 threads.
+    // In no layout or buffer does a bit move down by more than 10 places.
     return (move<I - 10>(number) ^ ...);
   }
 };

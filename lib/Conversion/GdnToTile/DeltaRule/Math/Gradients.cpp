@@ -32,10 +32,12 @@ static Overlaps ofWriters(const Overlaps &overlaps, Tile beta) {
 }
 
 static Share getShare(Tile x, Tile products, Tile factors, Tile total = {}) {
+  if (!total) {
+    Tile gradient = scaleRows(products, factors);
+    return {gradient, dotRows(widenAgain(x), gradient)};
+  }
   Tile paths = dotRows(widenAgain(x), products) * factors;
-  Tile spread = rows(factors, x.getShape()[1]);
-  return {total ? fma(products, spread, total.toF32()) : products * spread,
-          paths};
+  return {fma(products, rows(factors, x.getShape()[1]), total.toF32()), paths};
 }
 
 Tile ValueSlice::dotStates() const {

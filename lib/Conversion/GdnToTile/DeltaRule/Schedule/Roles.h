@@ -20,36 +20,29 @@ inline constexpr llvm::StringLiteral kValuesRole = "values";
 /// Loads and activates the gates, and sums them up.
 inline constexpr llvm::StringLiteral kGatesRole = "gates";
 
-/// Roles of one warp give up their registers to the others.
-inline constexpr int64_t kFewRegisters = 32;
-
 /// For a walk with so many `rows` of the state, whose warps may have to rescale
-/// their operands.
+/// their operands. Roles of one warp give up their registers to the others.
 inline llvm::SmallVector<tile::Role> getWalkRoles(int64_t rows, bool rescales) {
   struct Registers {
-    int64_t state, aux;
+    int64_t state, aux, few;
   };
-  constexpr Registers kOneGroup{232, 232}, kTwoGroups{176, 128},
-      kTwoThatRescale{184, 112};
-  auto [state, aux] = rows <= 64 ? kOneGroup
-                      : rescales ? kTwoThatRescale
-                                 : kTwoGroups;
+  constexpr Registers kOneGroup{232, 232, 40}, kTwoGroups{176, 128, 32},
+      kTwoThatRescale{184, 112, 32};
+  auto [state, aux, few] = rows <= 64 ? kOneGroup
+                           : rescales ? kTwoThatRescale
+                                      : kTwoGroups;
   return {{kStateRole, rows / 16, state},
           {kAuxRole, 4, aux},
-          {tile::kLoadRole, 1, kFewRegisters},
-          {tile::kStoreRole, 1, kFewRegisters},
-          {kGatesRole, 1, kFewRegisters}};
+          {tile::kLoadRole, 1, few},
+          {tile::kStoreRole, 1, few},
+          {kGatesRole, 1, few}};
 }
 
 /// For the reverse walk that also differentiates its chunks.
 inline constexpr tile::Role kGradientRoles[] = {
-    {kStateRole, 4, 224},
-    {kKeysRole, 4, 120},
-    {kPairsRole, 4, 136},
-    {tile::kLoadRole, 1, kFewRegisters},
-    {kValuesRole, 1, kFewRegisters},
-    {kGatesRole, 1, kFewRegisters},
-    {tile::kStoreRole, 1, kFewRegisters}};
+    {kStateRole, 4, 224},     {kKeysRole, 4, 120},  {kPairsRole, 4, 136},
+    {tile::kLoadRole, 1, 32}, {kValuesRole, 1, 32}, {kGatesRole, 1, 32},
+    {tile::kStoreRole, 1, 32}};
 
 /// Gives ops to the role `name`, if the kernel has one.
 struct RoleScope : TagScope {
