@@ -5,10 +5,10 @@ Two value heads on eight processors stand for 32 on 132.
 
 import pytest
 import torch
-from delta_rule_gradients import backward_inputs
-from harness import assert_all_same_bits
+from delta_rule_gradients import backward_inputs, backward_ir
+from harness import Gdn, assert_all_same_bits
 from hopper import HOPPER, use_wgmma
-from programs import BF16, F16, F32, FUSED, before_activations, boundaries
+from programs import BF16, F16, F32, FUSED, before_activations, boundaries, without
 from sweeps import sweep
 from test_many_sequences import with_empty_ones
 from test_segments import run_both
@@ -100,3 +100,13 @@ def test_the_work_of_the_relay_is_counted(gdn, device):
     inputs["k"] = torch.randn_like(inputs["k"])
     for report in run_both(gdn, inputs, device, "det", **OPTIONS)[1]:
         assert report["tensor_core_flops"] == report["emulator"]["tensor_core_flops"]
+
+
+def test_the_mma_backward_of_heads_of_128_is_lean(gdn):
+    """The counts are for each of 16 chunks of one value head."""
+    inputs = before_activations(backward_inputs(BF16, [512], sizes=(128, 128)))
+    inputs = without(inputs, *STATES)
+    program = backward_ir(inputs, **FUSED, **{"tile.processors": 0})
+    Gdn.run(gdn, program, inputs, HOPPER)  # Not the fixture's, which asks for wgmma.
+    assert gdn.report["emulator"]["warp_instructions"] <= 16 * 82_000
+    assert gdn.report["emulator"]["bank_conflicts"] <= 16 * 100

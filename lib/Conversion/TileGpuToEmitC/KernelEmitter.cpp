@@ -143,12 +143,14 @@ private:
     auto isLater = [&](Operation *user) {
       return loop->isBeforeInBlock(block->findAncestorOpInBlock(*user));
     };
-    for (auto sum : block->getOps<arith::AddFOp>()) {
-      auto type = dyn_cast<TileType>(sum.getType());
+    for (Operation &sum : *block) {
+      if (!isa<arith::AddFOp, math::FmaOp>(sum))
+        continue;
+      auto type = dyn_cast<TileType>(sum.getResultTypes().front());
       if (type && type.getRank() == 2 && type.getElementType().isF32() &&
-          sum->isBeforeInBlock(loop) && llvm::all_of(sum->getUsers(), isLater))
+          sum.isBeforeInBlock(loop) && llvm::all_of(sum.getUsers(), isLater))
         emitc::CallOpaqueOp::create(builder, TypeRange(), "pin",
-                                    values.lookup(sum.getResult()));
+                                    values.lookup(sum.getResult(0)));
     }
   }
 

@@ -75,7 +75,7 @@ private:
           op.erase();
         })
         .Case<tile::StoreOp, tile::AtomicAddOp>([&](auto op) {
-          require(op.getTileMutable(), getLayoutForStore(op));
+          convertStored(op.getTileMutable(), getLayoutForStore(op));
         })
         .Case([&](WriteOp op) {
           if (isRole)
@@ -106,6 +106,18 @@ private:
         again && read)
       read->setAttr(tile::kAgainAttr, again);
     operand.set(value);
+  }
+
+  /// A transpose is made on its way into shared memory. On the way out it would
+  /// be read an element at a time, from few banks.
+  void convertStored(OpOperand &tile, LayoutAttr layout) {
+    Value value = tile.get();
+    auto swap = value.getDefiningOp<tile::TransposeOp>();
+    if (!swap || isFree(value) || getLayout(value.getType()) == layout)
+      return require(tile, layout);
+    tile.set(ReadOp::create(builder, value.getLoc(),
+                            getTileType(value).cloneWithEncoding(layout),
+                            getBuffer(value)));
   }
 
   void requireEach(MutableArrayRef<OpOperand> operands, TypeRange types) {

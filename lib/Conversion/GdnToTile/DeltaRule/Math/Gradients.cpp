@@ -45,7 +45,9 @@ Tile ValueSlice::dotStates() const {
   return state.factors ? products * state.factors * dState.factors : products;
 }
 
-Tile ValueSlice::dotValues() const { return dotRows(widen(w), v); }
+Tile ValueSlice::dotValues() const {
+  return dotRows(w.factors ? widen(w) : w.values, v);
+}
 
 Overlaps ChunkGradients::getOverlaps() const {
   return again(keys.k.getBuilder(), [&] { return computeOverlaps(keys); });
@@ -67,22 +69,25 @@ Tile ChunkGradients::getE(Tile weighedOverlaps) const {
       scaleRows(weighedOverlaps, -factors.beta * scales.key));
 }
 
-Share ChunkGradients::throughRecalls(Tile recalls) const {
-  return getShare(keys.q, recalls, factors.query);
+Share ChunkGradients::throughRecalls(Tile recalls, Tile total) const {
+  return getShare(keys.q, recalls, factors.query, total);
 }
 
 Share ChunkGradients::throughReads(Tile reads, Tile total) const {
   return getShare(keys.k, reads, -factors.beta * factors.read, total);
 }
 
-Share ChunkGradients::throughWrites(Tile writes) const {
-  return getShare(keys.k, writes, ofWriters(factors.write, factors.beta));
+Share ChunkGradients::throughWrites(Tile writes, Tile total) const {
+  return getShare(keys.k, writes, ofWriters(factors.write, factors.beta),
+                  total);
 }
 
 Tile ChunkGradients::sumAcross(Tile pairs, Tile later, Tile earlier) const {
-  Builder &builder = pairs.getBuilder();
-  Tile token = iota(builder, pairs.getShape()[0]);
+  Builder &builder = keys.k.getBuilder();
+  Tile token = iota(builder, keys.k.getShape()[0]);
   Tile isBefore = columns(token) < rows(token);
+  if (!pairs)
+    return sum(select(isBefore, columns(earlier), columns(later)));
   // The paths cancel, so one 16-bit term would be too few.
   Type type = keys.k.getElementType().isF32() ? Type(builder.getF32Type())
                                               : builder.getBF16Type();
@@ -91,17 +96,30 @@ Tile ChunkGradients::sumAcross(Tile pairs, Tile later, Tile earlier) const {
     term = term.t();
   Tile ones = select(isBefore, filled(builder, {}, type, 1.0), 0.0);
   Tile partial = dotTerms(ones, terms);
+  if (!later)
+    return sum(select(isBefore, 0.0, partial));
   return sum(select(isBefore, columns(earlier), partial + columns(later)));
 }
 
-std::pair<Share, Tile> ChunkGradients::throughReadsWithBeta(Tile reads) const {
+std::pair<Share, Tile> ChunkGradients::throughReadsWithBeta(Tile reads,
+                                                            Tile total) const {
   Tile fromState = dotRows(widenAgain(keys.k), reads) * factors.read;
-  return {{throughReads(reads).gradient, -factors.beta * fromState}, fromState};
+  return {{throughReads(reads, total).gradient, -factors.beta * fromState},
+          fromState};
 }
 
-Tile ChunkGradients::differentiateBeta(Tile values, Tile fromState,
-                                       Tile solved) const {
-  return values - fromState - sum(strictLowerPart(solved)) * scales.key;
+Tile ChunkGradients::sumSolved(Tile weighedOverlaps, Tile kk) const {
+  return dotRows(strictLowerPart(weighedOverlaps), kk) * scales.key;
+}
+
+PairOperands::PairOperands(const Keys &keys, Tile f, Tile e)
+    : keys(keys), f(f, keys.k.getElementType()) {
+  if (!e)
+    return;
+  fT.emplace(f.t(), keys.k.getElementType());
+  bothWays.emplace(e + e.t(), keys.k.getElementType());
+  // dK starts only when dQ has left the registers.
+  setAside(bothWays->get().values);
 }
 
 Factors factorizeAsIfWriting(const RowScales &scales, const Overlaps &overlaps,

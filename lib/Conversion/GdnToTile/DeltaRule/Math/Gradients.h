@@ -72,22 +72,41 @@ struct ChunkGradients {
   Tile getF(Tile weighedScores) const;
   Tile getE(Tile weighedOverlaps) const;
 
-  Share throughRecalls(Tile recalls) const;
-  /// Its gradient includes `total`, if that is given.
+  /// Their gradients include `total`, if that is given.
+  Share throughRecalls(Tile recalls, Tile total = {}) const;
   Share throughReads(Tile reads, Tile total = {}) const;
-  Share throughWrites(Tile writes) const;
+  Share throughWrites(Tile writes, Tile total = {}) const;
 
   /// For each t, the sum of `pairs[i, j]` over j < t <= i, of `later[i]` over
   /// i >= t, and of `earlier[j]` over j < t. `pairs` is lower triangular.
+  /// It, or both vectors, may be absent.
   Tile sumAcross(Tile pairs, Tile later, Tile earlier) const;
   Tile differentiateGate(Tile across, Scalar states) const {
-    return across + states * decays.whole;
+    return across + states * factors.decay;
   }
 
   /// dbeta = rowsum(W * V) - fromState - b * rowsum(strict_lower(solved)), with
   /// fromState = rowsum(K * b * y * W Z) and solved = H * W U^T * K K^T.
-  std::pair<Share, Tile> throughReadsWithBeta(Tile reads) const;
-  Tile differentiateBeta(Tile values, Tile fromState, Tile solved) const;
+  std::pair<Share, Tile> throughReadsWithBeta(Tile reads, Tile total) const;
+  Tile sumSolved(Tile weighedOverlaps, Tile kk) const;
+};
+
+/// F and E as operands. Value heads that share q and k can add them up first.
+class PairOperands {
+public:
+  /// `e` may be absent, and then so is the share of dK.
+  PairOperands(const Keys &keys, Tile f, Tile e);
+
+  /// F K, and F^T Q + (E + E^T) K.
+  Tile getQueryShare() const { return f.times(keys.k); }
+  Tile getKeyShare() const {
+    return bothWays->times(keys.k, fT->times(keys.q));
+  }
+
+private:
+  Keys keys;
+  Narrowed f;
+  std::optional<Narrowed> fT, bothWays;
 };
 
 /// Without V, dbeta = rowsum(W * U) / beta. A token whose beta is zero must

@@ -212,7 +212,8 @@ static Tile sumOverTokens(Tile x, const Terms &rhs, const Reserve &reserve,
     // T's second term also mends the rough inverse, so it is not always small.
     Tile total = further.size() > 1 ? dot(low, further.front(), accumulator)
                                     : accumulator;
-    return dotTerms(high, further, dot(low, rhs.front(), total));
+    // Last, or ptxas would keep the first term in registers for its next use.
+    return dot(low, rhs.front(), dotTerms(high, further, total));
   };
   if (accumulator)
     return addFirst(reserve.whenCrowded(

@@ -106,11 +106,12 @@ void DeltaRuleBackward::launchGroupSums() {
   Range columns = inputs.getKeyColumns();
   auto program = [&](Chunk chunk, Index keyHead) {
     auto addUp = [&](Memory share, Memory result) {
-      auto add = [&](Index head, Tile total) {
-        return total + load(share, chunk.at(head, columns)).toF32();
+      auto add = [&](Index head, Tiles total) -> Tiles {
+        return {total[0] + load(share, chunk.at(head, columns)).toF32()};
       };
       if (result)
-        store(sumOverGroup(keyHead, add), result, chunk.at(keyHead, columns));
+        store(sumOverGroup(keyHead, zeros({size, columns.size}), add)[0],
+              result, chunk.at(keyHead, columns));
     };
     sequences.dispatch(
         chunk.sequence,
@@ -131,16 +132,16 @@ Tile DeltaRuleBackward::loadValues(Value tensor, const Chunk &chunk, Index head,
       .to(inputs.getOperandType());
 }
 
-Tile DeltaRuleBackward::sumOverGroup(
-    Index keyHead, function_ref<Tile(Index head, Tile total)> add) {
+Tiles DeltaRuleBackward::sumOverGroup(
+    Index keyHead, ArrayRef<Tile> initial,
+    function_ref<Tiles(Index head, Tiles totals)> add) {
   int64_t group = inputs.getGroupSize();
   if (group == 1)
-    return add(keyHead, {});
-  return loop(index(builder, group), 1,
-              zeros({size, inputs.getKeyColumns().size}),
-              [&](Index member, Tiles total) -> Tiles {
-                return {add(keyHead * group + member, total[0])};
-              })[0];
+    return add(keyHead, Tiles(initial));
+  return loop(index(builder, group), 1, initial,
+              [&](Index member, Tiles totals) {
+                return add(keyHead * group + member, totals);
+              });
 }
 
 Keys DeltaRuleBackward::differentiateChannels(const Chunk &chunk, Index head,
@@ -159,72 +160,64 @@ Keys DeltaRuleBackward::differentiateChannels(const Chunk &chunk, Index head,
   return dKeys;
 }
 
-static Tile addTo(Tile total, Tile x) { return total ? total + x : x; }
+DeltaRuleBackward::Pairs
+DeltaRuleBackward::differentiatePairs(const ChunkGradients &stages,
+                                      ValueSum sumOverValues) {
+  auto add = [&](const ValueSlice &slice, Tiles sums) -> Tiles {
+    if (!results.needKeyStage())
+      return {slice.addScores(sums[0]), sums[1], sums[2]};
+    return {slice.addScores(sums[0]), slice.addOverlaps(sums[1]),
+            sums[2] + slice.dotValues()};
+  };
+  Tile none = zeros({size, size});
+  Tiles sums = sumOverValues({none, none, zeros(size)}, add);
+  Tile weights = stages.getWeights();
+  // A GPU thread has no room for F and E until the gates have their share.
+  Tile f = setAside(stages.getF(sums[0] * weights));
+  if (!results.needKeyStage())
+    return {f};
+  Tile weighed = sums[1] * weights, e = setAside(stages.getE(weighed));
+  Tile kk = stages.getOverlaps().kk;
+  Tile beta = sums[2] - stages.sumSolved(weighed, kk), pairs = e * kk;
+  pairs = fma(f, stages.getOverlaps().qk, pairs);
+  return {f, e, {stages.sumAcross(pairs, {}, {}), beta}};
+}
 
 Share DeltaRuleBackward::differentiateQueries(const ChunkGradients &stages,
                                               ValueSum sumOverValues,
                                               Tile total) {
-  Tile k = stages.keys.k;
   auto add = [](const ValueSlice &slice, Tiles sums) -> Tiles {
-    return {slice.addScores(sums[0]), slice.addRecalls(sums[1])};
+    return {slice.addRecalls(sums[0])};
   };
-  Tiles sums = sumOverValues({zeros({size, size}), zeros(k.getShape())}, add);
-  auto [dq, paths] = stages.throughRecalls(sums[1]);
-  dq = addTo(total, dq);
-  Narrowed f(stages.getF(stages.weigh(sums[0])), k.getElementType());
-  return {f.times(k, dq), paths};
+  return stages.throughRecalls(sumOverValues(zeros(total.getShape()), add)[0],
+                               total);
 }
 
-/// A GPU thread has room for one of the sums over V at a time.
 Tile DeltaRuleBackward::differentiateKeys(const Chunk &chunk, Index head,
                                           const ChunkGradients &stages,
                                           ValueSum sumOverValues, Tile total,
+                                          const Gates &fromPairs,
                                           Tile queryPaths) {
-  auto [q, k] = stages.keys;
-  Type type = k.getElementType();
+  // Beside the total, a GPU thread has room for one sum over V at a time.
   auto addReads = [](const ValueSlice &slice, Tiles sums) -> Tiles {
     return {slice.addReads(sums[0])};
   };
-  Tile reads = sumOverValues({zeros(k.getShape())}, addReads)[0];
-  auto [read, betaFromState] = stages.throughReadsWithBeta(reads);
-  Tile dk = addTo(total, read.gradient);
-  Tile later = queryPaths ? queryPaths + read.paths : Tile();
-
   auto addWrites = [](const ValueSlice &slice, Tiles sums) -> Tiles {
     return {slice.addWrites(sums[0]), sums[1] + sum(slice.dotStates())};
   };
-  Tiles writes = sumOverValues({zeros(k.getShape()), zeros({})}, addWrites);
-  Share write = stages.throughWrites(writes[0]);
-  dk = dk + write.gradient;
-
-  auto addScores = [](const ValueSlice &slice, Tiles sums) -> Tiles {
-    return {slice.addScores(sums[0])};
-  };
-  Tile f = stages.getF(
-      stages.weigh(sumOverValues({zeros({size, size})}, addScores)[0]));
-  Tile pairs = setAside(f * stages.getOverlaps().qk);
-  dk = Narrowed(f.t(), type).times(q, dk);
-
-  auto addOverlaps = [](const ValueSlice &slice, Tiles sums) -> Tiles {
-    Tile values = sums[1] + slice.dotValues();
-    return {slice.addOverlaps(sums[0]), values};
-  };
-  Tiles sums = sumOverValues({zeros({size, size}), zeros(size)}, addOverlaps);
-  Tile weighed = stages.weigh(sums[0]);
-  Tile solved = weighed * stages.getOverlaps().kk;
-  Gates dGates{.beta =
-                   stages.differentiateBeta(sums[1], betaFromState, solved)};
-  // This adds E * K K^T, before E itself takes any registers.
-  pairs = pairs + stages.getE(solved);
-  Tile e = stages.getE(weighed);
-  Narrowed bothWays(e + e.t(), type);
-  setAside(bothWays.get().values);
-  if (later)
+  Tile none = zeros(total.getShape());
+  auto [read, betaFromState] =
+      stages.throughReadsWithBeta(sumOverValues(none, addReads)[0], total);
+  Tiles sums = sumOverValues({none, zeros({})}, addWrites);
+  Share write = stages.throughWrites(sums[0], read.gradient);
+  Gates dGates{.beta = fromPairs.beta - betaFromState};
+  if (results.needGate())
     dGates.g = stages.differentiateGate(
-        stages.sumAcross(pairs, later, write.paths), writes[1]);
-  dk = bothWays.times(k, dk);
+        fromPairs.g +
+            stages.sumAcross({}, queryPaths + read.paths, write.paths),
+        sums[1]);
   results.storeGates(chunk, head, dGates);
-  return dk;
+  return write.gradient;
 }
 
 void lower(Host &host, const Sequences &sequences,

@@ -40,23 +40,34 @@ protected:
 
   Tile loadValues(mlir::Value tensor, const Chunk &chunk, Index head,
                   const Range &slice);
-  /// Carries a total through `add` over the value heads that share `keyHead`,
-  /// in order. For a lone head it starts absent.
-  Tile sumOverGroup(Index keyHead,
-                    llvm::function_ref<Tile(Index head, Tile total)> add);
+  /// Carries totals through `add` over the value heads that share `keyHead`, in
+  /// order.
+  Tiles sumOverGroup(Index keyHead, llvm::ArrayRef<Tile> initial,
+                     llvm::function_ref<Tiles(Index head, Tiles totals)> add);
+  Tile zeros(llvm::ArrayRef<int64_t> shape) {
+    return filled(builder, shape, builder.getF32Type(), 0.0);
+  }
 
   /// With a gate for each channel there is one stage. It stores the gates'
   /// gradients, and gives this head's share of the others.
   Keys differentiateChannels(const Chunk &chunk, Index head, const Keys &keys,
                              ValueSum sumOverValues);
-  /// The stages of the gradients, one after the other. They add to `total`, the
-  /// share of earlier heads, which may be absent. The second stores the gates'
-  /// gradients, for which it needs the paths of the first.
+
+  /// Otherwise there are three. The first finds what passes between the chunk's
+  /// own tokens. It gives only `f` unless the third is needed.
+  struct Pairs {
+    Tile f, e;
+    Gates gates;
+  };
+  Pairs differentiatePairs(const ChunkGradients &stages,
+                           ValueSum sumOverValues);
+  /// The others add to `total` what passes through Z, and through Z and dZ. The
+  /// last stores the gates' gradients, for which it needs the earlier shares.
   Share differentiateQueries(const ChunkGradients &stages,
                              ValueSum sumOverValues, Tile total);
   Tile differentiateKeys(const Chunk &chunk, Index head,
                          const ChunkGradients &stages, ValueSum sumOverValues,
-                         Tile total, Tile queryPaths);
+                         Tile total, const Gates &fromPairs, Tile queryPaths);
 
   Host &host;
   Builder &builder;
@@ -75,9 +86,6 @@ protected:
 
 private:
   void launchGroupSums();
-  Tile zeros(llvm::ArrayRef<int64_t> shape) {
-    return filled(builder, shape, builder.getF32Type(), 0.0);
-  }
 
   /// The walks that wait for their launch.
   llvm::SmallVector<Route, 2> routes;

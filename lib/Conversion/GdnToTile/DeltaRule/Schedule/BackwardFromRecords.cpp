@@ -12,6 +12,9 @@ namespace {
 /// A GPU sums over V in slices whose states take about this much.
 constexpr int64_t kSliceBytes = 8192;
 
+/// What the stages of one program leave for the last.
+enum Note : uint8_t { kPairsOfGate, kPairsOfBeta, kQueryPaths, kNoteCount };
+
 class BackwardFromRecords : DeltaRuleBackward {
 public:
   using DeltaRuleBackward::DeltaRuleBackward;
@@ -52,10 +55,10 @@ private:
 
   void launchGradients() {
     bool byChannel = inputs.op.hasChannelGates();
-    if (results.needGate() && !byChannel)
-      queryPaths = host.allocate(
-          {sequences.getBatchSize(), op.getValueHeads(), sequences.getTokens()},
-          builder.getF32Type());
+    if (results.needKeyStage() && !byChannel)
+      notes = host.allocate({sequences.getBatchSize(), op.getValueHeads(),
+                             sequences.getTokens(), int64_t(kNoteCount)},
+                            builder.getF32Type());
     auto program = [&](Chunk chunk, Index keyHead) {
       sequences.dispatch(
           chunk.sequence,
@@ -87,15 +90,16 @@ private:
             .v = loadValues(op.getV(), chunk, head, slice)};
   }
 
-  /// Sums over V by reading the records one slice at a time.
-  auto readRecords(const Chunk &chunk, Index head) {
-    return [this, &chunk, head](ArrayRef<Tile> zeros, auto add) {
+  /// Sums over V by reading the records one slice at a time. A sum that reads
+  /// at most one state has room for slices that are `wide`.
+  auto readRecords(const Chunk &chunk, Index head, bool wide = false) {
+    return [this, &chunk, head, wide](ArrayRef<Tile> zeros, auto add) {
       int64_t width = op.getScheduleAttr().getSlice();
       if (inputs.family.hasWarps) {
-        int64_t rowBytes = inputs.getKeyColumns().size *
-                           inputs.getOperandType().getIntOrFloatBitWidth() / 8;
-        width = std::min(width,
-                         std::clamp<int64_t>(kSliceBytes / rowBytes, 16, 32));
+        int64_t bytes = inputs.getOperandType().getIntOrFloatBitWidth() / 8;
+        int64_t fitting = std::clamp<int64_t>(
+            kSliceBytes / (inputs.getKeyColumns().size * bytes), 16, 32);
+        width = std::min(width, wide && bytes == 2 ? 2 * fitting : fitting);
       }
       auto addSlice = [&](Index first, Tiles sums) {
         Range slice{first, width, width};
@@ -127,35 +131,65 @@ private:
     results.storeKeys(chunk, keyHead, keys.k, totals[1], results.k);
   }
 
-  /// All of dq and then all of dk, since a GPU thread has no room for both.
+  /// Each stage runs through all heads, since a GPU thread has no room for more
+  /// than one stage's totals.
   void differentiateGroup(const Chunk &chunk, Index keyHead) {
     Keys keys = inputs.loadKeys(chunk, keyHead);
-    RowScales scales = walks.getScales(keys);
-    // The loops over a group's heads have no register for these.
-    if (op.getQkL2norm() && inputs.getGroupSize() > 1)
-      scales = {setAside(scales.key), setAside(scales.query)};
+    auto locate = [&](Index head, Note note) {
+      return chunk.inHead(head, int64_t(note));
+    };
+    auto getStages = [&](Index head) {
+      AgainScope scope(builder);
+      return ChunkGradients::get(keys, walks.getScales(keys),
+                                 inputs.getActivatedGates(chunk, head));
+    };
+    // The later stages need only vectors, which may be in memory already.
+    auto recallStages = [&](Index head) {
+      ChunkGradients stages = getStages(head);
+      if (!inputs.family.hasRoles)
+        stages.factors = walks.getStep(chunk, head).factors;
+      return stages;
+    };
+
+    Tile none = zeros({size, size});
+    Tiles totals = sumOverGroup(
+        keyHead, {none, none}, [&](Index head, Tiles sums) -> Tiles {
+          Pairs pairs = differentiatePairs(
+              getStages(head), readRecords(chunk, head, /*wide=*/true));
+          if (results.needGate())
+            store(pairs.gates.g, notes, locate(head, kPairsOfGate));
+          storeIfWanted(pairs.gates.beta, notes, locate(head, kPairsOfBeta));
+          AgainScope scope(builder);
+          return {sums[0] + pairs.f, notes ? sums[1] + pairs.e : sums[1]};
+        });
+    PairOperands operands(keys, totals[0], notes ? totals[1] : Tile());
+
     if (results.needQueryStage()) {
-      Tile dq = sumOverGroup(keyHead, [&](Index head, Tile total) {
-        auto stages = ChunkGradients::get(
-            keys, scales, inputs.getActivatedGates(chunk, head));
-        Share found =
-            differentiateQueries(stages, readRecords(chunk, head), total);
-        storeIfWanted(found.paths, queryPaths, chunk.inHead(head));
-        return results.q ? found.gradient : total;
-      });
+      Tile dq =
+          sumOverGroup(keyHead, operands.getQueryShare(),
+                       [&](Index head, Tiles total) -> Tiles {
+                         Share found = differentiateQueries(
+                             recallStages(head),
+                             readRecords(chunk, head, /*wide=*/true), total[0]);
+                         if (results.needGate())
+                           store(found.paths, notes, locate(head, kQueryPaths));
+                         return {found.gradient};
+                       })[0];
       AgainScope scope(builder);
       results.storeKeys(chunk, keyHead, keys.q, dq, results.q);
     }
     if (results.needKeyStage()) {
-      Tile dk = sumOverGroup(keyHead, [&](Index head, Tile total) {
-        Tile paths = queryPaths ? load(queryPaths, chunk.inHead(head)) : Tile();
-        Gates gates = again(
-            builder, [&] { return inputs.getActivatedGates(chunk, head); });
-        Tile found = differentiateKeys(chunk, head,
-                                       ChunkGradients::get(keys, scales, gates),
-                                       readRecords(chunk, head), total, paths);
-        return results.k ? found : total;
-      });
+      Tile dk = sumOverGroup(keyHead, operands.getKeyShare(),
+                             [&](Index head, Tiles total) -> Tiles {
+                               auto recall = [&](Note note) {
+                                 return load(notes, locate(head, note));
+                               };
+                               return {differentiateKeys(
+                                   chunk, head, recallStages(head),
+                                   readRecords(chunk, head), total[0],
+                                   {recall(kPairsOfGate), recall(kPairsOfBeta)},
+                                   recall(kQueryPaths))};
+                             })[0];
       AgainScope scope(builder);
       results.storeKeys(chunk, keyHead, keys.k, dk, results.k);
     }
@@ -163,7 +197,8 @@ private:
 
   /// dZ and W.
   Record stateGradients, solved;
-  Memory queryPaths;
+  /// [B, HV, T, kNoteCount].
+  Memory notes;
 };
 
 } // namespace

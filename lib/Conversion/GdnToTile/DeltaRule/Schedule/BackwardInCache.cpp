@@ -74,9 +74,15 @@ private:
     }
     auto stages = ChunkGradients::get(keys, walks.getScales(keys),
                                       inputs.getActivatedGates(chunk, head));
-    auto [dq, paths] = differentiateQueries(stages, once, {});
+    Pairs pairs = differentiatePairs(stages, once);
+    PairOperands operands(keys, pairs.f, pairs.e);
+    auto [dq, paths] =
+        differentiateQueries(stages, once, operands.getQueryShare());
     results.storeKeys(chunk, head, keys.q, dq, shares.q);
-    Tile dk = differentiateKeys(chunk, head, stages, once, {}, paths);
+    if (!results.needKeyStage())
+      return;
+    Tile dk = differentiateKeys(chunk, head, stages, once,
+                                operands.getKeyShare(), pairs.gates, paths);
     results.storeKeys(chunk, head, keys.k, dk, shares.k);
   }
 };

@@ -179,6 +179,8 @@ void DeltaRuleWalks::prepare(bool forCuts) {
                                      inputs.getActivatedGates(chunk, head),
                                      getPrecisions()));
             auto [beta, decays] = getGates(chunk, head);
+            // The heads have registers to share only one of the two.
+            overlaps.qk = again(builder, overlaps.again).qk;
             put(chunk, head,
                 factorize(scales, overlaps, decays, beta, getPrecisions()));
           });
@@ -226,15 +228,9 @@ Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head,
   auto getVector = [&](int64_t column) {
     return load(vectors, locateVector(chunk, head, column));
   };
-  // Every token has it. Beside a segment's bounds, there are no registers for
-  // an address of its own, and a role would wait for the load.
-  auto getScalar = [&](int64_t column) {
-    const Sequence &sequence = chunk.sequence;
-    return segments || inputs.family.hasRoles
-               ? maximum(getVector(column))
-               : load(vectors, {sequence.batch, head,
-                                sequence.start + chunk.position, column});
-  };
+  // Every token has it. As a vector it is fetched ahead, and needs no registers
+  // for an address of its own.
+  auto getScalar = [&](int64_t column) { return maximum(getVector(column)); };
   Factors factors{.t = getTerms(inverses, 0, isAdaptive ? 1 : t.terms),
                   .p = getTerms(scores, firstScore, isAdaptive ? 1 : p.terms)};
   RoleScope role(builder, kGatesRole);
