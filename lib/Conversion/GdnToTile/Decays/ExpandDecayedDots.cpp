@@ -99,6 +99,8 @@ Tiles expand(build::Builder &builder, tile::DecayedDotOp op) {
   Tile rhs(builder, op.getRhs());
   int64_t size = rhs.getShape()[0];
   GateSums gates(withFloor({builder, op.getGates()}), op.getRounded());
+  // First, or the operands would hold registers in two types at once.
+  Tiles own = llvm::map_to_vector(lhs, [&](Tile x) { return dotRows(x, rhs); });
   Rows keys(rhs, op.getRounded());
   auto others = llvm::map_to_vector<2>(
       lhs, [&](Tile x) { return Rows(x, op.getRounded()); });
@@ -107,11 +109,13 @@ Tiles expand(build::Builder &builder, tile::DecayedDotOp op) {
   auto addLevel = [&](const Level &level, Tiles products) {
     Tile decays = gates.getDecays(level.toPivot);
     Tile early = keys.times(decays).t();
-    for (auto [x, product] : llvm::zip_equal(others, products))
-      product = select(level.partners, dot(x.times(decays), early), product);
+    // Nothing would remove a product that only the loop uses.
+    for (auto [x, product, result] :
+         llvm::zip_equal(others, products, op.getProducts()))
+      if (!result.use_empty())
+        product = select(level.partners, dot(x.times(decays), early), product);
     return products;
   };
-  Tiles own = llvm::map_to_vector(lhs, [&](Tile x) { return dotRows(x, rhs); });
   Tiles products = forEachLevel(size, Tiles(lhs.size(), zeros), addLevel);
   for (auto [x, diagonal, product] : llvm::zip_equal(others, own, products)) {
     if (keys.factors)
