@@ -14,7 +14,6 @@ from statistics import median
 from typing import Any
 
 import torch
-from peers.operations import write_program
 from timing import Tensors, check_agreement, spread, take_turns
 from tool import describe_machine, gdn
 
@@ -22,6 +21,21 @@ from gdnjit import det
 from gdnjit._transformers.rebinding import find_function
 
 HEAD_SIZE, BF16_LIMIT = 128, 0.02
+#: For one head, since a count for some heads holds for any number.
+TYPES = "!x = tensor<?x?x1x128xbf16>\n!b = tensor<?x?x1xbf16>\n!g = tensor<?x?x1xGATESf32>\n"
+PROGRAMS = {
+    "forward": """func.func @count(%q: !x, %k: !x, %v: !x, %g: !g, %b: !b) -> !x {
+      %o = gdn.chunk_gated_delta_rule #gdn.determinism<det> %q, %k, %v, %g, %b {qk_l2norm}
+          : !x, !x, !x, !g, !b -> !x
+      return %o : !x
+    }""",
+    "backward": """func.func @count(%q: !x, %k: !x, %v: !x, %g: !g, %b: !b, %do: !x)
+        -> (!x, !x, !x, !g, !b) {
+      %d:5 = gdn.gated_delta_rule_backward #gdn.determinism<det> %q, %k, %v, %g, %b, %do {qk_l2norm}
+          : !x, !x, !x, !g, !b
+      return %d#0, %d#1, %d#2, %d#3, %d#4 : !x, !x, !x, !g, !b
+    }""",
+}
 
 
 def make_inputs(tokens: int, heads: int) -> Tensors:
@@ -64,14 +78,14 @@ def time_cpu(options: argparse.Namespace) -> None:
             print(f"  {name:10}{spread(values)}, {ratio:.2f} of KDA's time")
 
 
-def count_instructions(operation: str, target: str, tokens: int) -> int:
-    """For one head, since a count for some heads holds for any number."""
-    program = write_program(operation, (1, 1), HEAD_SIZE, 4, torch.bfloat16)
+def count_instructions(program: str, gates: str, target: str) -> float:
+    """For each token, of a sequence too short to be spread over the GPU."""
+    tokens = 1024
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "program.mlir"
-        path.write_text(program.replace("!cu) :", "!cu) {qk_l2norm} :"))
+        path.write_text(TYPES.replace("GATES", gates) + program)
         report = gdn("run", path, "--device", f"emu:{target}", "--random", "--seq-lens", tokens)
-    return int(report["emulator"]["warp_instructions"])
+    return int(report["emulator"]["warp_instructions"]) / tokens
 
 
 def main() -> None:
@@ -89,11 +103,9 @@ def main() -> None:
     time_cpu(options)
     for target in options.targets:
         print(f"\nWarp instructions for each token and head, on {target} under mma")
-        for pair in (("kda", "forward"), ("kda-backward", "backward")):
-            kda, plain = (
-                count_instructions(o, target, options.tokens) / options.tokens for o in pair
-            )
-            print(f"  {pair[1]:10}KDA {kda:.0f}, GDN {plain:.0f}: {kda / plain:.2f}x")
+        for name, program in PROGRAMS.items():
+            kda, plain = (count_instructions(program, gates, target) for gates in ("128x", ""))
+            print(f"  {name:10}KDA {kda:.0f}, GDN {plain:.0f}: {kda / plain:.2f}x")
 
 
 if __name__ == "__main__":

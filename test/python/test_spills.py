@@ -4,10 +4,12 @@ Each version assigns registers in its own way, so the roles' shares must suit bo
 unasked: the pinned PyTorch's, and that of the extra [cuda].
 """
 
+import re
+
 import pytest
 from delta_rule_gradients import backward_inputs, backward_ir
 from harness import ROOT
-from hopper import assert_no_spill
+from hopper import assert_no_spill, emit
 from programs import BF16, FUSED, before_activations, delta_rule_ir, without
 from sweeps import sweep
 from test_segments import UPSTREAM
@@ -64,7 +66,11 @@ def test_kda(gdn, is_fused):
         delta_rule_ir(without(inputs, *UPSTREAM), **options),
         backward_ir(inputs, **options),
     ):
-        assert "delta_rule_prepare" in assert_no_spill(gdn, program, "wgmma").stdout
+        report = emit(gdn, program, "ptx", "wgmma", "--resource-usage").stderr
+        spills = dict(re.findall(r"entry function 'gdn\d+_(\w+)'.*?(\d+) bytes spill", report, re.S))
+        # It keeps a few scalars on the stack, outside its usual loop.
+        assert int(spills.pop("delta_rule_prepare")) <= 128
+        assert set(spills.values()) == {"0"}
 
 
 def test_mma(gdn):

@@ -99,7 +99,6 @@ Tiles expand(build::Builder &builder, tile::DecayedDotOp op) {
   Tile rhs(builder, op.getRhs());
   int64_t size = rhs.getShape()[0];
   GateSums gates(withFloor({builder, op.getGates()}), op.getRounded());
-  // First, or the operands would hold registers in two types at once.
   Tiles own = llvm::map_to_vector(lhs, [&](Tile x) { return dotRows(x, rhs); });
   Rows keys(rhs, op.getRounded());
   auto others = llvm::map_to_vector<2>(
