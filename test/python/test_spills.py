@@ -67,7 +67,9 @@ def test_kda(gdn, is_fused):
         backward_ir(inputs, **options),
     ):
         report = emit(gdn, program, "ptx", "wgmma", "--resource-usage").stderr
-        spills = dict(re.findall(r"entry function 'gdn\d+_(\w+)'.*?(\d+) bytes spill", report, re.S))
+        spills = dict(
+            re.findall(r"entry function 'gdn\d+_(\w+)'.*?(\d+) bytes spill", report, re.S)
+        )
         # It keeps a few scalars on the stack, outside its usual loop.
         assert int(spills.pop("delta_rule_prepare")) <= 128
         assert set(spills.values()) == {"0"}
