@@ -15,7 +15,8 @@ using namespace mlir;
 namespace gdn::build {
 namespace {
 
-constexpr int64_t kBlock = 32;
+/// With more, ptxas spills. The order of the sum is the same.
+constexpr int64_t kBlock = 16;
 
 /// One program's share: some rows of the states of one sequence and head.
 struct Fold {

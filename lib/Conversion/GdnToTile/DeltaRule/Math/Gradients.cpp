@@ -108,8 +108,8 @@ std::pair<Share, Tile> ChunkGradients::throughReadsWithBeta(Tile reads,
           fromState};
 }
 
-Tile ChunkGradients::sumSolved(Tile weighedOverlaps, Tile kk) const {
-  return dotRows(strictLowerPart(weighedOverlaps), kk) * scales.key;
+Tile ChunkGradients::sumSolved(Tile solved) const {
+  return sum(strictLowerPart(solved)) * scales.key;
 }
 
 PairOperands::PairOperands(const Keys &keys, Tile f, Tile e)

@@ -88,7 +88,7 @@ struct ChunkGradients {
   /// dbeta = rowsum(W * V) - fromState - b * rowsum(strict_lower(solved)), with
   /// fromState = rowsum(K * b * y * W Z) and solved = H * W U^T * K K^T.
   std::pair<Share, Tile> throughReadsWithBeta(Tile reads, Tile total) const;
-  Tile sumSolved(Tile weighedOverlaps, Tile kk) const;
+  Tile sumSolved(Tile solved) const;
 };
 
 /// F and E as operands. Value heads that share q and k can add them up first.

@@ -176,11 +176,13 @@ DeltaRuleBackward::differentiatePairs(const ChunkGradients &stages,
   Tile f = setAside(stages.getF(sums[0] * weights));
   if (!results.needKeyStage())
     return {f};
-  Tile weighed = sums[1] * weights, e = setAside(stages.getE(weighed));
-  Tile kk = stages.getOverlaps().kk;
-  Tile beta = sums[2] - stages.sumSolved(weighed, kk), pairs = e * kk;
-  pairs = fma(f, stages.getOverlaps().qk, pairs);
-  return {f, e, {stages.sumAcross(pairs, {}, {}), beta}};
+  Tile weighed = setAside(sums[1] * weights);
+  Tile pairs = setAside(f * stages.getOverlaps().qk);
+  Tile solved = weighed * stages.getOverlaps().kk;
+  Tile beta = sums[2] - stages.sumSolved(solved);
+  Tile across = stages.sumAcross(pairs + stages.getE(solved), {}, {});
+  Tile e = again(builder, [&] { return stages.getE(weighed); });
+  return {f, e, {across, beta}};
 }
 
 Share DeltaRuleBackward::differentiateQueries(const ChunkGradients &stages,
