@@ -62,8 +62,13 @@ bool fits(DeltaRuleOperator op, const Target &target, bool backward,
   // The gradients hold q and k, and stages of thin slices of six matrices.
   int64_t slices =
       2 * std::max<int64_t>(16 * keys * bytes, 8192) + 4 * 32 * chunk * bytes;
+  // Four f32 matrices of pairs take their room in turn, unless one slice is
+  // all.
+  int64_t pairs = op.hasChannelGates() ? 0 : 16 * chunk * chunk;
+  int64_t turns = op.getValueSize() <= 32 ? stages * slices + pairs
+                                          : std::max(stages * slices, pairs);
   int64_t gradients =
-      backward ? 2 * chunk * keys * bytes + 2 * wide + stages * slices : 0;
+      backward ? 2 * chunk * keys * bytes + 2 * wide + turns : 0;
   return std::max(walk, gradients) <= target.sharedBytes;
 }
 

@@ -99,7 +99,9 @@ private:
         int64_t bytes = inputs.getOperandType().getIntOrFloatBitWidth() / 8;
         int64_t fitting = std::clamp<int64_t>(
             kSliceBytes / (inputs.getKeyColumns().size * bytes), 16, 32);
-        width = std::min(width, wide && bytes == 2 ? 2 * fitting : fitting);
+        // A lone slice would be fetched a head ahead, and keep its room.
+        bool doubles = wide && bytes == 2 && op.getValueSize() > 2 * fitting;
+        width = std::min(width, doubles ? 2 * fitting : fitting);
       }
       auto addSlice = [&](Index first, Tiles sums) {
         Range slice{first, width, width};
