@@ -7,6 +7,7 @@ gdn_add_unit_test(JitTests
   DecodeTest.cpp
   CostTest.cpp
   DeltaRuleTest.cpp
+  ExtendTest.cpp
   InPlaceTest.cpp
   OperatorsTest.cpp
   RunTest.cpp

@@ -37,6 +37,7 @@ from vllm import LLM
 from vllm.forward_context import get_forward_context
 from vllm.model_executor.models import registry
 from vllm.model_executor.warmup.qwen_triton_warmup import qwen_triton_warmup
+from vllm.platforms.cpu import CpuPlatform
 from vllm.plugins import load_general_plugins
 from vllm.v1.worker.gpu.cudagraph_utils import prepare_inputs_to_capture
 from vllm.v1.worker.gpu.warmup import warmup_kernels
@@ -112,10 +113,22 @@ def save_model(folder, family, **sizes):
             parameter.data.zero_()
         parameter.data = parameter.data.bfloat16().float()  # Both 16-bit types hold these.
     model.save_pretrained(folder / "model")
-    # transformers saves Kimi's dense layers under the name of its experts.
     weights = load_file(file := folder / "model/model.safetensors")
+    if family == "qwen3_5":
+        weights |= make_predictor(weights)
+    # transformers saves Kimi's dense layers under the name of its experts.
     save_file({n.replace("block_sparse_moe", "mlp"): t.clone() for n, t in weights.items()}, file)
     return model.eval()
+
+
+def make_predictor(weights):
+    """MTP's weights, which transformers lacks. They borrow the attention layer's."""
+    size, layer = SHARED["hidden_size"], "model.language_model.layers.1."
+    own = {n.replace(layer, "layers.0."): t for n, t in weights.items() if n.startswith(layer)}
+    for norm in ("norm", "pre_fc_norm_hidden", "pre_fc_norm_embedding"):
+        own[f"{norm}.weight"] = torch.zeros(size)
+    own["fc.weight"] = torch.eye(size).repeat(1, 2)
+    return {f"mtp.{name}": tensor for name, tensor in own.items()}
 
 
 class Witness:
@@ -247,8 +260,12 @@ def serve(folder, family, drafts=0, **options):
             turns = zip(answers[1:], make_prompts(9, 9), strict=True)
             answers += sample(model, llm, [old["ids"] + new for old, new in turns], 3)
     metrics = {m.name: getattr(m, "value", None) for m in llm.get_metrics()}
-    accepted = metrics.get("vllm:spec_decode_num_accepted_tokens")
-    return {"answers": answers, "block": block, "accepted": accepted} | witness.counts
+    result = {"answers": answers, "block": block, "preempted": metrics["vllm:num_preemptions"]}
+    result["accepted"] = metrics.get("vllm:spec_decode_num_accepted_tokens")
+    runner = llm.llm_engine.model_executor.driver_worker.worker.model_runner
+    result["class"] = type(runner.get_model()).__bases__[-1].__module__
+    result["scheduler"] = type(llm.llm_engine.engine_core.engine_core.scheduler).__name__
+    return result | witness.counts
 
 
 def serve_without_rollback(folder):
@@ -275,6 +292,22 @@ def serve_invariantly(folder):
 def serve_with_reordered_filters(folder):
     with mock.patch("torch.cpu._is_avx512_bf16_supported", lambda: True):
         return serve(folder, "qwen3_5", dtype="bfloat16")
+
+
+def serve_as_on_cuda(folder):
+    """vLLM's class for CUDA, with MTP, and a scheduler that runs ahead and lacks blocks."""
+    name, configure = "Qwen3_5ForConditionalGeneration", CpuPlatform.check_and_update_config
+
+    def schedule_ahead(_, config):
+        configure(config)
+        config.scheduler_config.async_scheduling = True
+
+    ARCHITECTURES[name] = "vllm.models.qwen3_5.nvidia.model"
+    delattr(models, name)
+    options = {"speculative_config": {"method": "mtp", "num_speculative_tokens": DRAFTS}}
+    options |= {"enable_prefix_caching": True, "max_model_len": 128, "num_gpu_blocks_override": 12}
+    with mock.patch.object(CpuPlatform, "check_and_update_config", schedule_ahead):
+        return serve(folder, "qwen3_5", **options)
 
 
 def serve_emulated(folder, family):
@@ -393,6 +426,7 @@ RUNS = {
     "qwen3_next": partial(serve, family="qwen3_next", enforce_eager=False, **CACHED),
     "kimi": partial(serve, family="kimi", **CACHED),
     "bfloat16": serve_with_reordered_filters,
+    "as on cuda": serve_as_on_cuda,
     "start-up": start_as_on_a_gpu,
     "refusals": describe_refusals,
     "server": ask_server,

@@ -18,7 +18,7 @@ needs_vllm = pytest.mark.skipif(not PACKAGES.exists(), reason="scripts/test.sh i
 WITH_DRAFTS = ["cached drafts", "invariant drafts", "qwen3_next", "kimi"]
 CACHING = ["cached drafts", "qwen3_next", "kimi"]
 SERVED = ["plain", "bfloat16", *WITH_DRAFTS]
-USUAL = [*SERVED, "control", "start-up", "refusals"]
+USUAL = [*SERVED, "control", "as on cuda", "start-up", "refusals"]
 EMULATED = ["emulated qwen3_5", "emulated kimi"]
 #: Of a log-probability from transformers' in f32. The whole model rounds to 16 bits.
 LIMITS = {"float16": 0.02, "bfloat16": 0.16}
@@ -102,6 +102,15 @@ def test_a_model_matches_transformers_with_the_trainers_bits(result_of, run):
         assert [answer["cached"] > 0 for answer in result["answers"]] == [False] * 3 + [True] * 2
         assert result["answers"][4]["cached"] == result["block"]
         assert result["prefixes cached with drafts"] > 0
+
+
+@needs_vllm
+def test_mtp_and_preemption_keep_the_bits_in_the_class_and_scheduler_of_a_gpu(result_of):
+    result = result_of("as on cuda")
+    assert get_error(result) < LIMITS["float16"]
+    assert result["calls"] > 0 and result["calls with other bits"] == 0
+    assert "nvidia" in result["class"] and result["scheduler"] == "AsyncScheduler"
+    assert result["preempted"] > 0 and result["prefixes cached with drafts"] > 0
 
 
 @needs_vllm
