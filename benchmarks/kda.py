@@ -56,7 +56,7 @@ def run(entry: Callable[..., Any], inputs: Tensors, backward: bool) -> Tensors:
 def time_cpu(options: argparse.Namespace) -> None:
     inputs = make_inputs(options.tokens, options.heads)
     one_gate = inputs | {"g": inputs["g"].mean(3)}
-    entries = {
+    entries: dict[str, Callable[[bool], object]] = {
         "KDA": partial(run, det.chunk_kda_det, inputs),
         "GDN": partial(run, det.chunk_gated_delta_rule_det, one_gate),
     }
@@ -68,7 +68,7 @@ def time_cpu(options: argparse.Namespace) -> None:
         heads = [{n: t[:, :, h : h + 1] for n, t in inputs.items()} for h in range(options.heads)]
         want = run(chunked, heads[0], True)
         check_agreement(run(det.chunk_kda_det, heads[0], True), want, BF16_LIMIT)
-        entries["fallback"] = partial(lambda back: [run(chunked, h, back) for h in heads])
+        entries["fallback"] = lambda backward: [run(chunked, head, backward) for head in heads]
     for title, backward in (("Forward", False), ("Forward and backward", True)):
         calls = {name: partial(entry, backward) for name, entry in entries.items()}
         times = take_turns(calls, options.turns)

@@ -213,3 +213,12 @@ def test_an_entry_serves_one_rule():
             form(**inputs)
     with pytest.raises(ValueError, match="'lower_bound' would have no effect"):
         CHUNK(**inputs, lower_bound=-5.0)
+
+
+@sweep
+def test_nearly_equal_keys_in_f16(backend):
+    inputs = kda_inputs(F16, [128], sizes=(64, 32))
+    keys = torch.randn(64) + 0.05 * torch.randn(1, 128, 1, 64)
+    inputs["k"] = torch.nn.functional.normalize(keys, dim=3).half()
+    inputs["beta"].fill_(0.97)
+    check_rule(CHUNK, inputs | {"g": 0.01 * inputs["g"]})

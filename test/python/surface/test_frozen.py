@@ -61,6 +61,17 @@ def test_tile_math(gdn):
     assert got["integers"].tolist() == want.tolist()
 
 
+def test_tile_decayed(gdn):
+    torch.manual_seed(0)
+    x, g = torch.randn(16, 16), -0.2 * torch.rand(16, 16)
+    got = gdn.run(FROZEN / "tile_decayed.mlir", {"x": x, "g": g})
+
+    decays = g.requires_grad_().cumsum(0).exp()
+    want = ((x * decays) @ (x / decays).T).tril()
+    assert relative_error(got["products"], want.detach()) < LIMITS[F32]
+    assert relative_error(got["dg"], torch.autograd.grad(want, g, want)[0]) < LIMITS[F32]
+
+
 def test_tile_sequences(gdn):
     x = torch.arange(25.0 * 16).reshape(25, 16)
     integers = {"slots": [2, -1, 0], "counts": [3, 1, 9], "spans": [[1, 4]]}

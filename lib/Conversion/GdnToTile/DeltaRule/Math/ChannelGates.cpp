@@ -123,9 +123,10 @@ ChannelGradients differentiateByChannel(const Keys &keys,
   Tile dk = decays.sums.getDecays(decays.toEnd) * sums[Writes];
   dg = decays.sums.differentiate(decays.toEnd, k * dk, dg);
 
+  // With repeated keys, products of bf16 would miss the accuracy of f16.
   Tiles primed = decayedDotBackward(
       {q, b}, k, gates.g, {sums[Scores], strictLowerPart(-sums[Overlaps])},
-      decays.isRounded);
+      keys.k.getElementType().isBF16());
   db = db + primed[1];
   dk = dk + primed[2] + scaleRows(db, gates.beta);
   return {{scaleRows(dq + primed[0], scales.query), scaleRows(dk, scales.key)},
