@@ -134,7 +134,7 @@ struct Map {
   using Registers = RegisterBases;
   using Threads = ThreadBases;
 
-  int ofThread = conceal(Threads::ofVariable(readThread<Kind>()));
+  int ofThread = Threads::ofVariable(readThread<Kind>());
 
   /// Takes `Registers::of(register)`. The XOR is a sum as far as it can be,
   /// since a sum fits in an address for free.
@@ -145,6 +145,13 @@ struct Map {
 
   /// Of the threads that hold copies, one writes them.
   static GDN_DEVICE bool isOwner() { return Threads::isFirst(threadIdx.x); }
+};
+
+/// For offsets from a constant address. It saves instructions there, and costs
+/// registers elsewhere.
+template <typename Offsets>
+struct Concealed : Offsets {
+  GDN_DEVICE Concealed() { this->ofThread = conceal(this->ofThread); }
 };
 
 template <typename T, int... I>

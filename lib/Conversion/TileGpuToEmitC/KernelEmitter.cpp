@@ -23,6 +23,7 @@ public:
         idle(tile::findArgument(kernel, tile::kIdleAttr)) {}
 
   void emit() {
+    names.setFixedBuffers(hasRoles());
     if (hasRoles())
       emitc::CallOpaqueOp::create(builder, TypeRange(), "checkSharedStart",
                                   ValueRange());

@@ -67,9 +67,9 @@ std::string LayoutNames::getIndices(LayoutAttr layout) {
 }
 
 std::string LayoutNames::getOffsets(LayoutAttr layout, SharedType buffer) {
-  return getName("Offsets", spellMap(layout, [&](int64_t index) {
-                   return buffer.getByteOffset(index);
-                 }));
+  std::string map = spellMap(
+      layout, [&](int64_t index) { return buffer.getByteOffset(index); });
+  return getName("Offsets", hasFixedBuffers ? "Concealed<" + map + ">" : map);
 }
 
 std::string LayoutNames::getOffsets(SharedType buffer) {

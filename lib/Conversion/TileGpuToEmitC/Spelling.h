@@ -35,6 +35,9 @@ public:
   Sharing getSharing() const { return sharing; }
   void setSharing(Sharing value) { sharing = value; }
 
+  /// Whether the buffers from now on have constant addresses.
+  void setFixedBuffers(bool value) { hasFixedBuffers = value; }
+
   /// One `using` for each name that has been given out.
   llvm::ArrayRef<std::string> getDeclarations() const { return declarations; }
 
@@ -44,7 +47,7 @@ private:
   std::string spellMap(LayoutAttr layout,
                        llvm::function_ref<int64_t(int64_t)> map) const;
 
-  bool canStoreMatrices;
+  bool canStoreMatrices, hasFixedBuffers = false;
   Sharing sharing = Sharing::All;
   llvm::StringMap<std::string> names;
   std::vector<std::string> declarations;
