@@ -202,21 +202,22 @@ GDN_DEVICE void iota(Regs<int, N> &result) {
   iota<Layout>(result, UpTo<N>());
 }
 
-template <typename Layout, int Columns, int Diagonal, int... I>
+template <typename Layout, int Columns, int Diagonal, int Number, int... I>
 GDN_DEVICE void findTriangle(bool *result, Sequence<I...>) {
   using Registers = typename Layout::Registers;
   unsigned index = Layout().ofThread;
-  int own = conceal(index % Columns - index / Columns);
+  int own = conceal(index % Columns - index / Columns + Number * blockIdx.y);
   ((result[I] = own <= GDN_CONSTANT(Diagonal + Registers::of(I) / Columns -
                                     Registers::of(I) % Columns)),
    ...);
 }
 
 /// Whether each element's column minus its row is at most `Diagonal`. Elements
-/// on one diagonal share a comparison.
-template <typename Layout, int Columns, int Diagonal, int N>
+/// on one diagonal share a comparison, but ptxas cannot share any between
+/// triangles that differ in `Number`, which would hold predicates.
+template <typename Layout, int Columns, int Diagonal, int Number, int N>
 GDN_DEVICE void findTriangle(Regs<bool, N> &result) {
-  findTriangle<Layout, Columns, Diagonal>(result, UpTo<N>());
+  findTriangle<Layout, Columns, Diagonal, Number>(result, UpTo<N>());
 }
 
 template <typename Source, typename T, int... I>

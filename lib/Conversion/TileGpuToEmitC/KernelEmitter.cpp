@@ -263,7 +263,8 @@ private:
     names.setSharing(std::max(names.getSharing(), Sharing::Little));
     call(op,
          instantiate("findTriangle", names.getIndices(getLayout(type)),
-                     type.getDimSize(1), op.getPredicate() == sle ? 0 : -1),
+                     type.getDimSize(1), op.getPredicate() == sle ? 0 : -1,
+                     triangles++),
          {});
   }
 
@@ -421,6 +422,7 @@ private:
   static constexpr unsigned kLastAxis = tile::kGridRank - 1;
 
   HopperEmitter hopper;
+  int64_t triangles = 0;
   /// If there is one, a block runs programs in turns.
   BlockArgument idle;
   /// Of the program that is being written. With products, the addresses that

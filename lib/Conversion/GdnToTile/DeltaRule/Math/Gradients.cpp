@@ -61,6 +61,7 @@ Tile ChunkGradients::getWeights() const {
 }
 
 Tile ChunkGradients::getF(Tile weighedScores) const {
+  AgainScope scope(weighedScores.getBuilder());
   return lowerPart(scaleRows(weighedScores, scales.query));
 }
 
@@ -85,20 +86,22 @@ Share ChunkGradients::throughWrites(Tile writes, Tile total) const {
 Tile ChunkGradients::sumAcross(Tile pairs, Tile later, Tile earlier) const {
   Builder &builder = keys.k.getBuilder();
   Tile token = iota(builder, keys.k.getShape()[0]);
-  Tile isBefore = columns(token) < rows(token);
+  auto isBefore = [&] {
+    return again(builder, [&] { return columns(token) < rows(token); });
+  };
   if (!pairs)
-    return sum(select(isBefore, columns(earlier), columns(later)));
+    return sum(select(isBefore(), columns(earlier), columns(later)));
   // The paths cancel, so one 16-bit term would be too few.
   Type type = keys.k.getElementType().isF32() ? Type(builder.getF32Type())
                                               : builder.getBF16Type();
   Terms terms = split(pairs, {type, 2});
   for (Tile &term : terms)
     term = term.t();
-  Tile ones = select(isBefore, filled(builder, {}, type, 1.0), 0.0);
+  Tile ones = select(isBefore(), filled(builder, {}, type, 1.0), 0.0);
   Tile partial = dotTerms(ones, terms);
   if (!later)
-    return sum(select(isBefore, 0.0, partial));
-  return sum(select(isBefore, columns(earlier), partial + columns(later)));
+    return sum(select(isBefore(), 0.0, partial));
+  return sum(select(isBefore(), columns(earlier), partial + columns(later)));
 }
 
 std::pair<Share, Tile> ChunkGradients::throughReadsWithBeta(Tile reads,

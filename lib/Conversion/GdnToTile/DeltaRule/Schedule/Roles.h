@@ -40,7 +40,7 @@ inline llvm::SmallVector<tile::Role> getWalkRoles(int64_t rows, bool rescales) {
 
 /// For the reverse walk that also differentiates its chunks.
 inline constexpr tile::Role kGradientRoles[] = {
-    {kStateRole, 4, 224},     {kKeysRole, 4, 120},  {kPairsRole, 4, 136},
+    {kStateRole, 4, 232},     {kKeysRole, 4, 120},  {kPairsRole, 4, 128},
     {tile::kLoadRole, 1, 32}, {kValuesRole, 1, 32}, {kGatesRole, 1, 32},
     {tile::kStoreRole, 1, 32}};
 
