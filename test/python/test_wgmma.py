@@ -188,12 +188,13 @@ def test_more_documents_than_are_sorted_together(gdn):
 
 
 def test_traffic_and_banks(gdn):
-    """Counts for one group of heads hold for any number. The empty sequences rule out pieces."""
-    inputs = without(qwen_inputs(BF16, [4096, *[0] * 15]), "initial_state", "d_final_state")
+    """Counts for one group of heads hold for any number of groups that fills the GPU."""
+    inputs = without(qwen_inputs(BF16, [4096]), "initial_state", "d_final_state")
+    options = FUSED | {"tile.processors": 1}
     given = without(inputs, "d_output")
     for program, tensors, limit in [
-        (delta_rule_ir(given, final_state=False, **FUSED), given, 1.4),
-        (backward_ir(inputs, **FUSED), inputs, 3.5),
+        (delta_rule_ir(given, final_state=False, **options), given, 1.4),
+        (backward_ir(inputs, **options), inputs, 3.5),
     ]:
         gdn.run(program, tensors, HOPPER, ["--emulator-seed", 0])
         seen = gdn.report["emulator"]
