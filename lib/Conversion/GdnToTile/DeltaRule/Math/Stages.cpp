@@ -144,10 +144,10 @@ Factors factorize(const RowScales &scales, const Overlaps &overlaps,
   Type type = precisions.t.type;
   Tile p = wide.to(type);
   Tile orthogonal = markOrthogonal(wide, scales.usualSquare, decays.fromStart);
-  // Other roles can use the vectors while this one inverts.
-  Factors factors = collectFactors(scales, decays, beta, {}, {p});
   Tile l = getL(between, overlaps.kk);
   Tile marks = markCrowded(l, beta * scales.keySquare);
+  // Other roles can use the vectors while this one inverts.
+  Factors factors = collectFactors(scales, decays, beta, {}, {p});
   Tile t = inverseOfUnitLower(l, /*tf32=*/true).to(type);
   factors.t = {t};
   Scalar crowded = maximum(marks);
