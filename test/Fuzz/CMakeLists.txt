@@ -19,7 +19,7 @@ endfunction()
 
 set(lib ${PROJECT_SOURCE_DIR}/lib)
 gdn_add_fuzzer(cache-entry CacheEntry.cpp ${lib}/Runtime/Cache/Entry.cpp LINK LLVMSupport)
-gdn_add_fuzzer(config Config.cpp ${lib}/Flops/Import/Config.cpp
+gdn_add_fuzzer(config Config.cpp ${lib}/Flops/Import/Config.cpp ${lib}/Flops/Import/Decoder.cpp
   ${lib}/Flops/Import/Families.cpp ${lib}/Flops/Import/Towers.cpp LINK GdnFiles)
 gdn_add_fuzzer(ir-text IrText.cpp ${lib}/Compiler/TextLimits.cpp LINK GdnFiles)
 gdn_add_fuzzer(lengths Lengths.cpp ${lib}/Tools/Cli/RowsFile.cpp LINK GdnFiles)
