@@ -201,8 +201,11 @@ void RoleFiller::fill(AttentionOp op) {
 void RoleFiller::fill(CausalConv1dUpdateOp op) {
   fill(ConvOperator(op));
   fillSlots(op.getSlots(), op.getPool());
-  generate(op.getPositions(),
-           [&](size_t) { return std::floor(uniform(0, 1000)); });
+  // Random bytes are a slot only at position 0.
+  Value positions = op.getPositions();
+  if (positions &&
+      llvm::none_of(positions.getUsers(), llvm::IsaPred<ExtendDeltaRuleOp>))
+    generate(positions, [&](size_t) { return std::floor(uniform(0, 1000)); });
 }
 
 void RoleFiller::fill(RecurrentGatedDeltaRuleOp op) {

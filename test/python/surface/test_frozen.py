@@ -72,6 +72,18 @@ def test_tile_decayed(gdn):
     assert relative_error(got["dg"], torch.autograd.grad(want, g, want)[0]) < LIMITS[F32]
 
 
+@pytest.mark.parametrize("position", [4, 5])
+def test_tile_fields(gdn, position):
+    header, numbers = torch.tensor([7, 4, 5, 0], dtype=torch.int32), torch.arange(16.0)
+    slots = torch.zeros(1, dtype=torch.int32)
+    pool = torch.cat([header.view(torch.uint8), numbers.view(torch.uint8)])[None]
+    inputs = {"pool": pool, "slots": slots, "positions": slots + position}
+    got = gdn.run(FROZEN / "tile_fields.mlir", inputs)
+
+    some = torch.cat([numbers[3:8], torch.zeros(11)])
+    assert relative_error(got["y"], some.exp2() if position == 5 else some) < LIMITS[F32]
+
+
 def test_tile_sequences(gdn):
     x = torch.arange(25.0 * 16).reshape(25, 16)
     integers = {"slots": [2, -1, 0], "counts": [3, 1, 9], "spans": [[1, 4]]}
