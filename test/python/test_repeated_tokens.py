@@ -32,6 +32,8 @@ class Run(NamedTuple):
     likeness: float = 1.0
     #: So many tokens at the start have keys and queries wholly their own.
     varied: int = 0
+    #: One token in so many after the first has a key of its own, and hardly writes it.
+    strays: int = 0
 
 
 RUNS = (
@@ -42,7 +44,12 @@ RUNS = (
     Run(512, 1.98, same_values=True),
 )
 LONG_RUNS = (Run(8192, 1.98, same_values=True), Run(8192, 1.999))
-ORTHOGONAL_RUNS = (Run(512, 0.99, cosine=0.002), Run(512, 1.98, same_values=True, cosine=0.002))
+ORTHOGONAL_RUNS = (
+    Run(512, 0.99, cosine=0.002),
+    Run(512, 1.98, same_values=True, cosine=0.002),
+    Run(256, 0.99, cosine=0.002, strays=8),
+    Run(256, 0.99, cosine=0.002, strays=1),
+)
 #: From independent keys to equal ones, on both sides of where tokens begin to take further terms.
 ALIKE_RUNS = (
     *(Run(192, b, likeness=x) for x in (0, 0.3, 0.6, 0.9, 0.999) for b in (0.3, 1, 1.4, 1.9)),
@@ -71,6 +78,9 @@ def make_inputs(dtype, runs):
             for x in (q + (run.cosine - along) * k, k)
         ] + [v[turn] if run.same_values else v]
         numbers = [torch.full((run.tokens, 1), x) for x in (run.g, run.beta)]
+        if run.strays:
+            strays = slice(run.strays, None, run.strays)
+            vectors[1][strays], numbers[1][strays] = k[strays], 0.005
         return [x.to(dtype) for x in vectors] + numbers
 
     parts = zip(*map(make, runs), strict=True)

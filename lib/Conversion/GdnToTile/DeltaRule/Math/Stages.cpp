@@ -111,9 +111,12 @@ static Tile markCrowded(Tile l, Tile diagonal) {
 
 /// The rounding of Z enters an output as if the query had a usual direction.
 /// Varied queries are marked only as a chunk's first, one time in 30. One that
-/// is not marked adds little to the error of its chunk.
-static Tile markOrthogonal(Tile p, Tile usualSquare, Tile fromStart) {
-  constexpr double kLeastShare = 1.0 / 24;
+/// is not marked adds little to the error of its chunk. A key that is hardly
+/// written says little of Z, and counts less.
+static Tile markOrthogonal(Tile p, Tile beta, Tile usualSquare,
+                           Tile fromStart) {
+  constexpr double kLeastShare = 1.0 / 24, kFullBeta = 1.0 / 8;
+  p = scaleColumns(p, min(abs(beta) * (1 / kFullBeta), 1.0));
   Tile least =
       countTokens(p.getBuilder(), p.getShape()[0]) * kLeastShare * fromStart;
   Tile zero = filled(p.getBuilder(), least.getShape(), p.getElementType(), 0.0);
@@ -143,7 +146,8 @@ Factors factorize(const RowScales &scales, const Overlaps &overlaps,
 
   Type type = precisions.t.type;
   Tile p = wide.to(type);
-  Tile orthogonal = markOrthogonal(wide, scales.usualSquare, decays.fromStart);
+  Tile orthogonal =
+      markOrthogonal(wide, beta, scales.usualSquare, decays.fromStart);
   Tile l = getL(between, overlaps.kk);
   Tile marks = markCrowded(l, beta * scales.keySquare);
   // Other roles can use the vectors while this one inverts.
