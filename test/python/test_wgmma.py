@@ -142,6 +142,7 @@ def qwen_inputs(dtype, lengths, groups=1):
 def test_heads_of_128(gdn, dtype, mode):
     """d_a_log has one sum for each head. With only two, both may cancel: see docs/cli.md."""
     inputs = qwen_inputs(dtype, (330, 0, 65), groups=4)
+    inputs["q"] += inputs["k"] / 2  # An orthogonal query takes a product that is not counted.
     _, reports = segments.check_both(gdn, inputs, HOPPER, mode, **FUSED)
     for report in reports:
         assert report["tensor_core_flops"] == report["emulator"]["tensor_core_flops"]
