@@ -64,8 +64,8 @@ def make_inputs(batch: int, tokens: int, heads: int = 16) -> Tensors:
 
 
 def make_pool(inputs: Tensors, rollback: int) -> Tensors:
-    tokens = [inputs[name] for name in ("q", "k", "v", "g", "beta")]
-    size, count = det.delta_rule_det_slot_bytes(*tokens, rollback), len(tokens[0])
+    q, k, v, g, beta = (inputs[name] for name in ("q", "k", "v", "g", "beta"))
+    size, count = det.delta_rule_det_slot_bytes(q, k, v, g, beta, rollback), len(q)
     slots = torch.arange(count, dtype=torch.int32)
     pool = torch.zeros(count, size, dtype=torch.uint8)
     return {"pool": pool, "slots": slots, "positions": torch.zeros_like(slots)}
@@ -88,7 +88,7 @@ def make_onnx_step(inputs: Tensors) -> Callable[[], torch.Tensor] | None:
     """It takes activated inputs, and that work is not timed."""
     try:
         import onnx
-        import onnxruntime
+        import onnxruntime  # type: ignore[import-untyped]
     except ImportError:
         print("| ONNX Runtime | skipped: it is not installed | |")
         return None
@@ -133,14 +133,15 @@ def time_steps(requests: int, turns: int) -> list[bool]:
 
 def time_prefill(tokens: int, turns: int) -> bool:
     inputs = make_inputs(1, tokens)
-    calls = {
+    calls: dict[str, Callable[[], Any]] = {
         "extend": partial(det.extend_delta_rule_det, **inputs, **make_pool(inputs, 0), **FUSED),
         "chunked": lambda: det.chunk_gated_delta_rule_det(**inputs, **FUSED)[0],
     }
     if not torch.equal(*(call() for call in calls.values())):
         sys.exit("a prefill differs from the chunked call, so nothing was timed")
     times = take_turns(calls, turns, clock=time.thread_time)
-    return compare(f"CPU, a prefill of {tokens} over chunked", *times.values(), 1.05, False)
+    name = f"CPU, a prefill of {tokens} over chunked"
+    return compare(name, times["extend"], times["chunked"], 1.05, False)
 
 
 class Emulator:

@@ -62,11 +62,12 @@ class Layer:
         self.rings = torch.empty(requests, 3 * INNER, WIDTH - 1 + DRAFTS, dtype=torch.bfloat16)
 
     def train(self, x: Tensor, cu_seqlens: Tensor) -> Tensor:
-        shared: dict[str, Any] = {"cu_seqlens": cu_seqlens}
+        rule: Any = functools.partial(det.chunk_gated_delta_rule_det, cu_seqlens=cu_seqlens)
+        conv = functools.partial(det.causal_conv1d_det, cu_seqlens=cu_seqlens, activation="silu")
         return self.run(
             x,
-            lambda x: det.causal_conv1d_det(x, self.filter, activation="silu", **shared)[0],
-            lambda *inputs: det.chunk_gated_delta_rule_det(*inputs, **shared, **self.options)[0],
+            lambda x: conv(x, self.filter)[0],
+            lambda *inputs: rule(*inputs, **self.options)[0],
         )
 
     def serve(self, x: Tensor, cu_seqlens: Tensor, positions: Tensor) -> Tensor:

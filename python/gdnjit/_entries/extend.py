@@ -81,8 +81,8 @@ def extend_delta_rule(
         token, in float32. A call with no tokens so reads the states out of slots.
     """
     flags = use_qk_l2norm_in_kernel, use_beta_sigmoid_in_kernel, allow_neg_eigval
-    gate = use_gate_in_kernel, A_log, dt_bias, lower_bound
-    arguments = name_arguments(q, k, v, g, beta, scale, *flags, *gate)
+    options = *flags, use_gate_in_kernel, A_log, dt_bias, lower_bound
+    arguments = name_arguments(q, k, v, g, beta, scale, *options)
     arguments["pool"], arguments["slots"], arguments["positions"] = pool, slots, positions
     arguments["initial_state"], arguments["cu_seqlens"] = initial_state, cu_seqlens
     arguments["max_rollback"] = _check_rollback(max_rollback)
