@@ -1,6 +1,7 @@
 #include "DeltaRule/SegmentStates.h"
 
 #include "Algorithms.h"
+#include "Builder/Tags.h"
 #include "DeltaRule/Schedule/Roles.h"
 
 using namespace mlir;
@@ -58,6 +59,10 @@ void SegmentStates::storeAtEnd(const Walk &walk, Side side, Tile state,
                 [&] { slot.store(state, walk.slice, inputs.getKeyColumns()); });
   }
   auto put = [&] {
+    // A role has no register to keep the first state's addresses till now.
+    std::optional<AgainScope> afresh;
+    if (inputs.family.hasRoles)
+      afresh.emplace(host.getBuilder());
     inputs.layout.locate(result, {walk.segment.sequence.number, walk.head})
         .store(sequences.orNan(state), walk.slice, inputs.getKeyColumns());
   };
