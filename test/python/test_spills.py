@@ -4,12 +4,10 @@ Each version assigns registers in its own way, so the roles' shares must suit bo
 unasked: the pinned PyTorch's, and that of the extra [cuda].
 """
 
-import re
-
 import pytest
 from delta_rule_gradients import backward_inputs, backward_ir
 from harness import ROOT
-from hopper import assert_no_spill, emit
+from hopper import assert_no_spill
 from programs import BF16, FUSED, before_activations, delta_rule_ir, without
 from sweeps import sweep
 from test_segments import UPSTREAM
@@ -66,13 +64,7 @@ def test_kda(gdn, is_fused):
         delta_rule_ir(without(inputs, *UPSTREAM), **options),
         backward_ir(inputs, **options),
     ):
-        report = emit(gdn, program, "ptx", "wgmma", "--resource-usage").stderr
-        spills = dict(
-            re.findall(r"entry function 'gdn\d+_(\w+)'.*?(\d+) bytes spill", report, re.S)
-        )
-        # It keeps a few scalars on the stack, outside its usual loop.
-        assert int(spills.pop("delta_rule_prepare")) <= 128
-        assert set(spills.values()) == {"0"}
+        assert_no_spill(gdn, program, "wgmma")
 
 
 def test_mma(gdn):

@@ -25,10 +25,10 @@ struct Level {
     build::Builder &builder = number.getBuilder();
     Scalar half = 1 << number.to(builder.getI32Type());
     Tile token = iota(builder, size), pivot = (token | half) & (0 - half);
-    toPivot = {min(pivot, token + 1), max(pivot, token + 1)};
+    toPivot = {pivot, token + 1};
     Tile ownHalf = token >> number.to(builder.getI32Type());
     partners =
-        equal(rows(select(pivot <= token, ownHalf - 1, -1)), columns(ownHalf));
+        equal(rows(ownHalf), columns(select(token < pivot, ownHalf + 1, -1)));
   }
 
   /// The gates between a token and its pivot, whichever comes first.
@@ -153,33 +153,33 @@ Tiles expand(build::Builder &builder, tile::DecayedDotBackwardOp op) {
         return rounded ? setAside(x.to(type)) : x;
       });
 
-  // The gradients of the decayed `lhs` and then `rhs`, through the `pairs`.
-  auto differentiate = [&](Tile pairs, ArrayRef<Tile> decayed) {
-    Tiles gradients;
-    Tile toKeys;
-    for (auto [x, dProduct] : llvm::zip(decayed, dProducts)) {
-      Tile weights = select(pairs, dProduct, 0.0);
-      gradients.push_back(dot(weights, decayed.back().to(type)));
+  // Lets `use` see each of `lhs` and then `rhs`, after `decay`, and its
+  // gradient through the `pairs`. A GPU has no registers for all of them at
+  // once.
+  auto differentiate = [&](Tile pairs, auto decay, auto use) {
+    Tile keys = decay(rhs), toKeys;
+    for (auto [given, dProduct] : llvm::zip_equal(lhs, dProducts)) {
+      Tile weights = select(pairs, dProduct, 0.0), x = decay(given);
       toKeys = dot(weights.t(), x.to(type), toKeys);
+      use(x, dot(weights, keys.to(type)));
     }
-    gradients.push_back(toKeys);
-    return gradients;
+    use(keys, toKeys);
   };
-  Tiles operands = lhs;
-  operands.push_back(rhs);
   auto addLevel = [&](const Level &level, Tiles totals) {
     Tile decays = gates.getDecays(level.toPivot), paths;
-    Tiles decayed =
-        llvm::map_to_vector(operands, [&](Tile x) { return x * decays; });
-    Tiles gradients = differentiate(level.partners, decayed);
-    for (auto [x, gradient, total] : llvm::zip(decayed, gradients, totals)) {
-      total = fma(gradient, decays, total);
-      paths = paths ? fma(gradient, x, paths) : gradient * x;
-    }
-    totals.back() = gates.differentiate(level.toPivot, paths, totals.back());
-    return totals;
+    Tiles sums;
+    differentiate(
+        level.partners, [&](Tile x) { return x * decays; },
+        [&](Tile x, Tile gradient) {
+          sums.push_back(fma(gradient, decays, totals[sums.size()]));
+          paths = paths ? fma(gradient, x, paths) : gradient * x;
+        });
+    sums.push_back(gates.differentiate(level.toPivot, paths, totals.back()));
+    return sums;
   };
-  Tiles totals = differentiate(getDiagonalMask(builder, size), operands);
+  Tiles totals;
+  differentiate(getDiagonalMask(builder, size), std::identity(),
+                [&](Tile, Tile gradient) { totals.push_back(gradient); });
   totals.push_back(filled(builder, rhs.getShape(), builder.getF32Type(), 0.0));
   for (auto [total, result] : llvm::zip_equal(totals, op->getResults()))
     if (Value addend = takeAddend(result))

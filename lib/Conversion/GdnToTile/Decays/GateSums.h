@@ -7,6 +7,7 @@
 #define GDN_CONVERSION_GDNTOTILE_DECAYS_GATESUMS_H
 
 #include "Builder/Narrowed.h"
+#include "Builder/Tags.h"
 
 #include <numbers>
 
@@ -15,28 +16,33 @@ namespace gdn::build {
 /// exp(-100) resets any state, and 64 such gates still add up exactly.
 inline constexpr double kLowestGate = -100;
 
-/// For each token i, the tokens from `first[i]` to before `end[i]`.
+/// For each token i, the tokens from the lesser of `one[i]` and `other[i]` to
+/// before the greater.
 struct TokenRanges {
   /// Whether the token of a column is in the range of a row's.
   Tile getMask() const {
-    Tile token = columns(iota(first.getBuilder(), first.getShape()[0]));
-    return (rows(first) <= token) & (token < rows(end));
+    Builder &builder = one.getBuilder();
+    Tile token = columns(iota(builder, one.getShape()[0]));
+    Tile beforeOne = token < rows(one), beforeOther = token < rows(other);
+    return {builder, mlir::arith::XOrIOp::create(builder, beforeOne.getValue(),
+                                                 beforeOther.getValue())};
   }
   Tile getOnes(mlir::Type type) const {
-    return select(getMask(), filled(first.getBuilder(), {}, type, 1.0), 0.0);
+    return select(getMask(), filled(one.getBuilder(), {}, type, 1.0), 0.0);
   }
 
-  Tile first, end;
+  Tile one, other;
 };
 
 class GateSums {
 public:
   /// `gates` is [C, K], and has a floor, since zero times -inf is NaN. To round
   /// them is to change each by 2^-12 of itself, and so no decay by over 1e-4.
+  /// Unless set aside, they would hold registers through a loop over ranges.
   GateSums(Tile gates, bool rounded)
       : rounded(rounded),
-        gates(rounded ? (gates * std::numbers::log2e)
-                            .to(gates.getBuilder().getF16Type())
+        gates(rounded ? setAside((gates * std::numbers::log2e)
+                                     .to(gates.getBuilder().getF16Type()))
                       : gates) {}
 
   /// Row i is the exponential of the sum over i's range.

@@ -34,33 +34,56 @@ static Tile zeros(Builder &builder, ArrayRef<int64_t> shape) {
   return filled(builder, shape, builder.getF32Type(), 0.0);
 }
 
+static Overlaps getPairs(const Keys &keys, Tile g, bool rounded) {
+  Tile k = keys.k.toF32();
+  Tiles pairs = decayedDot({keys.q.toF32(), k}, k, g, rounded);
+  return {.kk = pairs[1], .qk = pairs[0], .areRough = rounded};
+}
+
+/// A GPU has no registers for the unrounded products of all channels at once.
+static Overlaps getExactPairsInSlices(const Keys &keys, Tile g) {
+  constexpr int64_t kWidth = 16;
+  Builder &builder = g.getBuilder();
+  int64_t size = g.getShape()[0], channels = g.getShape()[1];
+  if (channels <= kWidth)
+    return getPairs(keys, g, /*rounded=*/false);
+  // The slices need a copy of the gates, which only this branch should make.
+  Tile floored = max(g, kLowestGate);
+  auto addSlice = [&](Index first, Tiles sums) -> Tiles {
+    auto take = [&](Tile x) {
+      return takeRows(x.t(), first, kWidth, index(builder, kWidth)).t();
+    };
+    Overlaps pairs = getPairs({take(keys.q), take(keys.k)}, take(floored),
+                              /*rounded=*/false);
+    return {sums[0] + pairs.kk, sums[1] + pairs.qk};
+  };
+  Tile none = zeros(builder, {size, size});
+  Tiles sums = loop(index(builder, channels), kWidth, {none, none}, addSlice);
+  return {.kk = sums[0], .qk = sums[1]};
+}
+
 Factors factorizeByChannel(const Keys &keys, const RowScales &scales,
                            const Gates &gates, const Precisions &precisions) {
   Builder &builder = gates.g.getBuilder();
   Type type = keys.k.getElementType();
   ChannelDecays decays(gates.g, type);
-  auto getPairs = [keys, g = gates.g](bool rounded) -> Overlaps {
-    Tile k = keys.k.toF32();
-    Tiles pairs = decayedDot({keys.q.toF32(), k}, k, g, rounded);
-    return {.kk = pairs[1], .qk = pairs[0], .areRough = rounded};
-  };
-  Overlaps pairs = getPairs(precisions.isAdaptive);
-  pairs.again = [=] { return getPairs(false); };
-
   auto decay = [type, sums = decays.sums](Tile x, const TokenRanges &ranges,
                                           int64_t terms = 1) {
     return Narrowed(x.toF32() * sums.getDecays(ranges), type, terms);
   };
   Scaled query = decay(keys.q, decays.fromStart).get();
   Scaled read = decay(keys.k, decays.fromStart).get();
-  Scaled write = decay(keys.k, decays.toEnd).get();
   // All the decay is in the pairs and the operands, and none in the vectors.
   RowScales decayed = scales;
   decayed.usualSquare = dotRows(query.values, query.values) * scales.query *
                         scales.query * scales.keySquare *
                         (1.0 / double(keys.k.getShape()[1]));
+  // A GPU has no registers to hold these while it decays an operand.
+  Overlaps pairs = getPairs(keys, gates.g, precisions.isAdaptive);
+  pairs.again = [keys, g = gates.g] { return getExactPairsInSlices(keys, g); };
   Decays none(zeros(builder, gates.beta.getShape()));
   Factors factors = factorize(decayed, pairs, none, gates.beta, precisions);
+  Scaled write = decay(keys.k, decays.toEnd).get();
 
   // The factors that f16 needs are each of one token, and join its vector.
   auto finish = [&](const Scaled &first, Tile &vector, Tile x,
@@ -114,7 +137,8 @@ ChannelGradients differentiateByChannel(const Keys &keys,
 
   Tile q = scaleRows(keys.q.toF32(), scales.query);
   Tile k = scaleRows(keys.k.toF32(), scales.key);
-  Tile b = scaleRows(k, gates.beta);
+  // A GPU has no registers to keep K until each product that needs B.
+  Tile b = setAside(scaleRows(k, gates.beta));
   ChannelDecays decays(gates.g, keys.k.getElementType());
   Tile y = decays.sums.getDecays(decays.fromStart);
   Tile dq = y * sums[Recalls], db = -y * sums[Reads];
