@@ -324,10 +324,12 @@ Tile DeltaRuleWalks::forwards(
     function_ref<Tile(const Chunk &, Tile)> visit) const {
   bool repeats = backward && !inputs.family.hasWarps;
   int64_t size = repeats ? kSimdStateChunk : schedule.getChunk();
-  return loop(segment.end - segment.begin, size, state,
-              [&](Index offset, Tiles carried) -> Tiles {
-                return {visit({segment.sequence, segment.begin + offset, size},
-                              carried[0])};
+  // No chunk reaches over a cut, so a GPU needs registers for one end only.
+  Sequence seen = segment.sequence;
+  seen.length = segment.end;
+  return loop(segment.begin, segment.end, size, state,
+              [&](Index position, Tiles carried) -> Tiles {
+                return {visit({seen, position, size}, carried[0])};
               })[0];
 }
 
