@@ -32,7 +32,7 @@ def cache_entries():
         return items if isinstance(value, tuple) else pack(len(value)) + items
 
     spec = ("x", 2, [-1, 4], 0, 0)
-    plan = ("f", [(spec, [4, 1], 16)], [(spec, [0])], [(0, 1, 2)], [], [], [(0, 0)], 0, [])
+    plan = ("f", [(spec, [4, 1], 16)], [(spec, [0])], [(0, 1, 2)], [], [], [], [(0, 0)], 0, [])
     yield pack(("cpu", plan, ([], "code", "ptx"), "ir"))
 
 
