@@ -94,7 +94,8 @@ static llvm::Error checkSpans(const Entries &entries) {
 static llvm::Error checkReach(const Entries &positions, const Entries &slots,
                               const Operand &records, int32_t stamp) {
   struct Header {
-    int32_t stamp, least, most;
+    int32_t stamp;
+    uint32_t least, most;
   };
   for (int64_t entry = 0; entry < std::min(positions.count, slots.count);
        ++entry) {
@@ -106,6 +107,9 @@ static llvm::Error checkReach(const Entries &positions, const Entries &slots,
       header = records.readAt<Header>(slot * records.getStride(0));
     if (position < 0)
       return positions.input.refuse("cannot be negative, but entry {0} is {1}",
+                                    entry, position);
+    if (position > INT32_MAX)
+      return positions.input.refuse("must be below 2^31, but entry {0} is {1}",
                                     entry, position);
     if (header.stamp != stamp)
       return records.refuse(

@@ -108,7 +108,7 @@ def test_a_missing_tensor(gdn):
     ("name", "change", "words"),
     [
         ("q", lambda t: t.float(), "f32, but the program takes [?, ?, 1, 32] bf16; --cast"),
-        ("g", lambda t: t.to(torch.uint8), "U8"),
+        ("g", lambda t: t.to(torch.int8), "I8"),
         ("cu_seqlens", lambda t: t.float(), "[3] f32"),
         ("cu_seqlens", lambda t: t[None], "[1, 3] i32"),
         ("k", lambda t: t[0], "[40, 1, 32] bf16"),

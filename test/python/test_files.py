@@ -153,7 +153,7 @@ def npy_with_header(header):
             npy_with_header(f"{{'descr': '<f4', 'fortran_order': False, 'shape': ({2**62}, 4)}}"),
             "too large",
         ),
-        (npy(np.zeros(3, "u1")), "'|u1'"),
+        (npy(np.zeros(3, "i1")), "'|i1'"),
         (npy(np.zeros(3, "f4,f4")), "structured"),
         (npy(np.array([None])), "'|O'"),
         (b"PK\3\4 and so on", "zip archive"),

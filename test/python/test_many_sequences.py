@@ -38,7 +38,9 @@ def with_empty_ones(inputs, count):
 
 def rule_inputs(dtype, lengths, tail=0):
     inputs = rule.backward_inputs(dtype, lengths, tail=tail, sizes=(SIZE, SIZE))
-    return without(before_activations(inputs), *STATES)
+    inputs = without(before_activations(inputs), *STATES)
+    inputs["q"] += inputs["k"] / 2  # An orthogonal query takes a product that is not counted.
+    return inputs
 
 
 def conv_inputs(lengths, **shapes):

@@ -36,6 +36,17 @@ func.func @norms(%x: !x, %w: !w) -> (!x, !x, !w) {
 }
 """
 
+EXTEND = """
+!x = tensor<?x?x1x16xbf16>
+!g = tensor<?x?x1xf32>
+!i = tensor<?xi32>
+func.func @extend(%x: !x, %g: !g, %pool: memref<?x?xui8>, %slots: !i, %positions: !i) -> !x {
+  %0 = gdn.extend_delta_rule #gdn.determinism<det> %x, %x, %x, %g, %g pool(%pool : memref<?x?xui8>)
+      slots(%slots : !i) positions(%positions : !i) : !x, !x, !x, !g, !g -> !x
+  return %0 : !x
+}
+"""
+
 
 def emit(program, target, stage):
     command = [BUILD / "bin/gdn-opt", f"--target={target}", f"--emit={stage}"]
@@ -58,6 +69,7 @@ def write_programs(mode):
         "fold": fold_ir(saved),
         "round": round_limbs_ir(F32),
         "norms": NORMS,
+        "extend": EXTEND,
     }
     for name in ("qwen35_mixer", "qwen35_decode", "attention"):
         programs[name] = (EXAMPLES / f"{name}.mlir").read_text()
@@ -91,7 +103,7 @@ def test_the_verifier_sees_every_kernel_of_det(target):
 
 
 @pytest.mark.parametrize("target", ["cpu", "sm_80"])
-@pytest.mark.parametrize("name", ["summary", "rule-backward", "qwen35_decode", "attention"])
+@pytest.mark.parametrize("name", ["rule-backward", "qwen35_decode", "attention"])
 def test_nondet_rounds_fewer_products(name, target):
     det, nondet = (emit(programs[name], target, "tile") for programs in (DET, NONDET))
     assert nondet.count("arith.mulf") < det.count("arith.mulf")

@@ -27,8 +27,15 @@ constexpr int64_t kMinAsyncBits = 32, kMaxAccessBits = 128;
 /// A thread has 255 registers. Far beyond them, NVRTC would take minutes.
 constexpr int64_t kMaxElementsPerThread = 1024;
 constexpr int64_t kMaxStagedBytes = 8192;
+/// For one thread and one vector.
+constexpr int64_t kManyLoads = 8;
 
 TileType getTileType(Value value) { return cast<TileType>(value.getType()); }
+
+/// Those of one thread.
+int64_t countElements(LayoutAttr layout) {
+  return int64_t(1) << (layout ? layout.getRegisters().size() : 0);
+}
 
 bool isFree(Value value) {
   return isa<TileType>(value.getType()) && !getLayout(value.getType());
@@ -275,7 +282,11 @@ private:
         (kernel.getStages() > 1 && isa<scf::ForOp>(load->getParentOp()) &&
          canCopyAsync(load)))
       return true;
-    return type.getRank() == 2 && !goesDirectly(load) &&
+    // Each warp would load the whole of a vector of column factors.
+    if (type.getRank() == 1)
+      return !isRole && canCopyAsync(load) &&
+             getRun(type) * kManyLoads <= countElements(getLayout(type));
+    return !goesDirectly(load) &&
            getRun(type) * type.getElementTypeBitWidth() < kMaxAccessBits;
   }
 
@@ -332,9 +343,7 @@ private:
 LogicalResult checkRegisters(tile::KernelOp kernel) {
   WalkResult result = kernel.walk([&](Operation *op) -> WalkResult {
     for (Type type : op->getResultTypes()) {
-      LayoutAttr layout = getLayout(type);
-      int64_t elements = int64_t(1)
-                         << (layout ? layout.getRegisters().size() : 0);
+      int64_t elements = countElements(getLayout(type));
       if (elements > kMaxElementsPerThread)
         return op->emitOpError("would keep ")
                << elements << " elements in each thread, and the limit is "

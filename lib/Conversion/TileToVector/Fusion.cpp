@@ -19,25 +19,54 @@ static bool isLhsOfDot(OpOperand &use) {
   return dot && &use == &dot.getLhsMutable();
 }
 
-Value cpu::getLiveRows(Value matrix) {
-  Value rows;
+/// The rows of its input that `slice` spans, if they have a name.
+static OpFoldResult getEnd(tile::SliceOp slice) {
+  std::optional<int64_t> first = getConstantIntValue(slice.getFirst());
+  std::optional<int64_t> valid = getConstantIntValue(slice.getValid());
+  if (first && valid)
+    return Builder(slice).getIndexAttr(*first + *valid);
+  return first == 0 ? OpFoldResult(slice.getValid()) : OpFoldResult();
+}
+
+OpFoldResult cpu::getLiveRows(Value matrix) {
+  if (getShape(matrix).size() != 2)
+    return {};
+  OpFoldResult rows;
   SetVector<Value> reached;
   reached.insert(matrix);
   for (size_t next = 0; next < reached.size(); ++next)
     for (OpOperand &use : reached[next].getUses()) {
       Operation *user = use.getOwner();
       auto dot = dyn_cast<tile::DotOp>(user);
-      auto slice = dyn_cast<tile::SliceOp>(user);
       if (dot ? &use != &dot.getRhsMutable()
-              : user->hasTrait<OpTrait::Elementwise>())
+              : user->hasTrait<OpTrait::Elementwise>()) {
         reached.insert(user->getResult(0));
-      else if (slice && isZeroInteger(slice.getFirst()) &&
-               (!rows || rows == slice.getValid()))
-        rows = slice.getValid();
-      else
-        return nullptr;
+        continue;
+      }
+      OpFoldResult end;
+      if (auto slice = dyn_cast<tile::SliceOp>(user))
+        end = getEnd(slice);
+      else if (auto store = dyn_cast<tile::StoreOp>(user);
+               store && !store.getValid().empty() &&
+               matrix.getDefiningOp<tile::SliceOp>())
+        end = getAsOpFoldResult(store.getValid().front());
+      if (!end ||
+          (rows && rows != end && (isa<Value>(rows) || isa<Value>(end))))
+        return {};
+      if (!rows || getConstantIntValue(rows) < getConstantIntValue(end))
+        rows = end;
     }
   return rows;
+}
+
+Value cpu::emitLiveRows(Emitter &emit, const IRMapping &scalars, Value matrix) {
+  OpFoldResult live = getLiveRows(matrix);
+  if (!live)
+    return nullptr;
+  std::optional<int64_t> known = getConstantIntValue(live);
+  Value count =
+      known ? emit.index(*known) : scalars.lookupOrNull(cast<Value>(live));
+  return count ? emit.min(count, getShape(matrix).front()) : nullptr;
 }
 
 bool cpu::isReadInPlace(tile::LoadOp load) {

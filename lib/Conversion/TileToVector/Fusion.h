@@ -3,8 +3,11 @@
 #ifndef GDN_LIB_CONVERSION_TILETOVECTOR_FUSION_H
 #define GDN_LIB_CONVERSION_TILETOVECTOR_FUSION_H
 
+#include "Emitter.h"
+
 #include "gdn/Dialect/Tile/IR/Tile.h"
 
+#include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/SetVector.h"
 
 namespace gdn::cpu {
@@ -14,8 +17,11 @@ namespace gdn::cpu {
 mlir::arith::ExtFOp getWidening(tile::LoadOp load);
 
 /// How many of a matrix's first rows matter, if all that follows from it row by
-/// row ends in slices of so many. Otherwise null.
-mlir::Value getLiveRows(mlir::Value matrix);
+/// row ends in slices of so many, or for a slice in stores. Otherwise null.
+mlir::OpFoldResult getLiveRows(mlir::Value matrix);
+/// The same in the function that has the kernel's `scalars`.
+mlir::Value emitLiveRows(Emitter &emit, const mlir::IRMapping &scalars,
+                         mlir::Value matrix);
 
 /// Whether dots of few rows read `load` where it lies. A copy would cost more
 /// than they do.

@@ -3,6 +3,7 @@
 #include "KernelLowering.h"
 
 #include "Elementwise.h"
+#include "Fusion.h"
 
 #include "gdn/Conversion/TileToVector/Passes.h"
 
@@ -177,10 +178,17 @@ void KernelLowering::lowerExpression(Operation *op) {
   if (loaded || !buffers.contains(result))
     return;
   int64_t step = getStep(result);
-  emit.forEachVector(getShape(result), step, [&](Position at) {
+  auto put = [&](Position at) {
     emitPrefetches(op, result, at, {1, step});
     Computed computed;
     emit.store(compute(op, at, step, computed), buffers.at(result), at);
+  };
+  Value live = emitLiveRows(emit, scalars, result);
+  if (!live)
+    return emit.forEachVector(getShape(result), step, put);
+  emit.loop(0, live, 1, [&](Value row) {
+    emit.loop(0, getShape(result).back(), step,
+              [&](Value column) { put({row, column}); });
   });
 }
 

@@ -7,6 +7,7 @@
 // block that they compute.
 
 #include "Elementwise.h"
+#include "Fusion.h"
 #include "KernelLowering.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -231,7 +232,8 @@ void KernelLowering::prefetchForNextProgram(tile::LoadOp load) {
   int64_t total = 0;
   for (Operation *op = load->getNextNode(); op; op = op->getNextNode()) {
     if (op->getNumResults() != 1 || !buffers.contains(op->getResult(0)) ||
-        getShape(op->getResult(0)).size() != 2)
+        getShape(op->getResult(0)).size() != 2 ||
+        (op->hasTrait<OpTrait::Elementwise>() && getLiveRows(op->getResult(0))))
       continue;
     // In bursts: one for each stretch of a dot's depth, and two for other ops.
     auto dot = dyn_cast<tile::DotOp>(op);
@@ -295,8 +297,9 @@ void KernelLowering::emitPrefetches(Operation *host, Value step,
   SmallVector<Prefetch, 2> windows = prefetches.lookup(host);
   for (auto [number, window] : enumerate(windows)) {
     // A run is adjacent lines, and a burst the runs of one step.
-    int64_t needed =
-        std::min(llvm::divideCeilSigned(window.getLines(), steps), kMostLines);
+    int64_t needed = llvm::divideCeilSigned(window.getLines(), steps);
+    if (window.rows != 1 || window.isSoon)
+      needed = std::min(needed, kMostLines);
     int64_t run =
         window.rows == 1 ? needed : std::gcd(window.linesPerRow, kBurstLines);
     int64_t runs = llvm::divideCeilSigned(needed, run);

@@ -354,7 +354,12 @@ Tiles loop(Index end, int64_t step, ArrayRef<Tile> initial,
 }
 
 void loop(Index end, int64_t step, function_ref<void(Index)> body) {
-  loop(end, step, {}, [&](Index position, Tiles none) {
+  loop(index(end.getBuilder(), 0), end, step, body);
+}
+
+void loop(Index begin, Index end, int64_t step,
+          function_ref<void(Index)> body) {
+  loop(begin, end, step, {}, [&](Index position, Tiles none) {
     body(position);
     return none;
   });

@@ -137,6 +137,8 @@ void loop(Index end, int64_t step, llvm::function_ref<void(Index)> body);
 /// The same from `begin`.
 Tiles loop(Index begin, Index end, int64_t step, llvm::ArrayRef<Tile> initial,
            llvm::function_ref<Tiles(Index, Tiles)> body);
+void loop(Index begin, Index end, int64_t step,
+          llvm::function_ref<void(Index)> body);
 void when(Scalar condition, llvm::function_ref<void()> then,
           llvm::function_ref<void()> otherwise = nullptr);
 /// The same for a `condition` that seldom holds, and sides that give tiles.

@@ -10,6 +10,7 @@
 
 #include "Algorithms.h"
 #include "Batch/StatePool.h"
+#include "Builder/Tags.h"
 #include "DeltaRule/ChunkGatedDeltaRule.h"
 #include "DeltaRule/Slots.h"
 
@@ -37,6 +38,14 @@ Tiles onlyIf(Scalar condition, ArrayRef<Tile> values,
   return loop(trips, 1, values, [&](Index, Tiles old) { return body(old); });
 }
 
+/// Who takes the state after the last token, and whether in this run.
+struct Ending {
+  explicit operator bool() const { return bool(isWanted); }
+
+  Scalar isWanted;
+  std::function<void(Tile)> take;
+};
+
 /// One program: a stretch of one sequence, on one part of its slot.
 class Extension {
 public:
@@ -48,48 +57,51 @@ public:
         size(inputs.schedule.getChunk()) {}
 
   /// Takes the slot from the least position `least` to `next`, and closes the
-  /// chunks before that. Returns the state after the last token if `finishes`.
-  Tile walk(Index least, Index next, Scalar finishes = {}) const {
-    auto visit = [&](Index start, Tiles carried) -> Tiles {
+  /// chunks before that. The tokens before `unanswered` have their rows and
+  /// outputs already.
+  void walk(Index least, Index next, Index unanswered,
+            const Ending &ending = {}) const {
+    Index begin = getChunkStart(least, size);
+    auto visit = [&](Index start) {
       Index row = max(start - getChunkStart(next, size), 0);
       Index stop = min(start + size, end);
-      loop(max(start, position), stop, kPiece, {}, [&](Index from, Tiles none) {
-        answer(carried[0], row, from - start, getPiece(from, stop),
-               min(stop - from, kPiece));
-        return none;
-      });
-
       Scalar closes = start + size <= next;
-      Scalar goesOn = closes | (stop < end);
-      Tile z = onlyIf(finishes ? goesOn | finishes : goesOn, carried[0],
-                      [&](Tiles z) -> Tiles {
-                        return {carry(z[0], {row, size, stop - start})};
-                      })[0];
-      when(closes, [&] {
-        part.storeState(z);
-        part.dropChunk(position - stop);
+      Scalar ends = ending ? ending.isWanted & equal(stop, end) : Scalar();
+      auto leave = [&](Tile z) {
+        when(closes, [&] {
+          part.storeState(z);
+          part.dropChunk(position - stop);
+        });
+        if (ending)
+          when(ends, [&] { ending.take(z); });
+      };
+      // A turn after the last piece finds the state that leaves the chunk. Each
+      // starts from the slot, since a GPU has no registers to hold a state.
+      Index past = stop + select(ending ? closes | ends : closes,
+                                 index(builder, kPiece), 0);
+      loop(min(max(start, unanswered), stop), past, kPiece, [&](Index from) {
+        Scalar answers = from < stop;
+        Tile z = getState(row + select(answers, 0, stop - start));
+        when(
+            answers,
+            [&] {
+              answer(z, row, from - start, getPiece(from, stop),
+                     min(stop - from, kPiece));
+            },
+            [&] { leave(z); });
       });
-      return {z};
     };
-    return loop(getChunkStart(least, size), end, size, part.loadState(),
-                visit)[0];
+    loop(begin, ending ? max(end, select(ending.isWanted, begin + 1, 0)) : end,
+         size, visit);
   }
 
-  /// Whether the stretch is one token that neither needs nor closes another
-  /// chunk than its own.
-  Scalar isPlain(Index least, Index next) const {
-    return equal(sequence.length, 1) &
-           (max(position, next) < getChunkStart(least, size) + size);
-  }
-
-  /// The walk for such a token, in which the state is only read.
-  void answerPlain() const {
-    Tile z = part.loadState();
-    Index zero = index(builder, 0), one = index(builder, 1);
-    Chunk piece{
-        {sequence.number, sequence.batch, sequence.start, one}, zero, kPiece};
-    answer(z, zero, position - getChunkStart(position, size), piece, one,
-           /*mayHaveDrafts=*/false);
+  /// The same on a CPU, where a lone token reads the stored state in place, and
+  /// leaves the walk nothing to do unless its chunk closes.
+  void stepOrWalk(Index least, Index next) const {
+    Index start = getChunkStart(least, size);
+    Scalar isLone = equal(sequence.length, 1) & (position < start + size);
+    when(isLone, [&] { answerLone(position - start); });
+    walk(least, next, select(isLone, end, position));
   }
 
 private:
@@ -113,9 +125,15 @@ private:
                           : step.getSurprise(state, values));
   }
 
-  Tile carry(Tile z, const Rows &rows) const {
-    Step step = getStep(rows);
-    return step.carry(z, solve(step, step.narrow(z), rows));
+  /// The state after the slot's first `count` rows.
+  Tile getState(Index count) const {
+    auto carry = [&](Index first, Tiles z) -> Tiles {
+      AgainScope afresh(builder);
+      Rows rows{first, size, count - first};
+      Step step = getStep(rows);
+      return {step.carry(z[0], solve(step, step.narrow(z[0]), rows))};
+    };
+    return loop(count, size, part.loadState(), carry)[0];
   }
 
   /// Records the `count` tokens of `piece` and stores their outputs. `offset`
@@ -150,6 +168,62 @@ private:
                   ? shieldFromDrafts(piece, count, readOut)
                   : readOut(count);
     store(oT.t(), output, piece.at(head, slice));
+  }
+
+  /// `answer` for one token in the slot's first chunk. Its key and its query
+  /// share each product, so that it passes once over the state and the keys.
+  void answerLone(Index offset) const {
+    Tile z = part.loadState();
+    Index zero = index(builder, 0), one = index(builder, 1);
+    Chunk piece{
+        {sequence.number, sequence.batch, sequence.start, one}, zero, kPiece};
+    if (inputs.op.hasChannelGates())
+      return answer(z, zero, offset, piece, one, /*mayHaveDrafts=*/false);
+
+    auto get = [&](Value tensor, Index head, const Range &range) {
+      return load(inputs.host.get(tensor),
+                  {sequence.batch, sequence.start, head, range})
+          .toF32();
+    };
+    Index keyHead = head / inputs.getGroupSize();
+    Range channels = inputs.getKeyColumns();
+    Tile q = get(inputs.op.getQ(), keyHead, channels);
+    Tile kT = rows(get(inputs.op.getK(), keyHead, channels), kPiece);
+    Tile vT = rows(get(inputs.op.getV(), head, slice), kPiece);
+    Rows row{offset, kPiece, one}, known{zero, size, offset + 1};
+    part.storeTokens(row, kT.t(), inputs.getWalkGates(piece, head));
+
+    Step chunk = getStepOfLast(known, q);
+    Tile isKey = columns(iota(builder, kPiece) < 1, channels.size);
+    Tile keyThenQuery = select(isKey, kT, rows(q, kPiece)).t();
+    Step own = chunk.take(offset, one, {keyThenQuery, keyThenQuery});
+    Narrowed entering = own.narrow(z);
+    Tile surprise = own.getSurprise(entering, vT.t());
+    part.storeValues(row, slots.layout.keepsSurprises
+                              ? keepFirst(inputs, surprise, one).t()
+                              : vT.t());
+    Tile recalled = takeRows(own.recall(entering, {}).t(), one, kPiece, one);
+    Tile uT = keepFirst(inputs, solve(chunk, entering, known), known.count);
+    Tile oT = own.readOut(uT, own.weighRecalled(recalled.t()));
+    store(keepFirst(inputs, oT, one).t(), output, piece.at(head, slice));
+  }
+
+  /// Of the tokens in `known`, but with only the last one's row of P. T needs
+  /// no column of K K^T for that token, so its query takes the place.
+  Step getStepOfLast(const Rows &known, Tile q) const {
+    Tile k = part.loadKeys(known);
+    Gates gates = part.loadGates(known);
+    Tile isLast =
+        equal(iota(builder, size) + 1, known.count.to(builder.getI32Type()));
+    Keys keys{select(rows(isLast, q.getShape()[0]), columns(q, size), k), k};
+    RowScales scales =
+        computeScales(keys, inputs.getScale(), inputs.op.getQkL2norm());
+    Decays decays(gates.g);
+    Tile pairs = keepFirst(inputs, dot(k, keys.q.t()), known.count);
+    return {keys, factorize(scales, {.kk = pairs, .qk = pairs.t()}, decays,
+                            gates.beta,
+                            Precisions::choose(inputs.getOperandType(),
+                                               /*backward=*/false))};
   }
 
   /// A NaN or an overflow in a draft reaches earlier tokens, through products
@@ -249,7 +323,7 @@ private:
         Index from = getChunkStart(position + (size - 1), size);
         Index to = getChunkStart(position + length - slots.rollback, size);
         Scalar hasBulk =
-            SlotPart(slots, slot, zero, zero).reach(position).first &
+            SlotPart(slots, slot, zero, zero).reach(position, zero).first &
             (from < to);
         put(select(hasBulk, from - position, 0),
             select(hasBulk, to - position, 0));
@@ -319,26 +393,25 @@ private:
       Index most = position + advance;
       Index next = select(isHead, most, max(least, most - slots.rollback));
       Extension extension(slots, part, output, sequence, position, head, slice);
-      auto walk = [&] {
-        finish(sequences.orNan(extension.walk(least, next, finishes)));
-      };
+      Ending ending{finishes, [&](Tile z) {
+                      last.store(sequences.orNan(z), slice, keys);
+                    }};
+      auto walk = [&] { extension.walk(least, next, position, ending); };
       if (finishes)
         when(0 < most, walk);
       else if (inputs.family.hasWarps)
         walk();
       else
-        when(
-            extension.isPlain(least, next), [&] { extension.answerPlain(); },
-            walk);
+        extension.stepOrWalk(least, next);
       when(moves, [&] { part.storeHeader(next, most); });
     };
 
     auto open = [&](Index slot) {
       SlotPart part(slots, slot, head, sliceNumber);
-      Index position = getPosition(sequence) + cut[0];
-      auto [isReached, least] = part.reach(position);
+      Index first = getPosition(sequence);
+      auto [isReached, least] = part.reach(first, cut[0]);
       when(
-          isReached, [&] { serve(part, position, least); },
+          isReached, [&] { serve(part, first + cut[0], least); },
           [&] {
             fill(filled(builder, {}, builder.getF32Type(), double(NAN)));
           });

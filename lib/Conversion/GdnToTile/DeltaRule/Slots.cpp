@@ -62,15 +62,19 @@ Tile listOf(ArrayRef<Index> entries, Type type) {
   return list;
 }
 
-std::pair<Scalar, Index> SlotPart::reach(Index position) const {
+std::pair<Scalar, Index> SlotPart::reach(Index first, Index done) const {
+  Index position = first + done;
+  // A call starts below 2^31, so it ends within the range of unsigned entries.
   auto get = [&](SlotLayout::Entry entry) {
     return load(slots.headers, {slot, number, int64_t(entry)})
-        .to(position.getElementType());
+               .to(position.getElementType()) &
+           int64_t(UINT32_MAX);
   };
   Index least = get(SlotLayout::Least), most = get(SlotLayout::Most);
   // Whatever the slot holds, the rows stay within it.
   Scalar isSound = equal(get(SlotLayout::Stamp), int64_t(slots.layout.stamp)) &
-                   (0 <= least) & (most <= least + slots.rollback);
+                   (first <= int64_t(INT32_MAX)) &
+                   (most <= least + slots.rollback);
   Scalar isFresh = equal(position, 0);
   return {isFresh | (isSound & (least <= position) & (position <= most)),
           select(isFresh, 0, least)};

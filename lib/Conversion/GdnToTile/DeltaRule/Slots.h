@@ -39,9 +39,10 @@ class SlotPart {
 public:
   SlotPart(const Slots &slots, Index slot, Index head, Index slice);
 
-  /// Whether a call may start at `position`, and the least position that the
-  /// slot then has. Position 0 needs nothing of the slot.
-  std::pair<Scalar, Index> reach(Index position) const;
+  /// Whether a call from the position `first` may go on after `done` tokens,
+  /// and the least position that the slot then has. Position 0 needs nothing of
+  /// the slot.
+  std::pair<Scalar, Index> reach(Index first, Index done) const;
   void storeHeader(Index least, Index most) const;
 
   Tile loadState() const;
