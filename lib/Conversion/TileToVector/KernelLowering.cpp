@@ -55,7 +55,6 @@ Values KernelLowering::lookUp(ValueRange kernelScalars) const {
 void KernelLowering::lowerBlock(Block &block) {
   for (Operation &op : block) {
     emit.setLoc(op.getLoc());
-    emitBurst(&op);
     lowerOp(&op);
   }
 }

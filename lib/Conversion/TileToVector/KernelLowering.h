@@ -139,12 +139,6 @@ private:
                                     mlir::ValueRange offsets);
   /// Called at every load, for the same load of the next program.
   void planPrefetches(tile::LoadOp load);
-  /// The same for a load that is read in place.
-  void prefetchForNextProgram(tile::LoadOp load);
-  /// The later loads of its block are small, and each asks for its own rows.
-  void prefetchValidRows(tile::LoadOp load);
-  /// Emits the prefetches of a host that has no steps to spread them over.
-  void emitBurst(mlir::Operation *op);
   Values predictForNextProgram(tile::LoadOp load);
   /// Emits the share of `host`'s prefetches for one of its `steps` steps.
   void emitPrefetches(mlir::Operation *host, mlir::Value step, int64_t steps);
@@ -158,8 +152,6 @@ private:
 
   mlir::Value scratch;
   Values programIds, nextProgramIds;
-  /// The block of the last load that was read in place.
-  mlir::Block *blockAhead = nullptr;
   // From the kernel's values to the function's.
   mlir::IRMapping scalars;
   llvm::DenseMap<mlir::Value, mlir::Value> buffers;

@@ -213,7 +213,7 @@ void KernelLowering::forEachValidRow(tile::AccessOpInterface access,
 
 void KernelLowering::lower(tile::LoadOp load) {
   if (isReadInPlace(load))
-    return prefetchForNextProgram(load);
+    return;
   // With no buffer of its own, the load fills that of its one user, an extf.
   Operation *widening =
       buffers.contains(load.getTile()) ? nullptr : *load->user_begin();
@@ -230,12 +230,20 @@ void KernelLowering::lower(tile::LoadOp load) {
         Value zeros = arith::ConstantOp::create(
             emit, emit.getZeroAttr(
                       VectorType::get(lanes, getElementTypeOrSelf(buffer))));
-        emit.forEachVector(shape, lanes,
-                           [&](Position at) { emit.store(zeros, buffer, at); });
+        auto clear = [&](Value row) {
+          emit.loop(0, shape.back(), lanes, [&](Value column) {
+            emit.store(zeros, buffer, {row, column});
+          });
+        };
+        if (shape.size() == 1)
+          return clear(nullptr);
+        Values valid = getValidExtents(load);
+        Value first = emit.createOrFold<arith::SelectOp>(
+            emit.equal(valid[1], shape[1]), valid[0], emit.index(0));
+        emit.loop(first, shape[0], 1, clear);
       });
 
   planPrefetches(load);
-  prefetchValidRows(load);
   forEachValidRow(load, [&](const Row &row) {
     auto type = VectorType::get(lanes, row.element);
     Value split = row.getVectorLength(emit, lanes);

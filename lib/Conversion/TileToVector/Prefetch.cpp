@@ -7,7 +7,6 @@
 // block that they compute.
 
 #include "Elementwise.h"
-#include "Fusion.h"
 #include "KernelLowering.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -219,64 +218,6 @@ void KernelLowering::planPrefetches(tile::LoadOp load) {
   }
 }
 
-/// Such a program waits for memory longer than it computes. So all its later
-/// work on matrices asks for the next program's, at an even pace.
-void KernelLowering::prefetchForNextProgram(tile::LoadOp load) {
-  ArrayRef<int64_t> shape = load.getType().getShape();
-  MemRefType memory = load.getMemory().getType();
-  if (load->getParentOfType<scf::ForOp>() ||
-      memory.getStridesAndOffset().first[load.getAlong().front()] != shape[1])
-    return;
-  blockAhead = load->getBlock();
-  SmallVector<std::pair<Operation *, int64_t>> hosts;
-  int64_t total = 0;
-  for (Operation *op = load->getNextNode(); op; op = op->getNextNode()) {
-    if (op->getNumResults() != 1 || !buffers.contains(op->getResult(0)) ||
-        getShape(op->getResult(0)).size() != 2 ||
-        (op->hasTrait<OpTrait::Elementwise>() && getLiveRows(op->getResult(0))))
-      continue;
-    // In bursts: one for each stretch of a dot's depth, and two for other ops.
-    auto dot = dyn_cast<tile::DotOp>(op);
-    total += dot ? getShape(dot.getRhs()).front() / tile::kSizeMultiple : 2;
-    hosts.emplace_back(op, total);
-  }
-  Value start = getAddress(load.getMemory(), predictForNextProgram(load));
-  int64_t lines = shape[0] * shape[1] * int64_t(sizeof(float)) / kCacheLine;
-  for (int64_t first = 0; auto [host, bursts] : hosts) {
-    int64_t end = lines * bursts / total;
-    if (first < end)
-      prefetches[host].push_back(
-          {emit.advance(start, emit.getI8Type(), first * kCacheLine),
-           emit.index(0), 1, end - first});
-    first = end;
-  }
-}
-
-void KernelLowering::prefetchValidRows(tile::LoadOp load) {
-  if (load->getBlock() != blockAhead)
-    return;
-  std::optional<Prefetch> window = getWindow(load, predictForNextProgram(load));
-  if (!window)
-    return;
-  Value rows = load.getType().getRank() == 2 ? getValidExtents(load).front()
-                                             : emit.index(1);
-  emit.loop(0, rows, 1, [&](Value row) {
-    Value start = emit.mul(row, window->rowBytes);
-    for (int64_t line = 0; line < window->linesPerRow; ++line)
-      prefetch(emit, emit.advance(window->start, emit.getI8Type(),
-                                  emit.add(start, line * kCacheLine)));
-  });
-}
-
-void KernelLowering::emitBurst(Operation *op) {
-  if (!prefetches.contains(op) ||
-      isa<tile::DotOp, tile::ReduceOp, tile::StoreOp>(op) ||
-      (op->hasTrait<OpTrait::Elementwise>() && !isa<arith::ExtFOp>(op)))
-    return;
-  emit.loop(0, 2, 1, [&](Value step) { emitPrefetches(op, step, 2); });
-  prefetches.erase(op);
-}
-
 void KernelLowering::emitPrefetches(Operation *host, Value tile, Position at,
                                     std::array<int64_t, 2> block) {
   if (!prefetches.contains(host))
@@ -297,9 +238,8 @@ void KernelLowering::emitPrefetches(Operation *host, Value step,
   SmallVector<Prefetch, 2> windows = prefetches.lookup(host);
   for (auto [number, window] : enumerate(windows)) {
     // A run is adjacent lines, and a burst the runs of one step.
-    int64_t needed = llvm::divideCeilSigned(window.getLines(), steps);
-    if (window.rows != 1 || window.isSoon)
-      needed = std::min(needed, kMostLines);
+    int64_t needed =
+        std::min(llvm::divideCeilSigned(window.getLines(), steps), kMostLines);
     int64_t run =
         window.rows == 1 ? needed : std::gcd(window.linesPerRow, kBurstLines);
     int64_t runs = llvm::divideCeilSigned(needed, run);

@@ -274,6 +274,18 @@ def test_a_bad_call_is_refused_and_changes_no_slot():
     assert torch.equal(session.pool, before)
 
 
+def test_a_call_may_end_past_the_last_position_but_not_start_there():
+    session, shift = Session(), 2**31 - 64
+    # Each value head has a header: a stamp, and the least and the furthest position.
+    session.pool[0, :24].view(torch.int32).view(2, 3)[:, 1:] += shift
+    want = session.extend([1], [40], [range(40, 100)])
+    assert_same_bits(session.extend([0], [shift + 40], [range(40, 100)]), want)
+    with pytest.raises(ValueError, match="'positions' must be below 2\\^31"):
+        session.extend([0], [shift + 100])
+    with pytest.raises(ValueError, match=f"from {shift + 96} to {shift + 100}"):
+        session.extend([0], [40])
+
+
 @pytest.mark.parametrize("length", [1, 150])
 def test_a_gpu_gives_a_bad_sequence_nan_and_harms_no_slot(gpu, length):
     gpu.needs_hardware("the host checks its memory")

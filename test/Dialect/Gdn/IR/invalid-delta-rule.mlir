@@ -204,3 +204,21 @@ func.func @lower_bound_of_zero(%q: tensor<2x?x2x8xf32>, %v: tensor<2x?x4x6xf32>,
       : tensor<2x?x2x8xf32>, tensor<2x?x2x8xf32>, tensor<2x?x4x6xf32>, tensor<2x?x4x8xf32>, tensor<2x?x4xf32> -> tensor<2x?x4x6xf32>
   return
 }
+
+// -----
+
+func.func @extend_in_segments(%x: tensor<2x?x2x8xf32>, %g: tensor<2x?x2xf32>, %pool: memref<?x?xui8>, %i: tensor<2xi32>) {
+  // expected-error @below {{gives the bits of the uncut chunked form, and so is 'det' with no 'segment'}}
+  %o = gdn.extend_delta_rule #gdn.determinism<det, segment = 64> %x, %x, %x, %g, %g pool(%pool : memref<?x?xui8>) slots(%i : tensor<2xi32>) positions(%i : tensor<2xi32>)
+      : tensor<2x?x2x8xf32>, tensor<2x?x2x8xf32>, tensor<2x?x2x8xf32>, tensor<2x?x2xf32>, tensor<2x?x2xf32> -> tensor<2x?x2x8xf32>
+  return
+}
+
+// -----
+
+func.func @extend_rolls_back_too_far(%x: tensor<2x?x2x8xf32>, %g: tensor<2x?x2xf32>, %pool: memref<?x?xui8>, %i: tensor<2xi32>) {
+  // expected-error @below {{needs a 'max_rollback' from 0 to 256, got 257}}
+  %o = gdn.extend_delta_rule #gdn.determinism<det> %x, %x, %x, %g, %g pool(%pool : memref<?x?xui8>) slots(%i : tensor<2xi32>) positions(%i : tensor<2xi32>) {max_rollback = 257 : i32}
+      : tensor<2x?x2x8xf32>, tensor<2x?x2x8xf32>, tensor<2x?x2x8xf32>, tensor<2x?x2xf32>, tensor<2x?x2xf32> -> tensor<2x?x2x8xf32>
+  return
+}

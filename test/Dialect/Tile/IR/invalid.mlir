@@ -494,3 +494,27 @@ func.func @decayed_gradient_is_missing(%x: tensor<16x16xf32>) {
   %d:2 = tile.decayed_dot_backward [%x], %x, %x, [%x] : (tensor<16x16xf32>, tensor<16x16xf32>, tensor<16x16xf32>, tensor<16x16xf32>) -> (tensor<16x16xf32>, tensor<16x16xf32>)
   return
 }
+
+// -----
+
+func.func @slice_of_columns(%x: tensor<32x32xf32>, %i: index) {
+  // expected-error @below {{takes whole rows, but these have 32 columns and the result is 'tensor<16x16xf32>'}}
+  %s = tile.slice %x[%i] valid %i : tensor<32x32xf32> -> tensor<16x16xf32>
+  return
+}
+
+// -----
+
+func.func @field_is_misaligned(%pool: memref<?x?xui8, strided<[?, 1]>>) {
+  // expected-error @below {{and an offset in them, at multiples of 16 bytes}}
+  %f = tile.field %pool at 8 : memref<?x?xui8, strided<[?, 1]>> -> memref<?x4xf32, strided<[?, 1]>>
+  return
+}
+
+// -----
+
+func.func @field_has_gaps(%pool: memref<?x?xui8, strided<[?, 1]>>) {
+  // expected-error @below {{must give a dense array of static size for each row}}
+  %f = tile.field %pool at 16 : memref<?x?xui8, strided<[?, 1]>> -> memref<?x4xf32, strided<[?, 2]>>
+  return
+}

@@ -42,6 +42,7 @@ def Tile_Dialect : Dialect {
     | `tile.role` | op in a kernel | The name of the role that runs it. Roles change no value, and other targets ignore them |
     | `tile.again` | op in a kernel | A `distinct` attribute. On a GPU, equal work with another tag or none is not reused, since its result would hold registers. Such a load adds nothing to the least bytes |
     | `tile.aside` | elementwise op in a kernel | On a GPU, its result waits in shared memory for its users, if it follows from a product |
+    | `tile.upright` | op without regions | If true, `tile-mirror` leaves its matrices as they are |
     | `tile.rare` | `scf.if` | Its condition seldom holds. FLOPs and bytes are counted without its first region |
     | `tile.fuse` | `tile.reduce add` of an `arith.mulf` | A target may add up the products without rounding them first, in a fixed order |
 
