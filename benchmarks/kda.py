@@ -53,29 +53,30 @@ def run(entry: Callable[..., Any], inputs: Tensors, backward: bool) -> Tensors:
     return {"o": output.detach()} | {f"d{n}": d for n, d in zip(leaves, gradients, strict=False)}
 
 
+def compare(inputs: Tensors, name: str, other: Callable[[bool], Tensors], turns: int) -> None:
+    entries = {"KDA": partial(run, det.chunk_kda_det, inputs), name: other}
+    for title, backward in (("Forward", False), ("Forward and backward", True)):
+        times = take_turns({key: partial(call, backward) for key, call in entries.items()}, turns)
+        heads = inputs["q"].shape[2]
+        print(f"\n{title}, {heads} heads, in milliseconds: median (range) of {turns} turns")
+        for key, values in times.items():
+            ratio = median(values) / median(times["KDA"])
+            print(f"  {key:10}{spread(values)}, {ratio:.2f} of KDA's time")
+
+
 def time_cpu(options: argparse.Namespace) -> None:
     inputs = make_inputs(options.tokens, options.heads)
     one_gate = inputs | {"g": inputs["g"].mean(3)}
-    entries: dict[str, Callable[[bool], object]] = {
-        "KDA": partial(run, det.chunk_kda_det, inputs),
-        "GDN": partial(run, det.chunk_gated_delta_rule_det, one_gate),
-    }
-    if options.fallback:
-        from transformers.models.kimi_linear import modeling_kimi_linear
+    compare(inputs, "GDN", partial(run, det.chunk_gated_delta_rule_det, one_gate), options.turns)
+    if not options.fallback:
+        return
+    from transformers.models.kimi_linear import modeling_kimi_linear
 
-        # It takes gigabytes for all heads at once, and is no faster.
-        chunked = find_function(modeling_kimi_linear.chunk_kimi_delta_attention)
-        heads = [{n: t[:, :, h : h + 1] for n, t in inputs.items()} for h in range(options.heads)]
-        want = run(chunked, heads[0], True)
-        check_agreement(run(det.chunk_kda_det, heads[0], True), want, BF16_LIMIT)
-        entries["fallback"] = lambda backward: [run(chunked, head, backward) for head in heads]
-    for title, backward in (("Forward", False), ("Forward and backward", True)):
-        calls = {name: partial(entry, backward) for name, entry in entries.items()}
-        times = take_turns(calls, options.turns)
-        print(f"\n{title}, in milliseconds: median (range) of {options.turns} turns")
-        for name, values in times.items():
-            ratio = median(values) / median(times["KDA"])
-            print(f"  {name:10}{spread(values)}, {ratio:.2f} of KDA's time")
+    # All heads would take gigabytes, or in turn a minute.
+    head = make_inputs(options.tokens, 1)
+    fallback = partial(run, find_function(modeling_kimi_linear.chunk_kimi_delta_attention), head)
+    check_agreement(run(det.chunk_kda_det, head, True), fallback(True), BF16_LIMIT)
+    compare(head, "fallback", fallback, options.turns)
 
 
 def count_instructions(program: str, gates: str, target: str) -> float:
