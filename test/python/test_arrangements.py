@@ -99,6 +99,7 @@ def test_the_work_of_the_relay_is_counted(gdn, device):
     inputs = make_inputs(BF16, [900], device, tail=1200)
     # No token takes the further terms, which the count leaves out.
     inputs["q"] = inputs["k"] = torch.randn_like(inputs["k"])
+    inputs["beta"][:, 700] = 0
     for report in run_both(gdn, inputs, device, "det", **OPTIONS)[1]:
         assert report["tensor_core_flops"] == report["emulator"]["tensor_core_flops"]
 

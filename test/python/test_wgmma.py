@@ -193,12 +193,14 @@ def test_traffic_and_banks(gdn):
     inputs = without(qwen_inputs(BF16, [4096]), "initial_state", "d_final_state")
     options = FUSED | {"tile.processors": 1}
     given = without(inputs, "d_output")
-    for program, tensors, limit in [
-        (delta_rule_ir(given, final_state=False, **options), given, 1.4),
-        (backward_ir(inputs, **options), inputs, 3.5),
+    # The backward's first walk writes these, and the second reads them in place of inverting.
+    inverses = inputs["beta"].numel() * (64 * 2 + 4)
+    for program, tensors, limit, besides in [
+        (delta_rule_ir(given, final_state=False, **options), given, 1.4, 0),
+        (backward_ir(inputs, **options), inputs, 3.5, 2 * inverses),
     ]:
         gdn.run(program, tensors, HOPPER, ["--emulator-seed", 0])
         seen = gdn.report["emulator"]
         moved = seen["global_bytes_read"] + seen["global_bytes_written"]
-        assert moved <= limit * gdn.report["least_bytes"]
+        assert moved <= limit * gdn.report["least_bytes"] + besides
         assert seen["bank_conflicts"] == 0

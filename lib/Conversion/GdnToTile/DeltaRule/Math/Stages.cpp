@@ -116,11 +116,16 @@ static Tile markCrowded(Tile l, Tile diagonal) {
 static Tile markOrthogonal(Tile p, Tile beta, Tile usualSquare,
                            Tile fromStart) {
   constexpr double kLeastShare = 1.0 / 24, kFullBeta = 1.0 / 8;
-  p = scaleColumns(p, min(abs(beta) * (1 / kFullBeta), 1.0));
-  Tile least =
-      countTokens(p.getBuilder(), p.getShape()[0]) * kLeastShare * fromStart;
-  Tile zero = filled(p.getBuilder(), least.getShape(), p.getElementType(), 0.0);
-  return select(dotRows(p, p) < least * least * usualSquare, 1.0, zero);
+  Builder &builder = p.getBuilder();
+  // Here a thread has two tokens, and with P the columns of sixteen.
+  std::optional<SameRoleScope> role(beta);
+  Tile weights = min(abs(beta) * (1 / kFullBeta), 1.0);
+  Tile least = countTokens(builder, p.getShape()[0]) * kLeastShare * fromStart;
+  least = least * least;
+  role.reset();
+  p = scaleColumns(p, weights);
+  Tile zero = filled(builder, least.getShape(), p.getElementType(), 0.0);
+  return select(dotRows(p, p) < least * usualSquare, 1.0, zero);
 }
 
 Factors factorize(const RowScales &scales, const Overlaps &overlaps,
@@ -152,13 +157,13 @@ Factors factorize(const RowScales &scales, const Overlaps &overlaps,
   Tile marks = markCrowded(l, beta * scales.keySquare);
   // Other roles can use the vectors while this one inverts.
   Factors factors = collectFactors(scales, decays, beta, {}, {p});
-  Tile t = inverseOfUnitLower(l, /*tf32=*/true).to(type);
+  auto [t, crowded] = overlaps.inverse.value_or(RoughInverse{
+      inverseOfUnitLower(l, /*tf32=*/true).to(type), maximum(marks)});
   factors.t = {t};
-  Scalar crowded = maximum(marks);
 
   auto further = [=](Precision all, auto getRemainder) {
     return [=] {
-      SameRoleScope role(t);
+      SameRoleScope role(p);
       AgainScope scope(t.getBuilder());
       Tile between = getBetween();
       Tile remainder = getRemainder(between, overlaps.again());

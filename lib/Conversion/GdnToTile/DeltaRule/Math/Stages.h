@@ -48,6 +48,12 @@ struct RowScales {
   Tile keySquare = {}, usualSquare = {};
 };
 
+/// T's first term, and what a Reserve says of it.
+struct RoughInverse {
+  Tile t;
+  Scalar crowded;
+};
+
 /// K K^T and Q K^T, of the inputs as they are.
 struct Overlaps {
   Tile kk, qk;
@@ -55,6 +61,8 @@ struct Overlaps {
   std::function<Overlaps()> again = {};
   /// Whether those are more accurate than these.
   bool areRough = false;
+  /// If another walk has found it, `kk` is needed only for crowded keys.
+  std::optional<RoughInverse> inverse = {};
 };
 
 struct Decays {

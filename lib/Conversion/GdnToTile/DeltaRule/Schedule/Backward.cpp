@@ -22,18 +22,18 @@ DeltaRuleBackward::DeltaRuleBackward(Host &host, const Sequences &sequences,
                   host.get(op.getDFinalState()));
 }
 
-void DeltaRuleBackward::recordStates(int64_t tokens, Factorizer factorizer) {
-  recordStatesAlongside(tokens, factorizer);
+void DeltaRuleBackward::recordStates(int64_t tokens, const StepMaker &getStep) {
+  recordStatesAlongside(tokens, getStep);
   walks.launch("delta_rule_states", routes.pop_back_val());
 }
 
 void DeltaRuleBackward::recordStatesAlongside(int64_t tokens,
-                                              Factorizer factorizer) {
+                                              const StepMaker &getStep) {
   states = Record(inputs, Record::Kind::States, tokens);
   written = Record(inputs, Record::Kind::Values, size);
   auto advance = [=, this](const Walk &walk, const Chunk &chunk, Tile z) {
     auto [segment, head, slice] = walk;
-    Step step = walks.getStep(chunk, head, factorizer);
+    Step step = getStep ? getStep(chunk, head) : walks.getStep(chunk, head);
     Narrowed entering = step.narrow(z);
     auto record = [&] {
       states.put({chunk.sequence, chunk.position, tokens}, head, slice,

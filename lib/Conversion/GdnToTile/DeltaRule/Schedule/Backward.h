@@ -25,9 +25,12 @@ protected:
   // On the host.
 
   /// Launches the first walk, which records U, and Z once in so many `tokens`.
-  void recordStates(int64_t tokens, Factorizer factorizer = factorize);
+  /// Its steps are the usual ones unless `getStep` gives them.
+  using StepMaker = std::function<Step(const Chunk &, Index head)>;
+  void recordStates(int64_t tokens, const StepMaker &getStep = nullptr);
   /// Leaves it to the launch of the second, which must not read the records.
-  void recordStatesAlongside(int64_t tokens, Factorizer factorizer = factorize);
+  void recordStatesAlongside(int64_t tokens,
+                             const StepMaker &getStep = nullptr);
 
   /// Launches the second walk. `retreat` gives the gradient of the state before
   /// a chunk, whole or in parts of `partRows`. If it is `fused` it also gives

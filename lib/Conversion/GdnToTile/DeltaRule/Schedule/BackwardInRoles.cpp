@@ -1,6 +1,6 @@
 // Under `wgmma`, the block that carries dZ backwards also differentiates each
-// chunk, so only Z and U pass through global memory, and V is not read again.
-// One copy of F and one of E in shared memory serve all their products.
+// chunk, so only Z, U and T pass through global memory, and V is not read
+// again. One copy of F and one of E in shared memory serve all their products.
 
 #include "DeltaRule/Schedule/Backward.h"
 #include "DeltaRule/Schedule/Roles.h"
@@ -18,8 +18,18 @@ public:
   using DeltaRuleBackward::DeltaRuleBackward;
 
   void build() {
-    if (results.needStates())
-      recordStates(size, factorizeAsIfWriting);
+    if (results.needStates()) {
+      Index batch = sequences.getBatchSize(), tokens = sequences.getTokens();
+      inverses = host.allocate({batch, op.getValueHeads(), tokens, size},
+                               inputs.getOperandType());
+      crowds = host.allocate({batch, op.getValueHeads(), tokens},
+                             builder.getF32Type());
+      recordStates(size, [&](const Chunk &chunk, Index head) {
+        Step step = walks.getStep(chunk, head, factorizeAsIfWriting);
+        recordInverse(chunk, head, step);
+        return step;
+      });
+    }
     launchBackwards([&](ArrayRef<Walk> parts, const Chunk &chunk,
                         Tiles dz) { return retreat(parts, chunk, dz); },
                     /*fused=*/true, kPartRows);
@@ -28,6 +38,43 @@ public:
 
 private:
   Tile narrow(Tile x) const { return x.to(inputs.getOperandType()); }
+
+  /// The first walk's T is the true one unless a token writes nothing.
+  void recordInverse(const Chunk &chunk, Index head, const Step &step) {
+    auto [beta, decays] = walks.getGates(chunk, head);
+    auto put = [&](const Factors &factors) {
+      store(factors.t.front(), inverses, locateInverse(chunk, head));
+      RoleScope role(builder, kAuxRole);
+      store(factors.reserve.crowded, crowds, chunk.inHead(head));
+      return Tiles();
+    };
+    auto findAgain = [&] {
+      RoleScope role(builder, kAuxRole);
+      AgainScope scope(builder);
+      return put(factorize(walks.getScales(step.keys),
+                           computeOverlaps(step.keys), decays, beta,
+                           walks.getPrecisions()));
+    };
+    std::optional<RoleScope> role(std::in_place, builder, kGatesRole);
+    Scalar differs =
+        maximum(select(chunk.getMask() & equal(beta, 0.0), 1.0, zeros(size)));
+    role.reset();
+    rarely(0.0 < differs, findAgain, [&] { return put(step.factors); });
+  }
+
+  static SmallVector<Subscript, 4> locateInverse(const Chunk &chunk,
+                                                 Index head) {
+    return chunk.inHead(head, Range{0, chunk.size, chunk.size});
+  }
+
+  std::optional<RoughInverse> loadInverse(const Chunk &chunk, Index head) {
+    if (!inverses)
+      return std::nullopt;
+    std::optional<RoleScope> role(std::in_place, builder, kValuesRole);
+    Tile t = load(inverses, locateInverse(chunk, head));
+    role.emplace(builder, kGatesRole);
+    return RoughInverse{t, maximum(load(crowds, chunk.inHead(head)))};
+  }
 
   /// In the order in which the last chunk's buffers come free.
   SmallVector<ValueSlice, 2> loadParts(ArrayRef<Walk> parts,
@@ -46,21 +93,24 @@ private:
     return slices;
   }
 
-  ChunkGradients prepare(const Chunk &chunk, Index head) {
+  ChunkGradients prepare(const Chunk &chunk, Index head,
+                         std::optional<RoughInverse> inverse) {
     Keys keys = inputs.loadKeys(chunk, head / inputs.getGroupSize());
     auto [beta, decays] = walks.getGates(chunk, head);
     std::optional<RoleScope> role(std::in_place, builder, kKeysRole);
     RowScales scales = walks.getScales(keys);
     role.emplace(builder, kPairsRole);
+    Overlaps overlaps = computeOverlaps(keys);
+    overlaps.inverse = inverse;
     return {keys, scales, decays,
-            factorize(scales, computeOverlaps(keys), decays, beta,
-                      walks.getPrecisions())};
+            factorize(scales, overlaps, decays, beta, walks.getPrecisions())};
   }
 
   Tiles retreat(ArrayRef<Walk> parts, const Chunk &chunk, Tiles dStates) {
     tile::setRoles(getKernel(builder), kGradientRoles);
+    std::optional<RoughInverse> inverse = loadInverse(chunk, parts[0].head);
     SmallVector<ValueSlice, 2> slices = loadParts(parts, chunk);
-    ChunkGradients stages = prepare(chunk, parts[0].head);
+    ChunkGradients stages = prepare(chunk, parts[0].head, inverse);
     Step step{stages.keys, stages.factors};
     // All parts share one copy of T's second term.
     const Reserve &reserve = stages.factors.reserve;
@@ -115,12 +165,12 @@ private:
     results.storeKeys(chunk, head, q, dot(f, k, recall.gradient), shares.q);
 
     role.emplace(builder, kPairsRole);
-    wide = stages.getE(sumOverValues(&ValueSlice::addOverlaps) * weights);
-    Tile e = narrow(wide);
-    pairs = fma(wide, stages.getOverlaps().kk, pairs);
     Tile diagonal = addUp([](const ValueSlice &slice) {
       return dotRows(slice.w.values, slice.u.values);
     });
+    wide = stages.getE(sumOverValues(&ValueSlice::addOverlaps) * weights);
+    Tile e = narrow(wide);
+    pairs = fma(wide, stages.getOverlaps().kk, pairs);
 
     role.emplace(builder, kKeysRole);
     Tile carried = addUp(&ValueSlice::dotStates);
@@ -140,6 +190,9 @@ private:
                        {.g = stages.differentiateGate(across, sum(carried)),
                         .beta = divideByBeta(diagonal, stages.factors.beta)});
   }
+
+  /// Of each chunk: T's first term, and in every row `Reserve::crowded`.
+  Memory inverses, crowds;
 };
 
 } // namespace
