@@ -212,22 +212,31 @@ class TestAPatchedModel:
         return f"{worst} is {ours:.4f} from f32, and that of stock bf16 {theirs:.4f}"
 
     def test_a_packed_training_step(self, gpu, record_property):
-        samples = self.small.make_samples((130, 2, 70) if gpu.target else (700, 2, 70, 1, 251))
-        batch = self.small.pack(samples, return_flash_attn_kwargs=True)
-        batch = {n: t.to(gpu.device) if torch.is_tensor(t) else t for n, t in batch.items()}
+        lengths = (130, 2, 70) if gpu.target else (700, 2, 70, 1, 251)
+        # One batch would give a rehearsal four numbers of dt_bias, whose error is then luck.
+        batches = [self.small.make_samples(lengths, seed) for seed in range(4 if gpu.target else 1)]
 
-        def train(model, logits):
+        def run_packed(model, samples):
+            batch = self.small.pack(samples, return_flash_attn_kwargs=True)
+            batch = {n: t.to(gpu.device) if torch.is_tensor(t) else t for n, t in batch.items()}
+            return self.small.run(model, batch, use_cache=False)
+
+        def train(model, run):
             """Each token is its own label."""
-            labels = torch.cat(samples).to(logits.device)
-            loss = torch.nn.functional.cross_entropy(logits.float(), labels)
-            loss.backward()
+            found = []
+            for samples in batches:
+                model.zero_grad()
+                logits = run(model, samples)
+                labels = torch.cat(samples).to(logits.device)
+                torch.nn.functional.cross_entropy(logits.float(), labels).backward()
+                gradients = {name: weight.grad for name, weight in model.named_parameters()}
+                found.append({"logits": logits.detach(), **gradients})
             torch.optim.SGD(model.parameters(), lr=0.1).step()
-            gradients = {name: weight.grad for name, weight in model.named_parameters()}
-            return {"logits": logits.detach(), **gradients}
+            return {name: torch.stack([one[name] for one in found]) for name in found[0]}
 
         with gpu.use():
-            got = train(self.patched, self.small.run(self.patched, batch, use_cache=False))
-        want = (train(m, self.small.run_alone(m, samples)) for m in (self.stock, self.exact))
+            got = train(self.patched, run_packed)
+        want = (train(model, self.small.run_alone) for model in (self.stock, self.exact))
         record_property("note", self.compare(got, *want))
 
     @torch.no_grad()

@@ -31,7 +31,10 @@ from gdnjit.testing import emulate, use_schedule
 FUNCTIONS = [name for name in det.__all__ if name.islower()]
 #: They plan or count, and launch nothing.
 QUERIES = [name for name in FUNCTIONS if re.search("bytes|partition|context", name)]
-COMPUTING = [name for name in FUNCTIONS if name not in QUERIES]
+#: The point of `extend` is its bits, so it has no other mode.
+ONLY_DET = ["delta_rule_det_slot_bytes", "extend_delta_rule_det"]
+TWINNED = [name for name in FUNCTIONS if name not in ONLY_DET]
+COMPUTING = [name for name in TWINNED if name not in QUERIES]
 
 
 def get_twin(name):
@@ -63,7 +66,8 @@ def test_every_name_of_det_carries_det_and_none_is_an_alias():
     for module in (det, nondet):
         assert [name for name in dir(module) if name[0] != "_"] == sorted(module.__all__)
     assert all(re.search(r"_det(_|$)|[a-z]Det[A-Z]", name) for name in det.__all__)
-    assert sorted(nondet.__all__) == sorted(re.sub("_det|Det", "", name) for name in det.__all__)
+    twins = [re.sub("_det|Det", "", name) for name in det.__all__ if name not in ONLY_DET]
+    assert sorted(nondet.__all__) == sorted(twins)
     everything = [getattr(module, name) for module in (det, nondet) for name in module.__all__]
     assert [value.__name__ for value in everything] == det.__all__ + nondet.__all__
     assert all(pickle.loads(pickle.dumps(value)) is value for value in everything)
@@ -76,7 +80,7 @@ def test_no_type_of_one_mode_passes_for_the_others():
         assert not issubclass(get_twin(name), getattr(det, name))
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", TWINNED)
 def test_the_signatures_differ_by_the_keyword_alone(name):
     ours = inspect.signature(getattr(det, name)).parameters
     theirs = dict(inspect.signature(get_twin(name)).parameters)
@@ -157,7 +161,9 @@ def test_nondet_never_takes_the_other_route():
 @pytest.mark.parametrize("name", ["chunk_gated_delta_rule", "recurrent_gated_delta_rule"])
 @emulator_sweep
 def test_the_delta_rule_of_nondet_has_other_bits_and_the_same_accuracy(backend, name):
-    inputs = with_raw_gates(delta_rule_inputs(F32, (70, 0, 9), sizes=(16, 16)))
+    # The chunked form's multiply-adds are fused in both modes, so it differs where it is cut.
+    lengths = (1100 if "chunk" in name else 70, 0, 9)
+    inputs = with_raw_gates(delta_rule_inputs(F32, lengths, sizes=(16, 16)))
     function = rule(getattr(nondet, name), deterministic=False, **FUSED)
     got = check(function, lambda **x: expect_rule(**x, **FUSED), inputs)
     assert not torch.equal(got["output"], getattr(det, f"{name}_det")(**inputs, **FUSED)[0])

@@ -116,11 +116,15 @@ def test_every_operator_passes_opcheck(backend):
         differentiate(rule(RECURRENT), delta_rule_inputs(F32, (3, 4)))
         det.causal_conv1d_det(**leaves(conv_inputs(F32, (3, 4))), output_final_state=True)
         decode(**decode_inputs(2, -1, 0))
+        tokens = without(delta_rule_inputs(F32, [3], packed=False), "initial_state").values()
+        pool = torch.zeros(2, det.delta_rule_det_slot_bytes(*tokens), dtype=torch.uint8)
+        det.extend_delta_rule_det(*tokens, pool, torch.tensor([1]), torch.tensor([0]))
         norm = {"x": torch.randn(3, 16), "gate": torch.randn(3, 16), "weight": torch.randn(16)}
         differentiate(lambda **inputs: [det.gated_rms_norm_det(**inputs)], norm)
     twins = [
         (getattr(torch.ops.gdnjit, name.removeprefix("gdnjit::")[:-3] + "nondet").default, args)
         for name, args in {operator.name(): args for operator, args in calls.ours}.items()
+        if "extend" not in name
     ]
     registered = {n for n in torch._C._dispatch_get_all_op_names() if n.startswith("gdnjit::")}
     # It only carries a count of FLOPs.
