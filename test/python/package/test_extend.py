@@ -220,6 +220,15 @@ def test_a_gpu_gives_the_chunked_bits(gpu, name):
         serve_at_random(CASES[name], 10 if gpu.target else 300)
 
 
+def test_the_sign_of_a_zero_does_not_depend_on_later_tokens():
+    k, gates = torch.eye(64)[None, :, None], torch.ones(1, 64, 1)
+    tokens = k * 1e-10, k, torch.full_like(k, -1e-30), gates * 0, gates
+    pool = torch.zeros(1, det.delta_rule_det_slot_bytes(*tokens), dtype=torch.uint8)
+    zero = torch.tensor([0])
+    got = det.extend_delta_rule_det(*(x[:, :1] for x in tokens), pool, zero, zero)
+    assert_same_bits(got, det.chunk_gated_delta_rule_det(*tokens)[0][:, :1])
+
+
 class Session:
     """Three slots that have each had 40 tokens. It shares the programs of a case above."""
 

@@ -311,13 +311,19 @@ Tile Step::recall(const Narrowed &state, Tile remainder) const {
 }
 
 Tile Step::weighRecalled(Tile recalled) const {
-  return scaleColumns(recalled.toF32(), factors.query);
+  // A sum that starts from -0 would take its sign from later tokens' zeros.
+  ArrayRef<int64_t> shape = recalled.getShape();
+  return fma(recalled.toF32(), columns(factors.query, shape[0]),
+             filled(recalled.getBuilder(), shape,
+                    factors.query.getElementType(), 0.0));
 }
 
 Tile Step::readOut(Tile uT, Tile fromState) const {
-  return sumOverTokens(
+  Tile oT = sumOverTokens(
       uT, transpose(factors.p), factors.reserve,
       [&] { return transpose(factors.reserve.p()); }, fromState);
+  // So would one that a CPU flushes to -0 on the way.
+  return keys.k.getElementType().isF32() ? oT + 0.0 : oT;
 }
 
 /// `state` after its decay, plus `x` times `k`. No token of the chunk sees the
