@@ -54,7 +54,8 @@ def run(entry: Callable[..., Any], inputs: Tensors, backward: bool) -> Tensors:
 
 
 def compare(inputs: Tensors, name: str, other: Callable[[bool], Tensors], turns: int) -> None:
-    entries = {"KDA": partial(run, det.chunk_kda_det, inputs), name: other}
+    ours: Callable[[bool], Tensors] = partial(run, det.chunk_kda_det, inputs)
+    entries = {"KDA": ours, name: other}
     for title, backward in (("Forward", False), ("Forward and backward", True)):
         times = take_turns({key: partial(call, backward) for key, call in entries.items()}, turns)
         heads = inputs["q"].shape[2]
