@@ -22,6 +22,7 @@
 //         CPU: tile.kernel @delta_rule(
 //     CPU-NOT:   arith.truncf
 // CPU-COUNT-6:   tile.dot {{.*}}xf32> ->
+//    CPU-NEXT:   arith.addf
 //    CPU-NEXT:   {{arith.truncf|tile.transpose}}
 //         CPU:   tile.dot {{.*}}xf32> ->
 

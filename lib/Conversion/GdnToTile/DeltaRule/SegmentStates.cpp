@@ -39,11 +39,30 @@ Tile SegmentStates::loadAt(const Walk &walk, Side side, Memory ends,
   return ends ? select(isEnd, given, found) : found;
 }
 
-Tile SegmentStates::loadState(const Walk &walk) const {
+StoredMatrix SegmentStates::locateFirst(const Walk &walk) const {
+  Index number = walk.segment.sequence.number;
   if (inputs.locateInPool)
-    return inputs.locateInPool(walk.segment.sequence.number, walk.head)
-        .load(walk.slice, inputs.getKeyColumns());
-  return loadAt(walk, Side::Before, host.get(op.getInitialState()), cutStates);
+    return inputs.locateInPool(number, walk.head);
+  return inputs.layout.locate(host.get(op.getInitialState()),
+                              {number, walk.head});
+}
+
+Tile SegmentStates::loadState(const Walk &walk) const {
+  if (!inputs.locateInPool)
+    return loadAt(walk, Side::Before, host.get(op.getInitialState()),
+                  cutStates);
+  auto from = [&](const StoredMatrix &matrix) {
+    return Tiles{matrix.load(walk.slice, inputs.getKeyColumns())};
+  };
+  if (!segments)
+    return from(locateFirst(walk))[0];
+  const Sequence &sequence = walk.segment.sequence;
+  StoredMatrix relayed = locate(cutStates, walk, Side::Before);
+  relayed.place[1] = select(walk.segment.endsAt(Side::Before),
+                            segments.countCuts(sequence), relayed.place[1]);
+  return rarely(
+      segments.isCut(sequence), [&] { return from(relayed); },
+      [&] { return from(locateFirst(walk)); })[0];
 }
 
 Tile SegmentStates::loadGradient(const Walk &walk, Memory dFinalState) const {
@@ -52,19 +71,16 @@ Tile SegmentStates::loadGradient(const Walk &walk, Memory dFinalState) const {
 
 void SegmentStates::storeAtEnd(const Walk &walk, Side side, Tile state,
                                Memory result) const {
-  if (inputs.locateInPool) {
-    StoredMatrix slot =
-        inputs.locateInPool(walk.segment.sequence.number, walk.head);
-    return when(0 <= slot.place.front(),
-                [&] { slot.store(state, walk.slice, inputs.getKeyColumns()); });
-  }
   auto put = [&] {
-    // A role has no register to keep the first state's addresses till now.
-    std::optional<AgainScope> afresh;
-    if (inputs.family.hasRoles)
-      afresh.emplace(host.getBuilder());
-    inputs.layout.locate(result, {walk.segment.sequence.number, walk.head})
-        .store(sequences.orNan(state), walk.slice, inputs.getKeyColumns());
+    // No register is free to keep the first state's addresses till now.
+    AgainScope afresh(host.getBuilder());
+    Range keys = inputs.getKeyColumns();
+    if (!inputs.locateInPool)
+      return inputs.layout
+          .locate(result, {walk.segment.sequence.number, walk.head})
+          .store(sequences.orNan(state), walk.slice, keys);
+    StoredMatrix slot = locateFirst(walk);
+    when(0 <= slot.place.front(), [&] { slot.store(state, walk.slice, keys); });
   };
   if (segments)
     when(walk.segment.endsAt(side), put);
@@ -98,36 +114,44 @@ Tile SegmentStates::carryBack(const Walk &walk, Tile dState,
 void SegmentStates::relay(Memory states, Memory gradients, Memory dOutput,
                           Memory dFinalState) const {
   Builder &builder = host.getBuilder();
-  auto run = [&](const Walk &whole, Side side, Memory ends, Memory cuts) {
+  auto run = [&](const Walk &whole, Side side) {
     const Sequence &sequence = whole.segment.sequence;
+    bool forwards = side == Side::After;
     Range keys = inputs.getKeyColumns();
     Index count = segments.countCuts(sequence);
+    auto leave = [&](Tile state, Index cut) {
+      RoleScope role(builder, kStateRole);
+      AgainScope afresh(builder);
+      inputs.layout
+          .locate(forwards ? states : gradients,
+                  {segments.getRow(sequence), cut, whole.head})
+          .store(state, whole.slice, keys);
+    };
     auto pass = [&](Index turn, Tiles states) -> Tiles {
-      bool forwards = side == Side::After;
       Index cut = forwards ? turn : count - 1 - turn;
       Walk walk = whole;
       walk.segment = segments.get(sequence, forwards ? cut : cut + 1);
       Tile state = forwards ? carry(walk, states[0])
                             : carryBack(walk, states[0], dOutput);
-      RoleScope role(builder, kStateRole);
-      inputs.layout.locate(cuts, {segments.getRow(sequence), cut, walk.head})
-          .store(state, walk.slice, keys);
+      leave(state, cut);
       return {state};
     };
     when(segments.isCut(sequence), [&] {
-      loop(count, 1,
-           inputs.layout.locate(ends, {sequence.number, whole.head})
-               .load(whole.slice, keys),
-           pass);
+      StoredMatrix given =
+          forwards
+              ? locateFirst(whole)
+              : inputs.layout.locate(dFinalState, {sequence.number, whole.head});
+      Tile first = given.load(whole.slice, keys);
+      // The last piece overwrites a pool, so the first starts from a copy.
+      if (inputs.locateInPool)
+        leave(first, count);
+      loop(count, 1, first, pass);
     });
   };
-  SmallVector<Route, 2> routes{{[&](const Walk &whole) {
-    run(whole, Side::After, host.get(op.getInitialState()), states);
-  }}};
+  SmallVector<Route, 2> routes{
+      {[&](const Walk &whole) { run(whole, Side::After); }}};
   if (dOutput)
-    routes.push_back({[&](const Walk &whole) {
-      run(whole, Side::Before, dFinalState, gradients);
-    }});
+    routes.push_back({[&](const Walk &whole) { run(whole, Side::Before); }});
   walks.launchSplit("delta_rule_relay", routes, segments.unlessShort(1));
 }
 
@@ -202,7 +226,10 @@ void SegmentStates::summarizeBack(Memory summaries, Memory dOutput,
 
 Memory SegmentStates::allocate(int64_t height) const {
   auto [rows, columns] = inputs.layout.getSizes(height, op.getKeySize());
-  return host.allocate({segments.getRowCount(), segments.getSlotCount(),
+  Index slots = segments.getSlotCount();
+  if (inputs.locateInPool)
+    slots = slots + segments.unlessShort(1);
+  return host.allocate({segments.getRowCount(), slots,
                         op.getValueHeads(), rows, columns},
                        host.getBuilder().getF32Type());
 }

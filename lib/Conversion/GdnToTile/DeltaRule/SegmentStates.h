@@ -46,6 +46,8 @@ private:
   Tile carryBack(const Walk &walk, Tile dState, Memory dOutput) const;
   void launchSummaries(Side side, llvm::StringRef name, int64_t slices,
                        Segments::Body body) const;
+  /// The state before the walk's sequence.
+  StoredMatrix locateFirst(const Walk &walk) const;
   /// What `memory` holds for `side` of a segment.
   StoredMatrix locate(Memory memory, const Walk &walk, Side side) const;
   /// From `ends` if the sequence ends at `side`, and else from `cuts`. Either

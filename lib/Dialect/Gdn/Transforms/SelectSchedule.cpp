@@ -118,7 +118,7 @@ int64_t countProcessors(const Target &target) {
 /// these leave room on an SM, and have few rows to split.
 void offerProcessors(Operator op, const Target &target) {
   constexpr int64_t kNarrowHead = 64;
-  if (!isa<ChunkGatedDeltaRuleOp, GatedDeltaRuleBackwardOp>(*op) ||
+  if (!isa<ChunkGatedDeltaRuleOp, GatedDeltaRuleBackwardOp, ExtendDeltaRuleOp>(*op) ||
       !target.isCuda() || op->hasAttr(kProcessorsAttr))
     return;
   auto rule = cast<DeltaRuleOperator>(*op);
@@ -130,7 +130,8 @@ void offerProcessors(Operator op, const Target &target) {
 /// Whether walks start from given states, and also from those at cuts.
 bool hasTwoStarts(DeltaRuleOperator op) {
   auto backward = dyn_cast<GatedDeltaRuleBackwardOp>(*op);
-  return (hasSegments(op) || (!backward && getProcessors(op) > 0)) &&
+  bool hasPieces = isa<ChunkGatedDeltaRuleOp>(*op) && getProcessors(op) > 0;
+  return (hasSegments(op) || hasPieces) &&
          (op.getInitialState() || (backward && backward.getDFinalState()));
 }
 
