@@ -116,15 +116,19 @@ private:
   }
 
   /// A transpose is made on its way into shared memory. On the way out it would
-  /// be read an element at a time, from few banks.
+  /// be read an element at a time, from few banks. A buffer that only a branch
+  /// needs is filled there.
   void convertStored(OpOperand &tile, LayoutAttr layout) {
     Value value = tile.get();
     auto swap = value.getDefiningOp<tile::TransposeOp>();
-    if (!swap || isFree(value) || getLayout(value.getType()) == layout)
+    bool isLate = isa<scf::IfOp>(builder.getBlock()->getParentOp()) &&
+                  value.getParentBlock() != builder.getBlock();
+    if (!(swap || isLate) || isFree(value) ||
+        getLayout(value.getType()) == layout)
       return require(tile, layout);
-    tile.set(ReadOp::create(builder, value.getLoc(),
-                            getTileType(value).cloneWithEncoding(layout),
-                            getBuffer(value)));
+    tile.set(ReadOp::create(
+        builder, value.getLoc(), getTileType(value).cloneWithEncoding(layout),
+        isLate ? writeToNewBuffer(value) : getBuffer(value)));
   }
 
   void requireEach(MutableArrayRef<OpOperand> operands, TypeRange types) {

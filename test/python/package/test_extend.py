@@ -348,7 +348,7 @@ def test_a_slot_is_small():
     tokens = [inputs[name] for name in PER_TOKEN]
     for place in (contextlib.nullcontext(), emulate("sm_80"), emulate("sm_90a", "wgmma")):
         with place:
-            assert det.delta_rule_det_slot_bytes(*tokens, 4) <= 1.6 * 32 * 128 * 128 * 4
+            assert det.delta_rule_det_slot_bytes(*tokens, 4) <= 1.85 * 32 * 128 * 128 * 4
 
 
 @on_host

@@ -14,6 +14,8 @@
 #include "DeltaRule/ChunkGatedDeltaRule.h"
 #include "DeltaRule/Slots.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace gdn::build {
@@ -38,12 +40,30 @@ Tiles onlyIf(Scalar condition, ArrayRef<Tile> values,
   return loop(trips, 1, values, [&](Index, Tiles old) { return body(old); });
 }
 
+/// A band is one turn for all the warps. Each warp finds the chunk's factors
+/// for itself, so they are few, and two blocks fit on a processor.
+int64_t getBandSize(const DeltaRuleInputs &inputs) {
+  int64_t slice = inputs.schedule.getSlice();
+  return inputs.family.hasWarps ? std::gcd(slice, 64) : slice;
+}
+
+/// The band from row `first` of a program's `slice`.
+Band getBand(const DeltaRuleInputs &inputs, const Range &slice, Index first) {
+  int64_t size = getBandSize(inputs);
+  if (size == slice.size)
+    return {index(first.getBuilder(), 0), slice};
+  bool isWhole = inputs.op.getValueSize() % slice.size == 0;
+  return {first,
+          {slice.offset + first, size,
+           isWhole ? size : Operand(slice.valid - first)}};
+}
+
 /// Who takes the state after the last token, and whether in this run.
 struct Ending {
   explicit operator bool() const { return bool(isWanted); }
 
   Scalar isWanted;
-  std::function<void(Tile)> take;
+  std::function<void(const Band &, Tile)> take;
 };
 
 /// One program: a stretch of one sequence, on one part of its slot.
@@ -67,29 +87,30 @@ public:
       Index stop = min(start + size, end);
       Scalar closes = start + size <= next;
       Scalar ends = ending ? ending.isWanted & equal(stop, end) : Scalar();
-      auto leave = [&](Tile z) {
-        when(closes, [&] {
-          part.storeState(z);
-          part.dropChunk(position - stop);
-        });
+      auto leave = [&](const Band &band, Tile z) {
+        when(closes, [&] { part.storeState(band, z); });
         if (ending)
-          when(ends, [&] { ending.take(z); });
+          when(ends, [&] { ending.take(band, z); });
       };
       // A turn after the last piece finds the state that leaves the chunk. Each
       // starts from the slot, since a GPU has no registers to hold a state.
       Index past = stop + select(ending ? closes | ends : closes,
                                  index(builder, kPiece), 0);
       loop(min(max(start, unanswered), stop), past, kPiece, [&](Index from) {
-        Scalar answers = from < stop;
-        Tile z = getState(row + select(answers, 0, stop - start));
-        when(
-            answers,
-            [&] {
-              answer(z, row, from - start, getPiece(from, stop),
-                     min(stop - from, kPiece));
-            },
-            [&] { leave(z); });
+        Scalar leaves = stop <= from;
+        Piece piece = record(from, stop, row, select(leaves, 0, from - start));
+        auto attempt = [&](Index tokens, const Tiles &found) {
+          Factored steps = factorize(piece, tokens);
+          return replaceOutputs(found, tokens, [&](const Band &band) {
+            Tile z = getState(band, row + select(leaves, stop - start, 0));
+            return rarely(
+                leaves, [&] { return leave(band, z), Tiles{getZeros()}; },
+                [&] { return Tiles{answer(steps, band, z)}; })[0];
+          });
+        };
+        storeOutputs(piece.tokens, shieldFromDrafts(piece, attempt));
       });
+      when(closes, [&] { part.dropChunk(position - stop); });
     };
     loop(begin, ending ? max(end, select(ending.isWanted, begin + 1, 0)) : end,
          size, visit);
@@ -105,10 +126,32 @@ public:
   }
 
 private:
-  Chunk getPiece(Index from, Index stop) const {
-    return {{sequence.number, sequence.batch, sequence.start, stop - position},
-            from - position,
-            kPiece};
+  /// The tokens of one turn. `offset` others precede them in their chunk, which
+  /// starts at `row` of the slot.
+  struct Piece {
+    Chunk tokens;
+    Index count, row, offset;
+    Keys keys;
+  };
+
+  /// A chunk as far as its `known` rows, of which the last are a piece's.
+  struct Factored {
+    Chunk tokens;
+    Rows known, ownRows;
+    Step chunk, own;
+  };
+
+  /// Puts the keys and gates of the tokens from `from` on into the slot.
+  Piece record(Index from, Index stop, Index row, Index offset) const {
+    Chunk tokens{
+        {sequence.number, sequence.batch, sequence.start, stop - position},
+        from - position,
+        kPiece};
+    Index count = min(max(stop - from, 0), kPiece);
+    Keys keys = inputs.loadKeys(tokens, head / inputs.getGroupSize());
+    part.storeTokens({row + offset, kPiece, count}, keys.k,
+                     inputs.getWalkGates(tokens, head));
+    return {tokens, count, row, offset, keys};
   }
 
   /// Of the tokens in `rows`, with these queries.
@@ -117,68 +160,102 @@ private:
     return makeStep(inputs, {q ? q : k, k}, part.loadGates(rows), rows.count);
   }
 
-  /// U^T of the tokens in `rows`.
-  Tile solve(const Step &step, const Narrowed &state, const Rows &rows) const {
-    Tile values = part.loadValues(rows);
-    return step.solve(slots.layout.keepsSurprises
-                          ? values.t()
-                          : step.getSurprise(state, values));
+  /// Up to the first `count` tokens of `piece`.
+  Factored factorize(const Piece &piece, Index count) const {
+    Rows known{piece.row, size, piece.offset + count};
+    Step chunk = getStep(
+        known, takeRows(piece.keys.q, 0 - piece.offset, size, known.count));
+    return {piece.tokens,
+            known,
+            {piece.row + piece.offset, kPiece, count},
+            chunk,
+            chunk.take(piece.offset, count, piece.keys)};
   }
 
   /// The state after the slot's first `count` rows.
-  Tile getState(Index count) const {
+  Tile getState(const Band &band, Index count) const {
     auto carry = [&](Index first, Tiles z) -> Tiles {
       AgainScope afresh(builder);
       Rows rows{first, size, count - first};
       Step step = getStep(rows);
-      return {step.carry(z[0], solve(step, step.narrow(z[0]), rows))};
+      return {step.carry(z[0], step.solve(part.loadSurprises(rows, band)))};
     };
-    return loop(count, size, part.loadState(), carry)[0];
+    return loop(count, size, part.loadState(band), carry)[0];
   }
 
-  /// Records the `count` tokens of `piece` and stores their outputs. `offset`
-  /// tokens precede them in their chunk, which enters with the state `z` and
-  /// starts at `row` of the slot.
-  void answer(Tile z, Index row, Index offset, const Chunk &piece, Index count,
-              bool mayHaveDrafts = true) const {
-    Keys keys = inputs.loadKeys(piece, head / inputs.getGroupSize());
-    Tile v = load(inputs.host.get(inputs.op.getV()), piece.at(head, slice));
-    part.storeTokens({row + offset, kPiece, count}, keys.k,
-                     inputs.getWalkGates(piece, head));
-    if (!slots.layout.keepsSurprises)
-      part.storeValues({row + offset, kPiece, count}, v);
+  /// Records the surprises of a piece's tokens, and gives their O^T. Their
+  /// chunk enters with the state `z`.
+  Tile answer(const Factored &steps, const Band &band, Tile z) const {
+    const Step &own = steps.own;
+    Tile v = load(inputs.host.get(inputs.op.getV()),
+                  steps.tokens.at(head, band.values));
+    Tile remainder = own.recallRemainder(z);
+    Narrowed entering = own.narrow(z);
+    recordSurprises(steps, band, own.getSurprise(entering, v));
+    return readOut(steps, band, own.recall(entering, remainder));
+  }
 
-    auto readOut = [&](Index tokens) {
-      Rows known{row, size, offset + tokens};
-      Step chunk =
-          getStep(known, takeRows(keys.q, 0 - offset, size, known.count));
-      Step own = chunk.take(offset, tokens, keys);
-      Tile remainder = own.recallRemainder(z);
-      Narrowed entering = own.narrow(z);
-      if (slots.layout.keepsSurprises)
-        part.storeValues(
-            {row + offset, kPiece, tokens},
-            keepFirst(inputs, own.getSurprise(entering, v), tokens).t());
-      Tile recalled = own.recall(entering, remainder);
-      Tile uT = keepFirst(inputs, solve(chunk, entering, known), known.count);
-      return keepFirst(inputs, own.readOut(uT, own.weighRecalled(recalled)),
-                       tokens);
+  void recordSurprises(const Factored &steps, const Band &band,
+                       Summand surprises) const {
+    surprises.first = keepFirst(inputs, surprises.first, steps.ownRows.count);
+    part.storeSurprises(steps.ownRows, band, surprises.getTerms());
+  }
+
+  Tile readOut(const Factored &steps, const Band &band, Tile recalled) const {
+    const Step &own = steps.own;
+    Tile uT = keepFirst(
+        inputs, steps.chunk.solve(part.loadSurprises(steps.known, band)),
+        steps.known.count);
+    return keepFirst(inputs, own.readOut(uT, own.weighRecalled(recalled)),
+                     steps.ownRows.count);
+  }
+
+  // A piece's outputs are the O^T of each band.
+
+  Tile getZeros() const {
+    return filled(builder, {getBandSize(inputs), kPiece}, builder.getF32Type(),
+                  0.0);
+  }
+
+  Tile isAmongFirst(Index tokens) const {
+    return columns(iota(builder, kPiece) < tokens.to(builder.getI32Type()),
+                   getBandSize(inputs));
+  }
+
+  /// Those of the first `tokens` become what `find` gives.
+  Tiles replaceOutputs(const Tiles &outputs, Index tokens,
+                       function_ref<Tile(const Band &)> find) const {
+    int64_t rows = getBandSize(inputs);
+    auto replace = [&](Index first, Tiles all) {
+      Tile found = find(getBand(inputs, slice, first));
+      for (auto [number, oT] : llvm::enumerate(all))
+        oT = select(equal(first, int64_t(number) * rows),
+                    select(isAmongFirst(tokens), found, oT), oT);
+      return all;
     };
-    Tile oT = mayHaveDrafts && slots.rollback > 0
-                  ? shieldFromDrafts(piece, count, readOut)
-                  : readOut(count);
-    store(oT.t(), output, piece.at(head, slice));
+    return loop(index(builder, slice.size), rows, outputs, replace);
+  }
+
+  void storeOutputs(const Chunk &tokens, const Tiles &outputs) const {
+    for (auto [number, oT] : llvm::enumerate(outputs)) {
+      Index first = index(builder, int64_t(number) * getBandSize(inputs));
+      store(oT.t(), output,
+            tokens.at(head, getBand(inputs, slice, first).values));
+    }
   }
 
   /// `answer` for one token in the slot's first chunk. Its key and its query
   /// share each product, so that it passes once over the state and the keys.
   void answerLone(Index offset) const {
-    Tile z = part.loadState();
     Index zero = index(builder, 0), one = index(builder, 1);
+    Band band{zero, slice};
+    Tile z = part.loadState(band);
     Chunk piece{
         {sequence.number, sequence.batch, sequence.start, one}, zero, kPiece};
     if (inputs.op.hasChannelGates())
-      return answer(z, zero, offset, piece, one, /*mayHaveDrafts=*/false);
+      return storeOutputs(
+          piece, {answer(factorize(record(position, end, zero, offset), one),
+                         band, z)});
 
     auto get = [&](Value tensor, Index head, const Range &range) {
       return load(inputs.host.get(tensor),
@@ -198,14 +275,10 @@ private:
     Tile keyThenQuery = select(isKey, kT, rows(q, kPiece)).t();
     Step own = chunk.take(offset, one, {keyThenQuery, keyThenQuery});
     Narrowed entering = own.narrow(z);
-    Tile surprise = own.getSurprise(entering, vT.t());
-    part.storeValues(row, slots.layout.keepsSurprises
-                              ? keepFirst(inputs, surprise, one).t()
-                              : vT.t());
+    Factored steps{piece, known, row, chunk, own};
+    recordSurprises(steps, band, own.getSurprise(entering, vT.t()));
     Tile recalled = takeRows(own.recall(entering, {}).t(), one, kPiece, one);
-    Tile uT = keepFirst(inputs, solve(chunk, entering, known), known.count);
-    Tile oT = own.readOut(uT, own.weighRecalled(recalled.t()));
-    store(keepFirst(inputs, oT, one).t(), output, piece.at(head, slice));
+    storeOutputs(piece, {readOut(steps, band, recalled.t())});
   }
 
   /// Of the tokens in `known`, but with only the last one's row of P. T needs
@@ -220,34 +293,41 @@ private:
         computeScales(keys, inputs.getScale(), inputs.op.getQkL2norm());
     Decays decays(gates.g);
     Tile pairs = keepFirst(inputs, dot(k, keys.q.t()), known.count);
-    return {keys, factorize(scales, {.kk = pairs, .qk = pairs.t()}, decays,
-                            gates.beta,
-                            Precisions::choose(inputs.getOperandType(),
-                                               /*backward=*/false))};
+    return {keys, build::factorize(scales, {.kk = pairs, .qk = pairs.t()},
+                                   decays, gates.beta,
+                                   Precisions::choose(inputs.getOperandType(),
+                                                      /*backward=*/false))};
   }
 
   /// A NaN or an overflow in a draft reaches earlier tokens, through products
   /// with zeros, and always as NaN. So while any output is NaN, those before
   /// the last draft are found again without it.
-  Tile shieldFromDrafts(const Chunk &piece, Index count,
-                        function_ref<Tile(Index tokens)> readOut) const {
-    Index accepted = sequence.length - slots.rollback - piece.position;
-    Index fewest = min(max(accepted, 1), count);
-    Tile token = columns(iota(builder, kPiece), slice.size);
-    Type f32 = builder.getF32Type();
+  Tiles shieldFromDrafts(
+      const Piece &piece,
+      function_ref<Tiles(Index tokens, const Tiles &)> attempt) const {
+    Tiles outputs(slice.size / getBandSize(inputs), getZeros());
+    if (slots.rollback == 0)
+      return attempt(piece.count, outputs);
+    Index accepted = sequence.length - slots.rollback - piece.tokens.position;
+    Index fewest = min(max(accepted, 1), piece.count);
+    // The last value is NaN while one of the latest outputs is.
     auto retry = [&](Index dropped, Tiles found) {
-      return onlyIf(isNan(found[1]), found, [&](Tiles old) -> Tiles {
-        Index tokens = count - dropped;
-        Tile taken = token < tokens.to(builder.getI32Type());
-        Tile oT = readOut(tokens);
-        return {select(taken, oT, old[0]),
-                maximum(maximum(select(taken, oT, 0.0)))};
+      return onlyIf(isNan(found.back()), found, [&](Tiles old) {
+        Index tokens = piece.count - dropped;
+        old.pop_back();
+        Tiles all = attempt(tokens, old);
+        Tile most = all.front();
+        for (Tile oT : llvm::drop_begin(all))
+          most = max(most, oT);
+        all.push_back(
+            maximum(maximum(select(isAmongFirst(tokens), most, 0.0))));
+        return all;
       });
     };
-    return loop(count - fewest + 1, 1,
-                {filled(builder, token.getShape(), f32, 0.0),
-                 filled(builder, {}, f32, double(NAN))},
-                retry)[0];
+    outputs.push_back(filled(builder, {}, builder.getF32Type(), double(NAN)));
+    outputs = loop(piece.count - fewest + 1, 1, outputs, retry);
+    outputs.pop_back();
+    return outputs;
   }
 
   const Slots &slots;
@@ -289,8 +369,8 @@ public:
     tile::LaunchOp step;
     host.onlyIf(isLong, [&] {
       findCuts();
-      KernelOptions options = getWalkOptions(inputs, "delta_rule_extend",
-                                             inputs.schedule.getSlice());
+      KernelOptions options =
+          getWalkOptions(inputs, "delta_rule_extend", getBandSize(inputs));
       options.stages = 1;
       step = host.launch(options, grid, [&] { run(stretch); });
       walkBulk();
@@ -363,40 +443,46 @@ private:
         inputs.layout.locate(finalState, {sequence.number, head});
     Range keys = inputs.getKeyColumns();
     Scalar finishes = finalState ? equal(stretch, int64_t(Tail)) : Scalar();
-    auto finish = [&](Tile state) {
-      if (finishes)
-        when(finishes, [&] { last.store(state, slice, keys); });
+    auto finish = [&](const Band &band, Tile state) {
+      last.store(sequences.orNan(state), band.values, keys);
+    };
+    auto inBands = [&](function_ref<void(const Band &)> body) {
+      loop(index(builder, slice.size), getBandSize(inputs),
+           [&](Index first) { body(getBand(inputs, slice, first)); });
     };
     auto fill = [&](Scalar value) {
       loop(sequence.length, kPiece, [&](Index first) {
         store(value, output, Chunk{sequence, first, kPiece}.at(head, slice));
       });
       if (finishes)
-        when(sequence.number < sequences.getCount(), [&] {
-          finish(filled(builder, {slice.size, keys.size}, builder.getF32Type(),
-                        sequences.orNan(value)));
+        when(finishes & (sequence.number < sequences.getCount()), [&] {
+          inBands([&](const Band &band) {
+            finish(band, filled(builder, {band.values.size, keys.size},
+                                builder.getF32Type(), value));
+          });
         });
     };
 
     auto serve = [&](const SlotPart &part, Index position, Index least) {
       Scalar moves = 0 < advance;
-      when(equal(position, 0), [&] {
+      auto start = [&](const Band &band) {
         Tile first =
             inputs.layout
                 .locate(host.get(op.getInitialState()), {sequence.number, head})
-                .load(slice, keys);
+                .load(band.values, keys);
+        // Only a run that finishes has work without tokens.
         when(
-            moves, [&] { part.storeState(first); },
-            [&] { finish(sequences.orNan(first)); });
-      });
+            moves, [&] { part.storeState(band, first); },
+            [&] { finish(band, first); });
+      };
+      when(equal(position, 0), [&] { inBands(start); });
 
       Index most = position + advance;
       Index next = select(isHead, most, max(least, most - slots.rollback));
       Extension extension(slots, part, output, sequence, position, head, slice);
-      Ending ending{finishes, [&](Tile z) {
-                      last.store(sequences.orNan(z), slice, keys);
-                    }};
-      auto walk = [&] { extension.walk(least, next, position, ending); };
+      auto walk = [&] {
+        extension.walk(least, next, position, {finishes, finish});
+      };
       if (finishes)
         when(0 < most, walk);
       else if (inputs.family.hasWarps)

@@ -37,7 +37,7 @@ Slots::Slots(const DeltaRuleInputs &inputs, ExtendDeltaRuleOp op)
   headers = viewField(pool, layout.headers);
   states = viewField(pool, layout.states);
   keys = viewField(pool, layout.keys);
-  values = viewField(pool, layout.values);
+  surprises = viewField(pool, layout.surprises);
   gates = viewField(pool, layout.gates);
   betas = viewField(pool, layout.betas);
   host.declareOwnLength(headers);
@@ -46,12 +46,7 @@ Slots::Slots(const DeltaRuleInputs &inputs, ExtendDeltaRuleOp op)
 
 SlotPart::SlotPart(const Slots &slots, Index slot, Index head, Index slice)
     : slots(slots), slot(slot), head(head),
-      number(head * slots.inputs.getSliceCount() + slice),
-      stateRows(slots.inputs.getValueColumns(slice)),
-      stateColumns(slots.inputs.getKeyColumns()) {
-  stateRows.valid = stateRows.size;
-  stateColumns.valid = stateColumns.size;
-}
+      number(head * slots.inputs.getSliceCount() + slice) {}
 
 Tile listOf(ArrayRef<Index> entries, Type type) {
   Builder &builder = entries.front().getBuilder();
@@ -88,12 +83,26 @@ void SlotPart::storeHeader(Index least, Index most) const {
          Range{0, tile::kSizeMultiple, int64_t(SlotLayout::Entries)}});
 }
 
-Tile SlotPart::loadState() const {
-  return slots.locateState(slot, head).load(stateRows, stateColumns);
+/// A slot has room for whole tiles.
+static Range whole(const Range &range) {
+  return {range.offset, range.size, range.size};
 }
 
-void SlotPart::storeState(Tile state) const {
-  slots.locateState(slot, head).store(state, stateRows, stateColumns);
+Tile SlotPart::loadState(const Band &band) const {
+  return slots.locateState(slot, head)
+      .load(whole(band.values), whole(slots.inputs.getKeyColumns()));
+}
+
+void SlotPart::storeState(const Band &band, Tile state) const {
+  slots.locateState(slot, head)
+      .store(state, whole(band.values), whole(slots.inputs.getKeyColumns()));
+}
+
+SmallVector<Subscript, 4>
+SlotPart::locateTerm(const Rows &rows, const Band &band, int64_t term) const {
+  Index first = band.first + term * slots.inputs.schedule.getSlice();
+  return {slot, number, rows.get(),
+          Range{first, band.values.size, band.values.size}};
 }
 
 SmallVector<Subscript, 4> SlotPart::locate(Memory field,
@@ -114,8 +123,11 @@ Gates SlotPart::loadGates(const Rows &rows) const {
           load(slots.betas, locate(slots.betas, rows))};
 }
 
-Tile SlotPart::loadValues(const Rows &rows) const {
-  return load(slots.values, locate(slots.values, rows));
+Summand SlotPart::loadSurprises(const Rows &rows, const Band &band) const {
+  auto get = [=, this](int64_t term) {
+    return load(slots.surprises, locateTerm(rows, band, term)).t();
+  };
+  return {get(0), [=] { return get(1).toF32(); }};
 }
 
 void SlotPart::storeTokens(const Rows &rows, Tile keys,
@@ -125,8 +137,10 @@ void SlotPart::storeTokens(const Rows &rows, Tile keys,
   store(gates.beta, slots.betas, locate(slots.betas, rows));
 }
 
-void SlotPart::storeValues(const Rows &rows, Tile values) const {
-  store(values, slots.values, locate(slots.values, rows));
+void SlotPart::storeSurprises(const Rows &rows, const Band &band,
+                              const Terms &terms) const {
+  for (auto [number, term] : llvm::enumerate(terms))
+    store(term.t(), slots.surprises, locateTerm(rows, band, int64_t(number)));
 }
 
 void SlotPart::dropChunk(Index count) const {
@@ -136,7 +150,7 @@ void SlotPart::dropChunk(Index count) const {
   loop(count, kAtOnce, [&](Index first) {
     Rows to{first, kAtOnce, count - first};
     Rows from{first + slots.inputs.schedule.getChunk(), kAtOnce, to.count};
-    for (Memory field : {slots.keys, slots.values, slots.gates, slots.betas})
+    for (Memory field : {slots.keys, slots.surprises, slots.gates, slots.betas})
       store(load(field, locate(field, from)), field, locate(field, to));
   });
 }

@@ -22,7 +22,7 @@ struct Slots {
   const SlotLayout layout;
   /// How far a position may lie behind the furthest one.
   const int64_t rollback;
-  Memory headers, states, keys, values, gates, betas;
+  Memory headers, states, keys, surprises, gates, betas;
 };
 
 /// `count` of a slot's rows from `first` on, in a tile of `size`.
@@ -32,6 +32,14 @@ struct Rows {
   Index count;
 
   Range get() const { return {first, size, count}; }
+};
+
+/// Some rows of a program's slice of the state. They need none of the others.
+struct Band {
+  /// Within the slice.
+  Index first;
+  /// Their columns of v.
+  Range values;
 };
 
 /// What one program owns of a slot.
@@ -45,25 +53,27 @@ public:
   std::pair<Scalar, Index> reach(Index first, Index done) const;
   void storeHeader(Index least, Index most) const;
 
-  Tile loadState() const;
-  void storeState(Tile state) const;
+  Tile loadState(const Band &band) const;
+  void storeState(const Band &band, Tile state) const;
 
   /// The rest of each tile is zero. Keys are of the operands' type.
   Tile loadKeys(const Rows &rows) const;
   Gates loadGates(const Rows &rows) const;
-  Tile loadValues(const Rows &rows) const;
+  Summand loadSurprises(const Rows &rows, const Band &band) const;
   void storeTokens(const Rows &rows, Tile keys, const Gates &gates) const;
-  void storeValues(const Rows &rows, Tile values) const;
+  void storeSurprises(const Rows &rows, const Band &band,
+                      const Terms &terms) const;
 
   /// Drops the rows of a chunk, and moves the `count` after them to the front.
   void dropChunk(Index count) const;
 
 private:
   llvm::SmallVector<Subscript, 4> locate(Memory field, const Rows &rows) const;
+  llvm::SmallVector<Subscript, 4> locateTerm(const Rows &rows, const Band &band,
+                                             int64_t term) const;
 
   const Slots &slots;
   Index slot, head, number;
-  Range stateRows, stateColumns;
 };
 
 /// The shortest vector of `type` that starts with `entries`.

@@ -7,11 +7,9 @@ using namespace mlir;
 using namespace gdn;
 
 /// Raise it with any change to the fields or to what they mean.
-static constexpr int kSlotFormat = 1;
+static constexpr int kSlotFormat = 2;
 /// A line of a GPU's caches.
 static constexpr int64_t kFieldAlignment = 128;
-/// With longer chunks, the rows would take over a quarter of a step's bytes.
-static constexpr int64_t kLongestChunkOfSurprises = 32;
 
 SlotLayout::SlotLayout(ExtendDeltaRuleOp op) {
   ScheduleAttr schedule = op.getScheduleAttr();
@@ -22,8 +20,6 @@ SlotLayout::SlotLayout(ExtendDeltaRuleOp op) {
   int64_t rows = schedule.getChunk() + op.getRollback();
   isTransposed = schedule.getKind() == ScheduleKind::Simd;
   Type input = op.getK().getType().getElementType();
-  keepsSurprises =
-      schedule.getChunk() <= kLongestChunkOfSurprises || input.isF32();
 
   Builder builder(op);
   Type f32 = builder.getF32Type();
@@ -31,7 +27,9 @@ SlotLayout::SlotLayout(ExtendDeltaRuleOp op) {
   states = isTransposed ? add({heads, keySize, slices * slice}, f32)
                         : add({heads, slices * slice, keySize}, f32);
   keys = add({parts, rows, keySize}, input);
-  values = add({parts, rows, slice}, keepsSurprises ? f32 : input);
+  surprises = schedule.getKind() == ScheduleKind::Simd || input.isF32()
+                  ? add({parts, rows, slice}, f32)
+                  : add({parts, rows, 2 * slice}, builder.getBF16Type());
   gates = op.hasChannelGates() ? add({parts, rows, keySize}, f32)
                                : add({parts, rows}, f32);
   betas = add({parts, rows}, f32);

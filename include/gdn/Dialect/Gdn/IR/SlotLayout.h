@@ -29,13 +29,10 @@ struct SlotLayout {
   /// if `isTransposed`, with the sizes of tiles.
   Field states;
   /// For each part, a row for each token from there on. The gates are
-  /// activated.
-  Field keys, values, gates, betas;
+  /// activated, and a surprise is the terms that products take, side by side.
+  Field keys, surprises, gates, betas;
 
   bool isTransposed;
-  /// Whether `values` holds the tokens' surprises in place of v. That saves a
-  /// step their products with the state, but doubles the bytes of these rows.
-  bool keepsSurprises;
   int64_t bytes = 0;
   /// A hash of all that the meaning of those bytes depends on.
   int32_t stamp;

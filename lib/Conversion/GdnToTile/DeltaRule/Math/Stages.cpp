@@ -205,19 +205,19 @@ static Terms transpose(const Terms &terms) {
 
 /// `accumulator` plus `x` times a [C, C] matrix, which is the sum of `rhs` and,
 /// if there is a `reserve`, of what `getFurther` builds.
-static Tile sumOverTokens(Tile x, const Terms &rhs, const Reserve &reserve,
+static Tile sumOverTokens(const Summand &x, const Terms &rhs,
+                          const Reserve &reserve,
                           function_ref<Terms()> getFurther,
                           Tile accumulator = {}) {
-  Type type = rhs.front().getElementType();
   if (!reserve)
-    return dotTerms(split(x, {type, kTerms}), rhs, accumulator);
-  int64_t size = x.getShape()[1];
-  Tile high = x.to(type);
+    return dotTerms(x.getTerms(), rhs, accumulator);
+  Tile high = x.first;
   auto addFirst = [&](Tile total) { return dot(high, rhs.front(), total); };
   auto addFurther = [&] {
     Terms further = getFurther();
-    Tile mask = columns(isCrowded(reserve.crowded, size), x.getShape()[0]);
-    Tile low = select(mask, x - high.toF32(), 0.0).to(type);
+    ArrayRef<int64_t> shape = high.getShape();
+    Tile mask = columns(isCrowded(reserve.crowded, shape[1]), shape[0]);
+    Tile low = select(mask, x.getRest(), 0.0).to(high.getElementType());
     // T's second term also mends the rough inverse, so it is not always small.
     Tile total = further.size() > 1 ? dot(low, further.front(), accumulator)
                                     : accumulator;
@@ -268,13 +268,15 @@ static Tile readState(const Step &step, const Narrowed &state,
       product, [&] { return Tiles{state.times(k.further().t(), product)}; })[0];
 }
 
-Tile Step::getSurprise(const Narrowed &state, Tile v) const {
+Summand Step::getSurprise(const Narrowed &state, Tile v) const {
   Tile known = readState(*this, state, getOperands().read);
   Tile read = columns(factors.read, known.getShape()[0]);
-  return scaleColumns(fma(-known, read, v.t().toF32()), factors.beta);
+  return Summand::of(
+      scaleColumns(fma(-known, read, v.t().toF32()), factors.beta),
+      factors.t.front().getElementType());
 }
 
-Tile Step::solve(Tile surprise) const {
+Tile Step::solve(const Summand &surprise) const {
   return sumOverTokens(surprise, transpose(factors.t), factors.reserve,
                        [&] { return transpose(factors.reserve.t()); });
 }
@@ -320,8 +322,9 @@ Tile Step::weighRecalled(Tile recalled) const {
 
 Tile Step::readOut(Tile uT, Tile fromState) const {
   Tile oT = sumOverTokens(
-      uT, transpose(factors.p), factors.reserve,
-      [&] { return transpose(factors.reserve.p()); }, fromState);
+      Summand::of(uT, factors.p.front().getElementType()), transpose(factors.p),
+      factors.reserve, [&] { return transpose(factors.reserve.p()); },
+      fromState);
   // So would one that a CPU flushes to -0 on the way.
   return keys.k.getElementType().isF32() ? oT + 0.0 : oT;
 }
@@ -355,9 +358,10 @@ Tile Step::retreat(Tile dState, const Narrowed &leaving, Tile dOutput,
   Tile fromState = scaleColumns(readState(*this, leaving, getOperands().write),
                                 factors.write);
   Tile total = dotTerms(dOutput.t(), factors.p, fromState);
-  Tile wT = sumOverTokens(total, Terms(ArrayRef(factors.t).take_front(kTerms)),
-                          factors.reserve,
-                          [&] { return Terms{factors.reserve.t().front()}; });
+  Tile wT = sumOverTokens(
+      Summand::of(total, factors.t.front().getElementType()),
+      Terms(ArrayRef(factors.t).take_front(kTerms)), factors.reserve,
+      [&] { return Terms{factors.reserve.t().front()}; });
   if (use)
     use(wT);
   dState = update(*this, dState, scaleColumns(wT, factors.beta * -factors.read),

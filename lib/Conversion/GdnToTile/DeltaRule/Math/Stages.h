@@ -127,6 +127,23 @@ struct KeyOperand {
   std::function<Tile()> further = {};
 };
 
+/// A matrix that is summed over tokens.
+struct Summand {
+  /// Of the f32 matrix `x`.
+  static Summand of(Tile x, mlir::Type type) {
+    Tile first = x.to(type);
+    return {first, [=] { return x - first.toF32(); }};
+  }
+  Terms getTerms() const {
+    mlir::Type type = first.getElementType();
+    return type.isF32() ? Terms{first} : Terms{first, getRest().to(type)};
+  }
+
+  Tile first;
+  /// Builds what rounding has left, in f32. Only one term of it is used.
+  std::function<Tile()> getRest;
+};
+
 /// Those that meet Z in Z Q^T, in Z K^T, and in its update.
 struct KeyOperands {
   KeyOperand query, read, write;
@@ -186,9 +203,9 @@ struct Step {
   Step take(Index first, Index count, const Keys &own) const;
 
   /// What T multiplies. A token's depends on no other's values.
-  Tile getSurprise(const Narrowed &state, Tile v) const;
+  Summand getSurprise(const Narrowed &state, Tile v) const;
   /// U^T, what the tokens write.
-  Tile solve(Tile surprise) const;
+  Tile solve(const Summand &surprise) const;
   Tile solve(const Narrowed &state, Tile v) const {
     return solve(getSurprise(state, v));
   }
