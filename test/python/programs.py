@@ -6,7 +6,14 @@ import torch
 from torch.nn import functional
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
-TYPE_NAMES = {BF16: "bf16", F16: "f16", F32: "f32", torch.int32: "i32", torch.int64: "i64"}
+TYPE_NAMES = {
+    BF16: "bf16",
+    F16: "f16",
+    F32: "f32",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.uint8: "ui8",
+}
 PER_TOKEN = ("x", "q", "k", "v", "g", "beta")
 PER_SEQUENCE = ("initial_state", "cu_seqlens", "pool", "slots", "positions")
 EDGE_LENGTHS = (0, 1, 63, 64, 65, 0, 130)
@@ -155,6 +162,15 @@ def delta_rule_ir(inputs, *, form="chunk", final_state=True, mode="det", **optio
         results["final_state"] = tensor_type(("?", heads, *sizes), F32)
     required = ("q", "k", "v", "g", "beta")
     return function_ir(f"{form}_gated_delta_rule", required, inputs, results, options, mode)
+
+
+def extend_ir(inputs, *, final_state=True, **options):
+    """It takes a pool, slots and positions beside `inputs`."""
+    numbers = torch.zeros(1, dtype=torch.int32)
+    pool = torch.empty(1, 0, dtype=torch.uint8)
+    inputs = {"pool": pool, "slots": numbers, "positions": numbers} | inputs
+    program = delta_rule_ir(inputs, final_state=final_state, **options)
+    return program.replace("chunk_gated", "extend").replace("x0xui8", "x?xui8")
 
 
 def conv_ir(inputs, *, final_state=True, state_length=None, mode="det", **options):

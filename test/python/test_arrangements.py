@@ -3,15 +3,31 @@
 Two value heads on eight processors stand for 32 on 132.
 """
 
+from itertools import pairwise
+
 import pytest
 import torch
-from delta_rule_gradients import backward_inputs, backward_ir
-from harness import Gdn, assert_all_same_bits
+from delta_rule_gradients import REQUIRED, backward_inputs, backward_ir
+from harness import Gdn, assert_all_same_bits, assert_same_bits
 from hopper import HOPPER, use_wgmma
-from programs import BF16, F16, F32, FUSED, before_activations, boundaries, without
+from pools import integers
+from programs import (
+    BF16,
+    F16,
+    F32,
+    FUSED,
+    before_activations,
+    boundaries,
+    delta_rule_ir,
+    extend_ir,
+    without,
+)
 from sweeps import sweep
 from test_many_sequences import with_empty_ones
 from test_segments import run_both
+
+from gdnjit import det
+from gdnjit.testing import emulate
 
 AMPERE = "emu:sm_80"
 STATES = ("initial_state", "d_final_state")
@@ -85,6 +101,26 @@ def test_a_batch_is_spread_too(gdn, device):
         want[name] = want[name][:1]
     assert_all_same_bits(got, want)
     assert count(spread, "launches")[0] == 3
+
+
+@pytest.mark.parametrize("device", [AMPERE, HOPPER])
+def test_a_long_prefill_of_a_slot_is_spread_too(gdn, device):
+    inputs = without(make_inputs(BF16, [2300], device), "d_output", "d_final_state")
+    want = gdn.run(delta_rule_ir(inputs, **OPTIONS), inputs, device)
+    with emulate(device.removeprefix("emu:"), "wgmma" if device == HOPPER else "mma"):
+        size = det.delta_rule_det_slot_bytes(*(inputs[name] for name in REQUIRED[:5]))
+    program = extend_ir(inputs, **OPTIONS)
+    pool, launches = torch.zeros(2, size, dtype=torch.uint8), []
+    for start, stop in pairwise((0, 37, 2150, 2300)):
+        call = inputs | {name: inputs[name][:, start:stop].contiguous() for name in REQUIRED[:5]}
+        call |= {"pool": pool, "slots": integers(1), "positions": integers(start)}
+        call["cu_seqlens"] = boundaries(stop - start)
+        got = gdn.run(program, call, device)
+        assert_same_bits(got["o"], want["o"][:, start:stop])
+        pool = got["pool"]
+        launches.append(gdn.report["emulator"]["launches"])
+    assert_same_bits(got["final_state"], want["final_state"])
+    assert launches[1] - launches[2] == (2 if device == HOPPER else 1)
 
 
 @pytest.mark.parametrize("device", [AMPERE, HOPPER])

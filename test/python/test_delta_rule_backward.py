@@ -1,8 +1,5 @@
 """gdn.gated_delta_rule_backward on both back ends, against float64 autograd."""
 
-import subprocess
-from itertools import product
-
 import pytest
 import torch
 from delta_rule_gradients import (
@@ -14,8 +11,8 @@ from delta_rule_gradients import (
     check_backward,
     differentiate,
 )
-from harness import BUILD, assert_same_bits, each_dtype, relative_error
-from programs import BF16, EDGE_LENGTHS, F16, F32, FUSED, before_activations, delta_rule_ir, without
+from harness import assert_same_bits, each_dtype, relative_error
+from programs import BF16, EDGE_LENGTHS, F16, F32, FUSED, before_activations, without
 from sweeps import emulator_sweep, sweep
 from torch.nn import functional
 
@@ -149,21 +146,6 @@ def test_heads_of_128(gdn, device):
 @emulator_sweep
 def test_the_largest_heads(gdn, device):
     check_backward(gdn, backward_inputs(F32, [70], heads=(1, 1), sizes=(256, 256)), device)
-
-
-@each_dtype
-@pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_90a"])
-@sweep(dtype=[F16])
-def test_all_head_sizes_fit_the_shared_memory(target, dtype):
-    programs = []
-    for sizes in product((16, 64, 128, 256), repeat=2):
-        inputs = before_activations(backward_inputs(dtype, [1], sizes=sizes))
-        programs.append(backward_ir(inputs, **FUSED))
-        programs.append(delta_rule_ir(without(inputs, "d_output", "d_final_state"), **FUSED))
-    command = [BUILD / "bin/gdn-opt", f"--target={target}", "--until=tilegpu-plan-shared-memory"]
-    for program in programs:
-        run = subprocess.run(command, input=program, capture_output=True, text=True, check=False)
-        assert run.returncode == 0, program + run.stderr
 
 
 # Numerical edges

@@ -100,12 +100,19 @@ public:
         Scalar leaves = stop <= from;
         Piece piece = record(from, stop, row, select(leaves, 0, from - start));
         auto attempt = [&](Index tokens, const Tiles &found) {
-          Factored steps = factorize(piece, tokens);
+          // Bands share the factors. A lone one finds them after its state, so
+          // that wide keys have the shared memory for both.
+          std::optional<Factored> steps;
+          if (getBandSize(inputs) < slice.size)
+            steps = factorize(piece, tokens);
           return replaceOutputs(found, tokens, [&](const Band &band) {
             Tile z = getState(band, row + select(leaves, stop - start, 0));
             return rarely(
                 leaves, [&] { return leave(band, z), Tiles{getZeros()}; },
-                [&] { return Tiles{answer(steps, band, z)}; })[0];
+                [&] {
+                  return Tiles{answer(steps ? *steps : factorize(piece, tokens),
+                                      band, z)};
+                })[0];
           });
         };
         storeOutputs(piece.tokens, shieldFromDrafts(piece, attempt));

@@ -45,8 +45,7 @@ Slots::Slots(const DeltaRuleInputs &inputs, ExtendDeltaRuleOp op)
 }
 
 SlotPart::SlotPart(const Slots &slots, Index slot, Index head, Index slice)
-    : slots(slots), slot(slot), head(head),
-      number(head * slots.inputs.getSliceCount() + slice) {}
+    : slots(slots), slot(slot), head(head), slice(slice) {}
 
 Tile listOf(ArrayRef<Index> entries, Type type) {
   Builder &builder = entries.front().getBuilder();
@@ -61,7 +60,7 @@ std::pair<Scalar, Index> SlotPart::reach(Index first, Index done) const {
   Index position = first + done;
   // A call starts below 2^31, so it ends within the range of unsigned entries.
   auto get = [&](SlotLayout::Entry entry) {
-    return load(slots.headers, {slot, number, int64_t(entry)})
+    return load(slots.headers, {slot, head, slice, int64_t(entry)})
                .to(position.getElementType()) &
            int64_t(UINT32_MAX);
   };
@@ -79,7 +78,7 @@ void SlotPart::storeHeader(Index least, Index most) const {
   Index stamp = index(slot.getBuilder(), int64_t(slots.layout.stamp));
   store(listOf({stamp, least, most}, slots.headers.getElementType()),
         slots.headers,
-        {slot, number,
+        {slot, head, slice,
          Range{0, tile::kSizeMultiple, int64_t(SlotLayout::Entries)}});
 }
 
@@ -98,16 +97,16 @@ void SlotPart::storeState(const Band &band, Tile state) const {
       .store(state, whole(band.values), whole(slots.inputs.getKeyColumns()));
 }
 
-SmallVector<Subscript, 4>
+SmallVector<Subscript, 5>
 SlotPart::locateTerm(const Rows &rows, const Band &band, int64_t term) const {
   Index first = band.first + term * slots.inputs.schedule.getSlice();
-  return {slot, number, rows.get(),
+  return {slot, head, slice, rows.get(),
           Range{first, band.values.size, band.values.size}};
 }
 
-SmallVector<Subscript, 4> SlotPart::locate(Memory field,
+SmallVector<Subscript, 5> SlotPart::locate(Memory field,
                                            const Rows &rows) const {
-  SmallVector<Subscript, 4> subscripts{slot, number, rows.get()};
+  SmallVector<Subscript, 5> subscripts{slot, head, slice, rows.get()};
   for (int64_t size : field.getShape().drop_front(subscripts.size()))
     subscripts.push_back(Range{0, size, size});
   return subscripts;

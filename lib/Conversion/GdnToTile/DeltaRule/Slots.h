@@ -68,12 +68,12 @@ public:
   void dropChunk(Index count) const;
 
 private:
-  llvm::SmallVector<Subscript, 4> locate(Memory field, const Rows &rows) const;
-  llvm::SmallVector<Subscript, 4> locateTerm(const Rows &rows, const Band &band,
+  llvm::SmallVector<Subscript, 5> locate(Memory field, const Rows &rows) const;
+  llvm::SmallVector<Subscript, 5> locateTerm(const Rows &rows, const Band &band,
                                              int64_t term) const;
 
   const Slots &slots;
-  Index slot, head, number;
+  Index slot, head, slice;
 };
 
 /// The shortest vector of `type` that starts with `entries`.

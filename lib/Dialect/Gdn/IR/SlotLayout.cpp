@@ -16,23 +16,23 @@ SlotLayout::SlotLayout(ExtendDeltaRuleOp op) {
   int64_t heads = op.getValueHeads(), slice = schedule.getSlice();
   int64_t slices = llvm::divideCeilSigned(op.getValueSize(), slice);
   int64_t keySize = getTileSize(schedule.getKind(), op.getKeySize());
-  int64_t parts = heads * slices;
   int64_t rows = schedule.getChunk() + op.getRollback();
   isTransposed = schedule.getKind() == ScheduleKind::Simd;
   Type input = op.getK().getType().getElementType();
 
   Builder builder(op);
   Type f32 = builder.getF32Type();
-  headers = add({parts, Entries}, builder.getI32Type());
+  headers = add({heads, slices, Entries}, builder.getI32Type());
   states = isTransposed ? add({heads, keySize, slices * slice}, f32)
                         : add({heads, slices * slice, keySize}, f32);
-  keys = add({parts, rows, keySize}, input);
-  surprises = schedule.getKind() == ScheduleKind::Simd || input.isF32()
-                  ? add({parts, rows, slice}, f32)
-                  : add({parts, rows, 2 * slice}, builder.getBF16Type());
-  gates = op.hasChannelGates() ? add({parts, rows, keySize}, f32)
-                               : add({parts, rows}, f32);
-  betas = add({parts, rows}, f32);
+  keys = add({heads, slices, rows, keySize}, input);
+  surprises =
+      schedule.getKind() == ScheduleKind::Simd || input.isF32()
+          ? add({heads, slices, rows, slice}, f32)
+          : add({heads, slices, rows, 2 * slice}, builder.getBF16Type());
+  gates = op.hasChannelGates() ? add({heads, slices, rows, keySize}, f32)
+                               : add({heads, slices, rows}, f32);
+  betas = add({heads, slices, rows}, f32);
 
   std::string meaning = llvm::formatv(
       "{} {} {} {} {} {} {} {} {} {} {} {} {}", GDN_VERSION, kSlotFormat,
@@ -44,7 +44,7 @@ SlotLayout::SlotLayout(ExtendDeltaRuleOp op) {
 }
 
 SlotLayout::Field SlotLayout::add(ArrayRef<int64_t> shape, Type element) {
-  Field field{bytes, llvm::to_vector<3>(shape), element};
+  Field field{bytes, llvm::to_vector<4>(shape), element};
   int64_t size = llvm::product_of(shape) * element.getIntOrFloatBitWidth() / 8;
   bytes += llvm::divideCeilSigned(size, kFieldAlignment) * kFieldAlignment;
   return field;

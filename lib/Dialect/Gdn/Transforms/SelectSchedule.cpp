@@ -63,10 +63,11 @@ bool fits(DeltaRuleOperator op, const Target &target, bool backward,
   int64_t slices =
       2 * std::max<int64_t>(16 * keys * bytes, 8192) + 4 * 32 * chunk * bytes;
   // Four f32 matrices of pairs take their room in turn, unless one slice is
-  // all.
-  int64_t pairs = op.hasChannelGates() ? 0 : 16 * chunk * chunk;
-  int64_t turns = op.getValueSize() <= 32 ? stages * slices + pairs
-                                          : std::max(stages * slices, pairs);
+  // all. With gates of channels, only f32 inputs need more for their pairs.
+  int64_t pairs = 16 * chunk * chunk;
+  int64_t turns = std::max(stages * slices, pairs);
+  if (op.hasChannelGates() ? bytes == 4 : op.getValueSize() <= 32)
+    turns = stages * slices + pairs;
   int64_t gradients =
       backward ? 2 * chunk * keys * bytes + 2 * wide + turns : 0;
   return std::max(walk, gradients) <= target.sharedBytes;
@@ -85,13 +86,16 @@ Sizes fit(DeltaRuleOperator op, const Target &target, bool backward,
   // The state passes through shared memory on its way in and out.
   int64_t bytes = getElementBytes(op.getK());
   int64_t slice = std::min<int64_t>(values, keys * bytes > 256 ? 64 : 128);
-  // The backward's slices of two states would not fit twice.
-  int64_t stages = backward && keys * bytes > 512 ? 1 : 2;
+  // The backward's slices of two states would not fit twice. With gates of
+  // channels, nor would a lone slice beside the work of the head before it.
+  bool isLone = op.hasChannelGates() && op.getValueSize() <= 32;
+  int64_t stages = backward && (keys * bytes > 512 || isLone) ? 1 : 2;
   while (chunk > 16 && !fits(op, target, backward, {chunk, slice, stages}))
     chunk /= 2;
   while (slice > 16 && !fits(op, target, backward, {chunk, slice, stages}))
     slice /= 2;
-  return {chunk, slice, stages};
+  return {chunk, slice,
+          fits(op, target, backward, {chunk, slice, stages}) ? stages : 1};
 }
 
 bool isBackward(DeltaRuleOperator op) {
@@ -118,7 +122,8 @@ int64_t countProcessors(const Target &target) {
 /// these leave room on an SM, and have few rows to split.
 void offerProcessors(Operator op, const Target &target) {
   constexpr int64_t kNarrowHead = 64;
-  if (!isa<ChunkGatedDeltaRuleOp, GatedDeltaRuleBackwardOp, ExtendDeltaRuleOp>(*op) ||
+  if (!isa<ChunkGatedDeltaRuleOp, GatedDeltaRuleBackwardOp, ExtendDeltaRuleOp>(
+          *op) ||
       !target.isCuda() || op->hasAttr(kProcessorsAttr))
     return;
   auto rule = cast<DeltaRuleOperator>(*op);

@@ -13,7 +13,7 @@ struct SlotLayout {
   /// A dense array, `offset` bytes into the slot.
   struct Field {
     int64_t offset = 0;
-    llvm::SmallVector<int64_t, 3> shape;
+    llvm::SmallVector<int64_t, 4> shape;
     mlir::Type element;
   };
 
