@@ -191,6 +191,7 @@ CASES = {
     "kda": Case(BF16, 2, (32, 32), kda=True),
     "kda-f16": Case(F16, 2, (128, 128), (1, 1), states=True, kda=True),
     "wide": Case(BF16, 3, (128, 256), (1, 1), states=True),
+    "ragged": Case(BF16, 1, (128, 72), (1, 1), states=True),
     "far": Case(F16, 70, (128, 128), (1, 1)),
     "f32-drafts": Case(F32, 5, (128, 128), (1, 1), fused=False),
 }
@@ -204,10 +205,10 @@ def test_the_cpu_gives_the_chunked_bits(name):
 
 
 @sweep(name=["kda-f16", "wide", "far", "f32-drafts"])
-@sweep(name=["bf16", "f32", "kda"], target=["sm_90a,mma"])
-@sweep(name=["f16", "f32", "kda"], target=["sm_90a,wgmma"])
-@sweep(name=["bf16", "f16", "kda"], target=["sm_80,mma"])
-@pytest.mark.parametrize("target", ["sm_80,mma", "sm_90a,mma", "sm_90a,wgmma"])
+@sweep(name=["bf16", "f32", "kda", "ragged"], target=["sm_90a,mma"])
+@sweep(name=["f16", "f32", "kda", "ragged"], target=["sm_90a,wgmma"])
+@sweep(name=["bf16", "f16", "kda"], target=["sm_86,mma"])
+@pytest.mark.parametrize("target", ["sm_86,mma", "sm_90a,mma", "sm_90a,wgmma"])
 @pytest.mark.parametrize("name", CASES)
 def test_the_emulator_gives_the_chunked_bits(name, target):
     with emulate(*target.split(","), seed=1):

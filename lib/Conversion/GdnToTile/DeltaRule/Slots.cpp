@@ -1,5 +1,7 @@
 #include "DeltaRule/Slots.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace gdn::build {
@@ -42,6 +44,21 @@ Slots::Slots(const DeltaRuleInputs &inputs, ExtendDeltaRuleOp op)
   betas = viewField(pool, layout.betas);
   host.declareOwnLength(headers);
   host.declareOwnLength(host.get(op.getPositions()));
+}
+
+int64_t Slots::getBandSize() const {
+  int64_t slice = inputs.schedule.getSlice();
+  return inputs.family.hasWarps ? std::gcd(slice, 64) : slice;
+}
+
+Band Slots::getBand(const Range &slice, Index first) const {
+  int64_t size = getBandSize();
+  if (size == slice.size)
+    return {index(first.getBuilder(), 0), slice};
+  bool isWhole = inputs.op.getValueSize() % slice.size == 0;
+  return {first,
+          {slice.offset + first, size,
+           isWhole ? size : Operand(slice.valid - first)}};
 }
 
 SlotPart::SlotPart(const Slots &slots, Index slot, Index head, Index slice)

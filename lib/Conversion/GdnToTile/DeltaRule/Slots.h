@@ -9,6 +9,14 @@
 
 namespace gdn::build {
 
+/// Some rows of a program's slice of the state. They need none of the others.
+struct Band {
+  /// Within the slice.
+  Index first;
+  /// Their columns of v.
+  Range values;
+};
+
 /// The fields of all the slots of a pool.
 struct Slots {
   /// Requires the pool to have this op's layout, and to reach its positions.
@@ -17,6 +25,12 @@ struct Slots {
   StoredMatrix locateState(Index slot, Index head) const {
     return {states, {slot, head}, layout.isTransposed};
   }
+
+  /// A band is one turn for all the warps. Each warp finds the chunk's factors
+  /// for itself, so they are few, and two blocks fit on a processor.
+  int64_t getBandSize() const;
+  /// The band from row `first` of a program's `slice`.
+  Band getBand(const Range &slice, Index first) const;
 
   const DeltaRuleInputs &inputs;
   const SlotLayout layout;
@@ -32,14 +46,6 @@ struct Rows {
   Index count;
 
   Range get() const { return {first, size, count}; }
-};
-
-/// Some rows of a program's slice of the state. They need none of the others.
-struct Band {
-  /// Within the slice.
-  Index first;
-  /// Their columns of v.
-  Range values;
 };
 
 /// What one program owns of a slot.
