@@ -185,9 +185,7 @@ class Emulator:
         prompt = make_inputs(1, prefill, 1)
         pool["positions"].zero_()
         filled = self.count(program, prompt | pool)
-        # Pieces would add instructions to the chunked call, to save time.
-        uncut = write_program("chunk_gated_delta_rule", ", tile.processors = 0")
-        chunked = self.count(uncut, prompt)
+        chunked = self.count(write_program("chunk_gated_delta_rule"), prompt)
         print(f"| {name}: instructions over the recurrent step | {one[1] / recurrent[1]:.2f} | |")
         figures = [
             ("bytes over the recurrent step", one[0] / recurrent[0], 0.7),
