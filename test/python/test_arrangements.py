@@ -3,8 +3,6 @@
 Two value heads on eight processors stand for 32 on 132.
 """
 
-from itertools import pairwise
-
 import pytest
 import torch
 from delta_rule_gradients import REQUIRED, backward_inputs, backward_ir
@@ -108,10 +106,10 @@ def test_a_long_prefill_of_a_slot_is_spread_too(gdn, device):
     inputs = without(make_inputs(BF16, [2300], device), "d_output", "d_final_state")
     want = gdn.run(delta_rule_ir(inputs, **OPTIONS), inputs, device)
     with emulate(device.removeprefix("emu:"), "wgmma" if device == HOPPER else "mma"):
-        size = det.delta_rule_det_slot_bytes(*(inputs[name] for name in REQUIRED[:5]))
-    program = extend_ir(inputs, **OPTIONS)
+        size = det.delta_rule_det_slot_bytes(*(inputs[name] for name in REQUIRED[:5]), 3)
+    program = extend_ir(inputs, max_rollback="3 : i32", **OPTIONS)
     pool, launches = torch.zeros(2, size, dtype=torch.uint8), []
-    for start, stop in pairwise((0, 37, 2150, 2300)):
+    for start, stop in ((0, 37), (35, 2150), (2147, 2300)):
         call = inputs | {name: inputs[name][:, start:stop].contiguous() for name in REQUIRED[:5]}
         call |= {"pool": pool, "slots": integers(1), "positions": integers(start)}
         call["cu_seqlens"] = boundaries(stop - start)

@@ -116,8 +116,9 @@ private:
   }
 
   /// A transpose is made on its way into shared memory. On the way out it would
-  /// be read an element at a time, from few banks. A buffer that only a branch
-  /// needs is filled there.
+  /// be read an element at a time, from few banks. A branch that stores a tile
+  /// from outside fills a buffer of its own, so that the other side need not
+  /// hold one.
   void convertStored(OpOperand &tile, LayoutAttr layout) {
     Value value = tile.get();
     auto swap = value.getDefiningOp<tile::TransposeOp>();

@@ -49,7 +49,7 @@ class Tokens:
             self.options |= {"A_log": torch.zeros(case.heads[1]), "lower_bound": -5.0}
         self.bank = {name: inputs[name][0] for name in PER_TOKEN}
         for number, tensor in enumerate(self.bank.values()):
-            tensor[BANK + number] = torch.nan
+            tensor[BANK + number, ..., -1] = torch.nan  # Of v, only the last band sees it.
             tensor[BANK + 5 + number] = (torch.finfo(tensor.dtype).max, torch.inf)[number % 2]
         self.state = inputs["initial_state"]
 

@@ -127,8 +127,8 @@ private:
            [&](Index first) { body(slots.getBand(slice, first)); });
     };
     auto fill = [&](Scalar value) {
-      loop(sequence.length, kPiece, [&](Index first) {
-        store(value, output, Chunk{sequence, first, kPiece}.at(head, slice));
+      loop(sequence.length, kTurn, [&](Index first) {
+        store(value, output, Chunk{sequence, first, kTurn}.at(head, slice));
       });
       if (finishes)
         when(finishes & (sequence.number < sequences.getCount()), [&] {

@@ -37,20 +37,20 @@ public:
         if (ending)
           when(ends, [&] { ending.take(band, z); });
       };
-      // A turn after the last piece finds the state that leaves the chunk. Each
-      // starts from the slot, since a GPU has no registers to hold a state.
+      // One more turn finds the state that leaves the chunk. Each turn starts
+      // from the slot, since a GPU has no registers to hold a state.
       Index past = stop + select(ending ? closes | ends : closes,
-                                 index(builder, kPiece), 0);
-      loop(min(max(start, unanswered), stop), past, kPiece, [&](Index from) {
+                                 index(builder, kTurn), 0);
+      loop(min(max(start, unanswered), stop), past, kTurn, [&](Index from) {
         Scalar leaves = stop <= from;
-        Piece piece = record(from, stop, row, select(leaves, 0, from - start));
+        Turn turn = record(from, stop, row, select(leaves, 0, from - start));
         Index behind = row + select(leaves, stop - start, 0);
         auto attempt = [&](Index tokens, const Tiles &found) {
           // Bands share the factors. A lone one finds them after its state, so
           // that wide keys have the shared memory for both.
           std::optional<Factored> shared;
           if (slots.getBandSize() < slice.size)
-            shared = factorize(piece, tokens);
+            shared = factorize(turn, tokens);
           return replaceOutputs(found, tokens, [&](const Band &band) {
             Tile z = getState(band, behind);
             auto close = [&]() -> Tiles {
@@ -59,12 +59,12 @@ public:
             };
             auto go = [&]() -> Tiles {
               return {
-                  answer(shared ? *shared : factorize(piece, tokens), band, z)};
+                  answer(shared ? *shared : factorize(turn, tokens), band, z)};
             };
             return rarely(leaves, close, go)[0];
           });
         };
-        storeOutputs(piece.tokens, shieldFromDrafts(piece, attempt));
+        storeOutputs(turn.tokens, shieldFromDrafts(turn, attempt));
       });
       when(closes, [&] { part.dropChunk(position - stop); });
     };
@@ -84,13 +84,13 @@ public:
 private:
   /// The tokens of one turn. `offset` others precede them in their chunk, which
   /// starts at `row` of the slot.
-  struct Piece {
+  struct Turn {
     Chunk tokens;
     Index count, row, offset;
     Keys keys;
   };
 
-  /// A chunk as far as its `known` rows, of which the last are a piece's.
+  /// A chunk as far as its `known` rows, of which the last are a turn's.
   struct Factored {
     Chunk tokens;
     Rows known, ownRows;
@@ -98,14 +98,14 @@ private:
   };
 
   /// Puts the keys and gates of the tokens from `from` on into the slot.
-  Piece record(Index from, Index stop, Index row, Index offset) const {
+  Turn record(Index from, Index stop, Index row, Index offset) const {
     Chunk tokens{
         {sequence.number, sequence.batch, sequence.start, stop - position},
         from - position,
-        kPiece};
-    Index count = min(max(stop - from, 0), kPiece);
+        kTurn};
+    Index count = min(max(stop - from, 0), kTurn);
     Keys keys = inputs.loadKeys(tokens, head / inputs.getGroupSize());
-    part.storeTokens({row + offset, kPiece, count}, keys.k,
+    part.storeTokens({row + offset, kTurn, count}, keys.k,
                      inputs.getWalkGates(tokens, head));
     return {tokens, count, row, offset, keys};
   }
@@ -116,16 +116,16 @@ private:
     return makeStep(inputs, {q ? q : k, k}, part.loadGates(rows), rows.count);
   }
 
-  /// Up to the first `count` tokens of `piece`.
-  Factored factorize(const Piece &piece, Index count) const {
-    Rows known{piece.row, size, piece.offset + count};
+  /// Up to the first `count` tokens of `turn`.
+  Factored factorize(const Turn &turn, Index count) const {
+    Rows known{turn.row, size, turn.offset + count};
     Step chunk = getStep(
-        known, takeRows(piece.keys.q, 0 - piece.offset, size, known.count));
-    return {piece.tokens,
+        known, takeRows(turn.keys.q, 0 - turn.offset, size, known.count));
+    return {turn.tokens,
             known,
-            {piece.row + piece.offset, kPiece, count},
+            {turn.row + turn.offset, kTurn, count},
             chunk,
-            chunk.take(piece.offset, count, piece.keys)};
+            chunk.take(turn.offset, count, turn.keys)};
   }
 
   /// The state after the slot's first `count` rows.
@@ -139,7 +139,7 @@ private:
     return loop(count, size, part.loadState(band), carry)[0];
   }
 
-  /// Records the surprises of a piece's tokens, and gives their O^T. Their
+  /// Records the surprises of a turn's tokens, and gives their O^T. Their
   /// chunk enters with the state `z`.
   Tile answer(const Factored &steps, const Band &band, Tile z) const {
     const Step &own = steps.own;
@@ -166,15 +166,15 @@ private:
                      steps.ownRows.count);
   }
 
-  // A piece's outputs are the O^T of each band.
+  // A turn's outputs are the O^T of each band.
 
   Tile getZeros() const {
-    return filled(builder, {slots.getBandSize(), kPiece}, builder.getF32Type(),
+    return filled(builder, {slots.getBandSize(), kTurn}, builder.getF32Type(),
                   0.0);
   }
 
   Tile isAmongFirst(Index tokens) const {
-    return columns(iota(builder, kPiece) < tokens.to(builder.getI32Type()),
+    return columns(iota(builder, kTurn) < tokens.to(builder.getI32Type()),
                    slots.getBandSize());
   }
 
@@ -206,12 +206,12 @@ private:
     Index zero = index(builder, 0), one = index(builder, 1);
     Band band{zero, slice};
     Tile z = part.loadState(band);
-    Chunk piece{
-        {sequence.number, sequence.batch, sequence.start, one}, zero, kPiece};
+    Chunk turn{
+        {sequence.number, sequence.batch, sequence.start, one}, zero, kTurn};
     if (inputs.op.hasChannelGates())
       return storeOutputs(
-          piece, {answer(factorize(record(position, end, zero, offset), one),
-                         band, z)});
+          turn, {answer(factorize(record(position, end, zero, offset), one),
+                        band, z)});
 
     auto get = [&](Value tensor, Index head, const Range &range) {
       return load(inputs.host.get(tensor),
@@ -221,20 +221,20 @@ private:
     Index keyHead = head / inputs.getGroupSize();
     Range channels = inputs.getKeyColumns();
     Tile q = get(inputs.op.getQ(), keyHead, channels);
-    Tile kT = rows(get(inputs.op.getK(), keyHead, channels), kPiece);
-    Tile vT = rows(get(inputs.op.getV(), head, slice), kPiece);
-    Rows row{offset, kPiece, one}, known{zero, size, offset + 1};
-    part.storeTokens(row, kT.t(), inputs.getWalkGates(piece, head));
+    Tile kT = rows(get(inputs.op.getK(), keyHead, channels), kTurn);
+    Tile vT = rows(get(inputs.op.getV(), head, slice), kTurn);
+    Rows row{offset, kTurn, one}, known{zero, size, offset + 1};
+    part.storeTokens(row, kT.t(), inputs.getWalkGates(turn, head));
 
     Step chunk = getStepOfLast(known, q);
-    Tile isKey = columns(iota(builder, kPiece) < 1, channels.size);
-    Tile keyThenQuery = select(isKey, kT, rows(q, kPiece)).t();
+    Tile isKey = columns(iota(builder, kTurn) < 1, channels.size);
+    Tile keyThenQuery = select(isKey, kT, rows(q, kTurn)).t();
     Step own = chunk.take(offset, one, {keyThenQuery, keyThenQuery});
     Narrowed entering = own.narrow(z);
-    Factored steps{piece, known, row, chunk, own};
+    Factored steps{turn, known, row, chunk, own};
     recordSurprises(steps, band, own.getSurprise(entering, vT.t()));
-    Tile recalled = takeRows(own.recall(entering, {}).t(), one, kPiece, one);
-    storeOutputs(piece, {readOut(steps, band, recalled.t())});
+    Tile recalled = takeRows(own.recall(entering, {}).t(), one, kTurn, one);
+    storeOutputs(turn, {readOut(steps, band, recalled.t())});
   }
 
   /// Of the tokens in `known`, but with only the last one's row of P. T needs
@@ -259,17 +259,17 @@ private:
   /// with zeros, and always as NaN. So while any output is NaN, those before
   /// the last draft are found again without it.
   Tiles shieldFromDrafts(
-      const Piece &piece,
+      const Turn &turn,
       function_ref<Tiles(Index tokens, const Tiles &)> attempt) const {
     Tiles outputs(slice.size / slots.getBandSize(), getZeros());
     if (slots.rollback == 0)
-      return attempt(piece.count, outputs);
-    Index accepted = sequence.length - slots.rollback - piece.tokens.position;
-    Index fewest = min(max(accepted, 1), piece.count);
+      return attempt(turn.count, outputs);
+    Index accepted = sequence.length - slots.rollback - turn.tokens.position;
+    Index fewest = min(max(accepted, 1), turn.count);
     // The last value is NaN while one of the latest outputs is.
     auto retry = [&](Index dropped, Tiles found) {
       return onlyIf(isNan(found.back()), found, [&](Tiles old) {
-        Index tokens = piece.count - dropped;
+        Index tokens = turn.count - dropped;
         old.pop_back();
         Tiles all = attempt(tokens, old);
         Tile most = all.front();
@@ -281,7 +281,7 @@ private:
       });
     };
     outputs.push_back(filled(builder, {}, builder.getF32Type(), double(NAN)));
-    outputs = loop(piece.count - fewest + 1, 1, outputs, retry);
+    outputs = loop(turn.count - fewest + 1, 1, outputs, retry);
     outputs.pop_back();
     return outputs;
   }

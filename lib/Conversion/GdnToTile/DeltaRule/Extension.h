@@ -11,8 +11,8 @@
 
 namespace gdn::build {
 
-/// The tokens that a step takes at a time.
-inline constexpr int64_t kPiece = tile::kSizeMultiple;
+/// The tokens that a step takes in one turn.
+inline constexpr int64_t kTurn = tile::kSizeMultiple;
 
 /// The start of the chunk of `size` tokens that has `position`.
 inline Index getChunkStart(Index position, int64_t size) {

@@ -57,6 +57,7 @@ Tile SegmentStates::loadState(const Walk &walk) const {
   if (!segments)
     return from(locateFirst(walk))[0];
   const Sequence &sequence = walk.segment.sequence;
+  // The relay has left the first state after those of the cuts.
   StoredMatrix relayed = locate(cutStates, walk, Side::Before);
   relayed.place[1] = select(walk.segment.endsAt(Side::Before),
                             segments.countCuts(sequence), relayed.place[1]);
@@ -138,9 +139,9 @@ void SegmentStates::relay(Memory states, Memory gradients, Memory dOutput,
     };
     when(segments.isCut(sequence), [&] {
       StoredMatrix given =
-          forwards
-              ? locateFirst(whole)
-              : inputs.layout.locate(dFinalState, {sequence.number, whole.head});
+          forwards ? locateFirst(whole)
+                   : inputs.layout.locate(dFinalState,
+                                          {sequence.number, whole.head});
       Tile first = given.load(whole.slice, keys);
       // The last piece overwrites a pool, so the first starts from a copy.
       if (inputs.locateInPool)
@@ -229,9 +230,9 @@ Memory SegmentStates::allocate(int64_t height) const {
   Index slots = segments.getSlotCount();
   if (inputs.locateInPool)
     slots = slots + segments.unlessShort(1);
-  return host.allocate({segments.getRowCount(), slots,
-                        op.getValueHeads(), rows, columns},
-                       host.getBuilder().getF32Type());
+  return host.allocate(
+      {segments.getRowCount(), slots, op.getValueHeads(), rows, columns},
+      host.getBuilder().getF32Type());
 }
 
 void SegmentStates::findStates(Memory dOutput, Memory dFinalState) {

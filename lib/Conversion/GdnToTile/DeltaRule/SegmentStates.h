@@ -37,7 +37,8 @@ public:
   void storeAtEnd(const Walk &walk, Side side, Tile state, Memory result) const;
 
 private:
-  /// A [height, K] matrix for each cut and value head.
+  /// A [height, K] matrix for each cut and value head. A pool gets one more,
+  /// for a copy of its state.
   Memory allocate(int64_t height) const;
   void relay(Memory states, Memory gradients, Memory dOutput,
              Memory dFinalState) const;

@@ -61,8 +61,9 @@ Band Slots::getBand(const Range &slice, Index first) const {
            isWhole ? size : Operand(slice.valid - first)}};
 }
 
-SlotPart::SlotPart(const Slots &slots, Index slot, Index head, Index slice)
-    : slots(slots), slot(slot), head(head), slice(slice) {}
+SlotPart::SlotPart(const Slots &slots, Index slot, Index head,
+                   Index sliceNumber)
+    : slots(slots), slot(slot), head(head), sliceNumber(sliceNumber) {}
 
 Tile listOf(ArrayRef<Index> entries, Type type) {
   Builder &builder = entries.front().getBuilder();
@@ -77,7 +78,7 @@ std::pair<Scalar, Index> SlotPart::reach(Index first, Index done) const {
   Index position = first + done;
   // A call starts below 2^31, so it ends within the range of unsigned entries.
   auto get = [&](SlotLayout::Entry entry) {
-    return load(slots.headers, {slot, head, slice, int64_t(entry)})
+    return load(slots.headers, {slot, head, sliceNumber, int64_t(entry)})
                .to(position.getElementType()) &
            int64_t(UINT32_MAX);
   };
@@ -95,7 +96,7 @@ void SlotPart::storeHeader(Index least, Index most) const {
   Index stamp = index(slot.getBuilder(), int64_t(slots.layout.stamp));
   store(listOf({stamp, least, most}, slots.headers.getElementType()),
         slots.headers,
-        {slot, head, slice,
+        {slot, head, sliceNumber,
          Range{0, tile::kSizeMultiple, int64_t(SlotLayout::Entries)}});
 }
 
@@ -116,14 +117,16 @@ void SlotPart::storeState(const Band &band, Tile state) const {
 
 SmallVector<Subscript, 5>
 SlotPart::locateTerm(const Rows &rows, const Band &band, int64_t term) const {
-  Index first = band.first + term * slots.inputs.schedule.getSlice();
-  return {slot, head, slice, rows.get(),
+  int64_t start = term * slots.inputs.schedule.getSlice();
+  assert(start < slots.surprises.getShape().back() && "a slot lacks this term");
+  Index first = band.first + start;
+  return {slot, head, sliceNumber, rows.get(),
           Range{first, band.values.size, band.values.size}};
 }
 
 SmallVector<Subscript, 5> SlotPart::locate(Memory field,
                                            const Rows &rows) const {
-  SmallVector<Subscript, 5> subscripts{slot, head, slice, rows.get()};
+  SmallVector<Subscript, 5> subscripts{slot, head, sliceNumber, rows.get()};
   for (int64_t size : field.getShape().drop_front(subscripts.size()))
     subscripts.push_back(Range{0, size, size});
   return subscripts;

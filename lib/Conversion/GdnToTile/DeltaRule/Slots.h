@@ -26,8 +26,8 @@ struct Slots {
     return {states, {slot, head}, layout.isTransposed};
   }
 
-  /// A band is one turn for all the warps. Each warp finds the chunk's factors
-  /// for itself, so they are few, and two blocks fit on a processor.
+  /// The whole slice on a CPU. On a GPU it is the rows of at most four warps,
+  /// since each warp finds the chunk's factors for itself.
   int64_t getBandSize() const;
   /// The band from row `first` of a program's `slice`.
   Band getBand(const Range &slice, Index first) const;
@@ -51,7 +51,7 @@ struct Rows {
 /// What one program owns of a slot.
 class SlotPart {
 public:
-  SlotPart(const Slots &slots, Index slot, Index head, Index slice);
+  SlotPart(const Slots &slots, Index slot, Index head, Index sliceNumber);
 
   /// Whether a call from the position `first` may go on after `done` tokens,
   /// and the least position that the slot then has. Position 0 needs nothing of
@@ -79,7 +79,7 @@ private:
                                              int64_t term) const;
 
   const Slots &slots;
-  Index slot, head, slice;
+  Index slot, head, sliceNumber;
 };
 
 /// The shortest vector of `type` that starts with `entries`.

@@ -62,8 +62,8 @@ bool fits(DeltaRuleOperator op, const Target &target, bool backward,
   // The gradients hold q and k, and stages of thin slices of six matrices.
   int64_t slices =
       2 * std::max<int64_t>(16 * keys * bytes, 8192) + 4 * 32 * chunk * bytes;
-  // Four f32 matrices of pairs take their room in turn, unless one slice is
-  // all. With gates of channels, only f32 inputs need more for their pairs.
+  // Four f32 matrices of pairs take turns with those. They need room of their
+  // own if one slice is all of V, or with gates of channels if inputs are f32.
   int64_t pairs = 16 * chunk * chunk;
   int64_t turns = std::max(stages * slices, pairs);
   if (op.hasChannelGates() ? bytes == 4 : op.getValueSize() <= 32)
@@ -86,8 +86,8 @@ Sizes fit(DeltaRuleOperator op, const Target &target, bool backward,
   // The state passes through shared memory on its way in and out.
   int64_t bytes = getElementBytes(op.getK());
   int64_t slice = std::min<int64_t>(values, keys * bytes > 256 ? 64 : 128);
-  // The backward's slices of two states would not fit twice. With gates of
-  // channels, nor would a lone slice beside the work of the head before it.
+  // The backward's slices of two states would not fit twice. And a slice that
+  // is all of V is fetched a head ahead, when gates of channels need its room.
   bool isLone = op.hasChannelGates() && op.getValueSize() <= 32;
   int64_t stages = backward && (keys * bytes > 512 || isLone) ? 1 : 2;
   while (chunk > 16 && !fits(op, target, backward, {chunk, slice, stages}))
