@@ -21,15 +21,18 @@ inline constexpr llvm::StringLiteral kValuesRole = "values";
 inline constexpr llvm::StringLiteral kGatesRole = "gates";
 
 /// For a walk with so many `rows` of the state, whose warps may have to rescale
-/// their operands. Roles of one warp give up their registers to the others.
-inline llvm::SmallVector<tile::Role> getWalkRoles(int64_t rows, bool rescales) {
+/// their operands. Roles of one warp give up their registers to the others. The
+/// backward's `light` walks give no output, but record T.
+inline llvm::SmallVector<tile::Role> getWalkRoles(int64_t rows, bool rescales,
+                                                  bool light) {
   struct Registers {
     int64_t state, aux, few;
   };
   constexpr Registers kOneGroup{232, 232, 40}, kTwoGroups{176, 128, 32},
-      kTwoThatRescale{184, 112, 32};
+      kTwoThatRescale{184, 112, 32}, kTwoLight{168, 136, 40};
   auto [state, aux, few] = rows <= 64 ? kOneGroup
                            : rescales ? kTwoThatRescale
+                           : light    ? kTwoLight
                                       : kTwoGroups;
   return {{kStateRole, rows / 16, state},
           {kAuxRole, 4, aux},

@@ -199,10 +199,10 @@ Step DeltaRuleWalks::getStep(const Chunk &chunk, Index head,
                              Factorizer factorizer) const {
   Builder &builder = host.getBuilder();
   if (inputs.family.hasRoles)
-    tile::setRoles(
-        getKernel(builder),
-        getWalkRoles(getKernel(builder).getWarps() * 16,
-                     Narrowed::needsFactors(inputs.getOperandType())));
+    tile::setRoles(getKernel(builder),
+                   getWalkRoles(getKernel(builder).getWarps() * 16,
+                                Narrowed::needsFactors(inputs.getOperandType()),
+                                /*light=*/backward));
   Keys keys = inputs.loadKeys(chunk, head / inputs.getGroupSize());
   if (!inverses && op.hasChannelGates()) {
     UprightScope upright(builder);
