@@ -73,8 +73,11 @@ Tile SegmentStates::loadGradient(const Walk &walk, Memory dFinalState) const {
 void SegmentStates::storeAtEnd(const Walk &walk, Side side, Tile state,
                                Memory result) const {
   auto put = [&] {
-    // No register is free to keep the first state's addresses till now.
-    AgainScope afresh(host.getBuilder());
+    // No register is free to keep the first state's addresses till now. Only
+    // `mma` with segments spills less if it does.
+    std::optional<AgainScope> afresh;
+    if (inputs.family.hasRoles || !segments || segments.arePieces())
+      afresh.emplace(host.getBuilder());
     Range keys = inputs.getKeyColumns();
     if (!inputs.locateInPool)
       return inputs.layout
