@@ -129,7 +129,6 @@ private:
     Tiles totals = group == 1
                        ? find(keyHead)
                        : loop(index(builder, group), 1, {zeros, zeros}, add);
-    AgainScope scope(builder, /*always=*/inputs.family.hasWarps);
     results.storeKeys(chunk, keyHead, keys.q, totals[0], results.q);
     results.storeKeys(chunk, keyHead, keys.k, totals[1], results.k);
   }
