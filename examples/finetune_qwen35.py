@@ -10,6 +10,7 @@ gdnjit appears as `patch_transformers` in `run`, `flops` in `train`, and `shard_
 
 import argparse
 import copy
+import gc
 import hashlib
 import inspect
 import itertools
@@ -333,6 +334,8 @@ def main() -> None:
         torch.cuda.set_device(options.device)
     dist.init_process_group("nccl" if options.device.type == "cuda" else "gloo")
     run(options, make_mesh(options))
+    # The model's cycles hold the group, whose threads can abort a process that is exiting.
+    gc.collect()
     dist.destroy_process_group()
 
 

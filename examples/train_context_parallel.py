@@ -17,6 +17,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+
+# An optimizer would import this later, and its default arguments would then keep the process group
+# alive. The threads of a group that lives until Python exits can abort the process.
+import torch.distributed.nn.functional
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
