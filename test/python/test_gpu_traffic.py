@@ -88,8 +88,8 @@ def test_decoding_moves_its_state_once(gdn, v_first):
     program = recurrent_ir(inputs, qk_l2norm=True, state_v_first=v_first)
     reads, writes = count(gdn, program, inputs)
     assert writes[16] == state
-    # The rest is q and k, which each half of a warp reads for itself.
-    assert reads[16] == state + state // 8
+    # The rest is v, and q and k, which each half of a warp reads for itself.
+    assert reads[16] == state + inputs["v"].nbytes + state // 8
     assert sum(reads.values()) + sum(writes.values()) <= 1.15 * gdn.report["least_bytes"]
     if v_first:
         assert gdn.report["emulator"]["bank_conflicts"] == 0

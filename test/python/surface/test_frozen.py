@@ -107,6 +107,13 @@ def test_tile_attributes(gdn, name, schedule):
     assert relative_error(got["y"], x.double().matrix_power(3).flatten(0, 1)) < LIMITS[BF16]
 
 
+def test_tile_mirror(gdn):
+    torch.manual_seed(0)
+    x = torch.randn(16, 32)
+    got = gdn.run(FROZEN / "tile_mirror.mlir", {"x": x})
+    assert relative_error(got["y"], x.double() @ x.double().T @ x.double()) < LIMITS[F32]
+
+
 def test_a_model_is_counted(gdn):
     report = gdn.json("flops", FROZEN / "model.mlir", "--seq-lens", "10,7", "--images", "4x8")
     pairs, patches = 10 * 11 // 2 + 7 * 8 // 2, 2 * 4
