@@ -41,7 +41,8 @@ def session_cache(tmp_path_factory, pytestconfig):
     if kept := pytestconfig.getoption("program_cache"):
         return kept
     folder = tmp_path_factory.getbasetemp()
-    return (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "gdn-cache"
+    # Not xdist's variable, which a pytest that a test starts would inherit.
+    return (folder.parent if hasattr(pytestconfig, "workerinput") else folder) / "gdn-cache"
 
 
 @pytest.fixture(scope="session", autouse=True)
