@@ -220,3 +220,22 @@ def test_kdas_gradients_stay_close(gdn):
     assert not [
         found for found in errors_by_run(got, want, KDA_RUNS) if found[2] > limits[found[1]]
     ]
+
+
+@on_tensor_cores
+@pytest.mark.parametrize("is_kda", [False, True], ids=["gdn", "kda"])
+@sweep(is_kda=[True])
+def test_gradients_that_orthogonal_queries_shrink_keep_their_absolute_error(gdn, device, is_kda):
+    make = make_kda_inputs if is_kda else make_inputs
+    inputs = make(BF16, ORTHOGONAL_RUNS)
+    upstream = {"d_output": torch.randn_like(inputs["v"])}
+    inputs |= upstream
+    got = gdn.run(rule.backward_ir(inputs, qk_l2norm=True), inputs, device)
+    want = rule.differentiate(inputs, qk_l2norm=True)
+    aligned = make(BF16, [run._replace(cosine=0.5) for run in ORTHOGONAL_RUNS])
+    usual = rule.differentiate(aligned | upstream, qk_l2norm=True)
+    lengths = [run.tokens for run in ORTHOGONAL_RUNS]
+    for name in ("d_v", "d_beta"):
+        errors = (got[name].double() - want[name])[0].split(lengths)
+        for error, size in zip(errors, usual[name][0].split(lengths), strict=True):
+            assert error.norm() <= LIMITS[BF16] * size.norm(), name
